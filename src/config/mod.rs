@@ -1,0 +1,5 @@
+//! Nearside's settings, checked and typed.
+
+mod settings;
+
+pub use settings::*;

@@ -1,0 +1,9 @@
+//! Nearside, an S3-compatible caching proxy. The product is the `nearside` program: this library has no stable API.
+#![allow(dead_code, unused_imports)]
+
+mod cache;
+mod config;
+mod metrics;
+mod proxy;
+mod s3;
+mod upstream;

@@ -1,0 +1,36 @@
+//! The S3 protocol, with no I/O: what a request means, and how answers are spelled.
+
+mod body;
+mod conditions;
+mod error;
+mod head;
+mod name;
+mod operation;
+mod query;
+mod range;
+mod request;
+pub mod xml;
+
+pub use body::Body;
+pub use conditions::{Conditions, Verdict};
+pub use error::Error;
+pub use head::{Head, Version};
+pub use name::{Name, encode_component, encode_path};
+pub use operation::Operation;
+pub use query::Query;
+pub use range::{ByteRange, ContentRange};
+pub use request::{CopySource, Payload, Request};
+
+pub type Response = http::Response<Body>;
+
+/// A header's value, if it is there and is visible ASCII.
+pub fn header(headers: &http::HeaderMap, name: impl http::header::AsHeaderName) -> Option<&str> {
+    headers.get(name)?.to_str().ok()
+}
+
+/// Property tests replay the same cases on every run.
+#[cfg(test)]
+pub fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

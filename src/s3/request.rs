@@ -1,0 +1,209 @@
+//! An S3 request, parsed once at the edge and passed all the way to an upstream.
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
+
+use super::name::decode;
+use super::operation::is_familiar;
+use super::{Body, Error, Name, Operation, Query, encode_component, header};
+
+const COPY_SOURCE: HeaderName = HeaderName::from_static("x-amz-copy-source");
+
+#[derive(Debug)]
+pub struct Request {
+    pub operation: Operation,
+    pub method: Method,
+    pub name: Name,
+    /// Without the client's signature and `x-id`.
+    pub query: Query,
+    /// As the client sent them: each upstream picks what it passes on.
+    pub headers: HeaderMap,
+    pub payload: Payload,
+}
+
+/// A request's data, free of aws-chunked framing.
+#[derive(Debug)]
+pub struct Payload {
+    /// Withholds its last bytes until every hash, checksum and signature has verified, and fails if one does not.
+    pub body: Body,
+    /// The data's length, if the client declared it.
+    pub length: Option<u64>,
+    /// The hex SHA-256 that the client declared.
+    pub sha256: Option<HeaderValue>,
+    /// The checksum that follows the data, as the body's trailers frame.
+    pub trailer: Option<HeaderName>,
+}
+
+impl Default for Payload {
+    fn default() -> Self {
+        Bytes::new().into()
+    }
+}
+
+impl From<Bytes> for Payload {
+    fn from(data: Bytes) -> Self {
+        Self { length: Some(data.len() as u64), body: data.into(), sha256: None, trailer: None }
+    }
+}
+
+impl Request {
+    /// A request of the proxy's own, with no query, headers or data yet.
+    pub fn new(operation: Operation, method: Method, name: Name) -> Self {
+        Self {
+            operation,
+            method,
+            name,
+            query: Query::default(),
+            headers: HeaderMap::new(),
+            payload: Payload::default(),
+        }
+    }
+
+    /// Parses a head; the caller attaches the payload. `host_bucket` is the bucket of a virtual-hosted request.
+    pub fn parse(head: http::request::Parts, host_bucket: Option<&str>) -> Result<Self, Error> {
+        let (method, mut headers) = (head.method, head.headers);
+        let name = Name::from_path(head.uri.path(), host_bucket)?;
+        let mut query = Query::default();
+        if let Some(text) = head.uri.query().filter(|text| *text != "x-id=GetObject") {
+            query = Query::parse(text)?;
+            query.retain(|name| !is_for_the_proxy(name));
+            move_to_headers(&mut query, &mut headers)?;
+        }
+        let copies = method == Method::PUT && headers.contains_key(COPY_SOURCE);
+        let operation = Operation::identify(&method, &name, &query, copies)?;
+        if copies && !matches!(operation, Operation::CopyObject | Operation::UploadPartCopy) {
+            return Err(Error::invalid_argument("This operation takes no x-amz-copy-source."));
+        }
+        Ok(Self { operation, method, name, query, headers, payload: Payload::default() })
+    }
+
+    /// The same request with no data, for sending a read again.
+    pub fn without_payload(&self) -> Self {
+        let (query, headers) = (self.query.clone(), self.headers.clone());
+        Self { query, headers, ..Self::new(self.operation, self.method.clone(), self.name.clone()) }
+    }
+
+    /// Whether it changes nothing, and so may be sent twice.
+    pub fn is_read(&self) -> bool {
+        self.method == Method::GET || self.method == Method::HEAD
+    }
+
+    /// A query parameter that S3 does not define. A store may give it any meaning, so such a request has no known scope.
+    pub fn unfamiliar_parameter(&self) -> Option<&str> {
+        self.query.iter().map(|(name, _)| name).find(|name| !is_familiar(name))
+    }
+
+    /// The object that a copy reads; `None` for other operations.
+    pub fn copy_source(&self) -> Result<Option<CopySource>, Error> {
+        if !matches!(self.operation, Operation::CopyObject | Operation::UploadPartCopy) {
+            return Ok(None);
+        }
+        let is_single = self.headers.get_all(COPY_SOURCE).iter().count() == 1;
+        let source = header(&self.headers, COPY_SOURCE).filter(|_| is_single).and_then(CopySource::parse);
+        source.map(Some).ok_or_else(|| Error::invalid_argument("x-amz-copy-source must be BUCKET/KEY, URL-encoded."))
+    }
+
+    pub fn set_copy_source(&mut self, source: &CopySource) -> Result<(), Error> {
+        let mut text = source.name.to_path();
+        if let Some(version) = &source.version_id {
+            text = format!("{text}?versionId={}", encode_component(version));
+        }
+        self.headers
+            .insert(COPY_SOURCE, text.try_into().map_err(|_| Error::internal("A copy's source is not ASCII."))?);
+        Ok(())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CopySource {
+    pub name: Name,
+    pub version_id: Option<String>,
+}
+
+impl CopySource {
+    fn parse(text: &str) -> Option<Self> {
+        let (path, query) = text.split_once('?').unwrap_or((text, ""));
+        let path = decode(path).ok()?;
+        let name = Name::parse(path.strip_prefix('/').unwrap_or(&path)).ok().filter(|name| !name.key().is_empty())?;
+        let query = Query::parse(query).ok().filter(|query| query.iter().all(|(name, _)| name == "versionId"))?;
+        Some(Self { name, version_id: query.get("versionId").map(str::to_owned) })
+    }
+}
+
+/// The client's own signature, in either version, and the SDKs' routing hint.
+fn is_for_the_proxy(name: &str) -> bool {
+    #[rustfmt::skip]
+    const NAMES: &[&str] = &[
+        "x-id", "AWSAccessKeyId", "Signature", "Expires", "X-Amz-Algorithm", "X-Amz-Credential", "X-Amz-Date",
+        "X-Amz-Expires", "X-Amz-SignedHeaders", "X-Amz-Signature", "X-Amz-Security-Token", "X-Amz-Content-Sha256",
+        "X-Amz-Region-Set",
+    ];
+    NAMES.iter().any(|each| each.eq_ignore_ascii_case(name))
+}
+
+/// Presigned URLs carry `x-amz-*` headers as query parameters. As headers, they meet the same checks as any other.
+fn move_to_headers(query: &mut Query, headers: &mut HeaderMap) -> Result<(), Error> {
+    let moves = |name: &str| {
+        let name = name.to_ascii_lowercase();
+        // SDKs presign the checksum of an empty body; what to make of that is the store's business.
+        let is_checksum = name.contains("-checksum-") && name != "x-amz-checksum-mode";
+        name.starts_with("x-amz-") && !is_checksum
+    };
+    for (name, value) in query.iter().filter(|(name, _)| moves(name)) {
+        let invalid = || Error::invalid_argument(format!("The query parameter {name:?} is not valid as a header."));
+        let (name, value) =
+            HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok()).ok_or_else(invalid)?;
+        headers.insert(name, value);
+    }
+    query.retain(|name| !moves(name));
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(line: &str) -> Result<Request, Error> {
+        let (method, uri) = line.split_once(' ').unwrap();
+        Request::parse(http::Request::builder().method(method).uri(uri).body(()).unwrap().into_parts().0, None)
+    }
+
+    #[test]
+    fn operations() {
+        for (line, operation) in [
+            ("GET /", "ListBuckets"),
+            ("GET /b/?list-type=2&prefix=a", "ListObjectsV2"),
+            ("GET /b?policy", "GetBucketConfiguration"),
+            ("POST /b?delete", "DeleteObjects"),
+            ("GET /b/k?x-id=GetObject", "GetObject"),
+            ("GET /b/k?tagging", "GetObjectTagging"),
+            ("PUT /b/k?uploadId=1&partNumber=2", "UploadPart"),
+            ("POST /b/k?uploadId=1", "CompleteMultipartUpload"),
+        ] {
+            assert_eq!(parse(line).unwrap().operation.as_str(), operation, "{line}");
+        }
+    }
+
+    #[test]
+    fn what_is_not_s3_is_refused() {
+        for (line, status) in [
+            ("POST /", 501),
+            ("POST /b", 501),
+            ("GET /b?session", 501),
+            ("PATCH /b/k", 405),
+            ("GET /b?location&policy", 400),
+            ("PUT /b/k?uploadId=1", 400),
+        ] {
+            assert_eq!(parse(line).unwrap_err().status, status, "{line}");
+        }
+    }
+
+    #[test]
+    fn a_presigned_query_loses_its_signature_and_gives_up_its_headers() {
+        let request =
+            parse("PUT /b/k?X-Amz-Signature=00&X-Amz-Copy-Source=%2Fother%2Fa%2520b%3FversionId%3D7").unwrap();
+        assert!(request.query.is_empty());
+        let source = request.copy_source().unwrap().unwrap();
+        assert_eq!((source.name.as_str(), source.version_id.as_deref()), ("other/a b", Some("7")));
+    }
+}
