@@ -1,8 +1,46 @@
 //! Where the objects live. Every store, and every layer before one, answers S3 requests through one trait.
 
-use async_trait::async_trait;
+mod hedge;
+mod metered;
+mod outline;
+mod resume;
+mod retry;
+mod s3;
 
+use std::sync::Arc;
+
+use anyhow::Context;
+use async_trait::async_trait;
+use http::HeaderName;
+
+use crate::config::{self, Store};
+use crate::metrics::Metrics;
 use crate::s3::{Error, Request, Response};
+pub use s3::is_own_request;
+
+/// Marks a fetch of the cache's own, which resumes a broken body by itself. No store sees it.
+pub const FILL: HeaderName = HeaderName::from_static("x-nearside-fill");
+
+/// Builds an upstream with all its layers. Nothing is sent until it is asked.
+pub async fn connect(settings: &config::Upstream, metrics: &Metrics) -> anyhow::Result<Arc<dyn Upstream>> {
+    let store = open(settings).await.with_context(|| format!("upstreams.{}", settings.name))?;
+    Ok(dress(store, &settings.name, metrics))
+}
+
+async fn open(settings: &config::Upstream) -> anyhow::Result<Arc<dyn Upstream>> {
+    match settings.store {
+        Store::S3 => Ok(Arc::new(s3::Client::new(settings)?)),
+        _ => anyhow::bail!("only s3:// is supported"),
+    }
+}
+
+/// Puts retries, hedging and metering before a store.
+pub fn dress(store: Arc<dyn Upstream>, name: &str, metrics: &Metrics) -> Arc<dyn Upstream> {
+    let sent_again = |kind| metrics.upstream_retries.with_label_values(&[name, kind]);
+    let metered = Arc::new(metered::Metered::new(store, name, metrics));
+    let hedged = Arc::new(hedge::Hedged::new(metered, sent_again("hedge")));
+    Arc::new(retry::Retrying::new(hedged, sent_again("retry")))
+}
 
 #[async_trait]
 pub trait Upstream: Send + Sync {

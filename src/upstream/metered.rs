@@ -1,0 +1,73 @@
+//! Counts the requests that go to a store, and the bytes that come back.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use http::StatusCode;
+use http_body::Body as _;
+use http_body_util::BodyExt;
+use prometheus::{Histogram, IntCounter, IntCounterVec};
+use tokio::time::Instant;
+
+use super::{Failure, Upstream};
+use crate::metrics::Metrics;
+use crate::s3::{Body, Operation, Request, Response};
+
+pub struct Metered {
+    store: Arc<dyn Upstream>,
+    name: String,
+    requests: IntCounterVec,
+    bytes: IntCounter,
+    duration: Histogram,
+}
+
+impl Metered {
+    pub fn new(store: Arc<dyn Upstream>, name: &str, metrics: &Metrics) -> Self {
+        Self {
+            store,
+            name: name.to_owned(),
+            requests: metrics.upstream_requests.clone(),
+            bytes: metrics.upstream_bytes.with_label_values(&[name]),
+            duration: metrics.upstream_duration.with_label_values(&[name]),
+        }
+    }
+
+    fn count_bytes(&self, body: Body) -> Body {
+        if let Body::Streaming(_) = body {
+            let bytes = self.bytes.clone();
+            let count = move |frame: &http_body::Frame<bytes::Bytes>| {
+                bytes.inc_by(frame.data_ref().map_or(0, |data| data.len() as u64));
+            };
+            return Body::new(body.inspect_frame(count));
+        }
+        self.bytes.inc_by(body.size_hint().lower());
+        body
+    }
+}
+
+/// Counts on drop, since a request that is given up, such as the loser of a hedge, is paid for too.
+struct Sent<'a> {
+    meter: &'a Metered,
+    operation: Operation,
+    /// Or why there is none.
+    status: Result<StatusCode, &'static str>,
+}
+
+impl Drop for Sent<'_> {
+    fn drop(&mut self) {
+        let status = self.status.as_ref().map_or_else(|why| *why, StatusCode::as_str);
+        self.meter.requests.with_label_values(&[self.meter.name.as_str(), self.operation.as_str(), status]).inc();
+    }
+}
+
+#[async_trait]
+impl Upstream for Metered {
+    async fn send(&self, request: Request) -> Result<Response, Failure> {
+        let mut sent = Sent { meter: self, operation: request.operation, status: Err("cancelled") };
+        let start = Instant::now();
+        let response = self.store.send(request).await.inspect_err(|_| sent.status = Err("error"))?;
+        self.duration.observe(start.elapsed().as_secs_f64());
+        sent.status = Ok(response.status());
+        Ok(response.map(|body| self.count_bytes(body)))
+    }
+}

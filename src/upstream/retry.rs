@@ -1,0 +1,143 @@
+//! Sends a read again after a fault that may pass. Writes go through untouched.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::stream::{self, FuturesUnordered, StreamExt};
+use http::{Method, StatusCode};
+use http_body_util::{BodyExt, BodyStream, StreamBody};
+use prometheus::IntCounter;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Instant, sleep_until};
+
+use super::outline::Outline;
+use super::{FILL, Failure, Upstream, resume};
+use crate::s3::{Body, Error, Operation, Request, Response};
+
+/// For a read's head, all tries together. Clients are promised an answer within 15 s.
+const DEADLINE: Duration = Duration::from_secs(14);
+/// After this long a silent try gets company. It is not given up: the store may only be slow.
+const SILENCE: Duration = Duration::from_secs(5);
+const FIRST_BACKOFF: Duration = Duration::from_millis(50);
+/// Every read has these.
+const FREE_TRIES: u32 = 3;
+/// The rest come out of a budget that only good answers refill, so that an outage is not made worse.
+const MOST_TRIES: u32 = 5;
+const ANSWERS_PER_TRY: u32 = 10;
+const MOST_SAVED: u32 = 20 * ANSWERS_PER_TRY;
+/// A listing has no version to resume, so it is read whole before it counts as answered, while there is room.
+const DOCUMENTS_HELD: usize = 16;
+const LARGEST_DOCUMENT: usize = 1 << 20;
+
+#[derive(Clone)]
+pub struct Retrying(Arc<Shared>);
+
+struct Shared {
+    store: Arc<dyn Upstream>,
+    credit: AtomicU32,
+    documents: Arc<Semaphore>,
+    retries: IntCounter,
+}
+
+/// Whether the same request may well be answered next time.
+pub(super) fn is_passing(answer: &Result<Response, Failure>) -> bool {
+    let status = answer.as_ref().map_or_else(|failure| failure.error.status, Response::status);
+    let is_lasting = matches!(status, StatusCode::NOT_IMPLEMENTED | StatusCode::LOOP_DETECTED);
+    (status.is_server_error() && !is_lasting) || status == StatusCode::TOO_MANY_REQUESTS
+}
+
+/// The pause after so many failed tries: it doubles, and its upper half is random.
+pub(super) fn backoff(tries: u32) -> Duration {
+    (FIRST_BACKOFF * (1 << tries.min(6))).mul_f64((1.0 + fastrand::f64()) / 4.0)
+}
+
+impl Retrying {
+    pub fn new(store: Arc<dyn Upstream>, retries: IntCounter) -> Self {
+        let documents = Arc::new(Semaphore::new(DOCUMENTS_HELD));
+        Self(Arc::new(Shared { store, credit: MOST_SAVED.into(), documents, retries }))
+    }
+
+    /// Asks for the rest of a broken body.
+    pub(super) async fn read_again(&self, request: &Outline) -> Result<Response, Failure> {
+        self.0.retries.inc();
+        self.read(request).await
+    }
+
+    async fn read(&self, request: &Outline) -> Result<Response, Failure> {
+        let deadline = Instant::now() + DEADLINE;
+        let mut running = FuturesUnordered::from_iter([self.try_once(request)]);
+        let (mut tries, mut next_try) = (1, Some(Instant::now() + SILENCE));
+        let mut last_fault = None;
+        while next_try.is_some() || !running.is_empty() {
+            tokio::select! {
+                biased;
+                Some(answer) = running.next() => {
+                    if !is_passing(&answer) {
+                        let _ = self.0.credit.fetch_update(Relaxed, Relaxed, |n| (n < MOST_SAVED).then_some(n + 1));
+                        return answer;
+                    }
+                    last_fault = Some(answer);
+                    next_try = self.may_follow(tries).then(|| Instant::now() + backoff(tries));
+                }
+                () = sleep_until(deadline) => break,
+                () = sleep_until(next_try.unwrap_or(deadline)) => {
+                    self.0.retries.inc();
+                    running.push(self.try_once(request));
+                    tries += 1;
+                    next_try = (tries < FREE_TRIES).then(|| Instant::now() + SILENCE);
+                }
+            }
+        }
+        let silent = || Error::unavailable(format!("The upstream did not answer within {} s.", DEADLINE.as_secs()));
+        last_fault.unwrap_or_else(|| Err(Failure::unknown_outcome(silent())))
+    }
+
+    fn may_follow(&self, tries: u32) -> bool {
+        let pay = || self.0.credit.fetch_update(Relaxed, Relaxed, |n| n.checked_sub(ANSWERS_PER_TRY)).is_ok();
+        tries < FREE_TRIES || (tries < MOST_TRIES && pay())
+    }
+
+    async fn try_once(&self, request: &Outline) -> Result<Response, Failure> {
+        let response = self.0.store.send(request.to_request()).await?;
+        let is_document = request.method == Method::GET && request.operation != Operation::GetObject;
+        if is_document
+            && matches!(response.body(), Body::Streaming(_))
+            && let Ok(room) = self.0.documents.clone().try_acquire_owned()
+        {
+            let (head, body) = response.into_parts();
+            return Ok(Response::from_parts(head, read_ahead(body, room).await.map_err(Failure::unknown_outcome)?));
+        }
+        Ok(response)
+    }
+}
+
+/// The same body, of which all, or the first `LARGEST_DOCUMENT` bytes, has arrived.
+async fn read_ahead(mut body: Body, room: OwnedSemaphorePermit) -> Result<Body, Error> {
+    let mut start = Vec::new();
+    while start.len() < LARGEST_DOCUMENT {
+        let Some(piece) = body.next_piece().await? else {
+            body = Body::Empty;
+            break;
+        };
+        start.extend_from_slice(&piece);
+    }
+    let start = stream::iter([Ok(http_body::Frame::data(Bytes::from(start)))]);
+    let whole = StreamBody::new(start.chain(BodyStream::new(body)));
+    Ok(Body::new(whole.inspect_frame(move |_| _ = &room)))
+}
+
+#[async_trait]
+impl Upstream for Retrying {
+    async fn send(&self, mut request: Request) -> Result<Response, Failure> {
+        if !request.is_read() {
+            return self.0.store.send(request).await;
+        }
+        let is_fill = request.headers.remove(FILL).is_some();
+        let request = Outline::split(request).0;
+        let response = self.read(&request).await?;
+        Ok(if is_fill { response } else { resume::when_broken(response, request, self) })
+    }
+}

@@ -1,0 +1,244 @@
+//! Who the proxy is to the store, and which region it tries first.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+pub use aws_credential_types::Credentials as Keys;
+use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use parking_lot::Mutex;
+use secrecy::{ExposeSecret, SecretString};
+use tokio::sync::OnceCell;
+use tokio::time::{Instant, timeout};
+use tracing::Dispatch;
+use tracing::instrument::WithSubscriber;
+
+use super::chain;
+use crate::config::{self, Credentials};
+use crate::s3::Error;
+
+/// Keys are renewed this long before they expire, or half-way there if that is later.
+const RENEW_AHEAD: Duration = Duration::from_secs(5 * 60);
+/// Keys that name no expiry may still be replaced in their file.
+const REREAD_AFTER: Duration = Duration::from_secs(15 * 60);
+/// A request signed later than this before the expiry could arrive after it.
+const LAST_CALL: Duration = Duration::from_secs(2);
+/// After a renewal that brought nothing new.
+const PAUSE: Duration = Duration::from_secs(1);
+const PAUSE_AFTER_A_GUESS: Duration = Duration::from_secs(30);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// How sure it is that the store refused a request for its keys.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Doubt {
+    Stated,
+    /// The refusal of a HEAD gives no reason.
+    Possible,
+}
+
+pub struct Identity {
+    source: Source,
+    configured_region: Option<Arc<str>>,
+    region: OnceCell<Arc<str>>,
+    /// Whether the machine may be EC2's, whose metadata service knows its region.
+    asks_instance: bool,
+    renewing: OnceCell<Arc<Renewing>>,
+}
+
+enum Source {
+    Anonymous,
+    Fixed(Arc<Keys>),
+    Chain,
+}
+
+impl Identity {
+    pub fn new(settings: &config::Upstream) -> Self {
+        let expose = |secret: &SecretString| secret.expose_secret().to_owned();
+        let source = match &settings.credentials {
+            Credentials::Anonymous => Source::Anonymous,
+            Credentials::Chain => Source::Chain,
+            Credentials::Static { access_key_id, secret_access_key, session_token } => {
+                let token = session_token.as_ref().map(expose);
+                Source::Fixed(Keys::new(access_key_id, expose(secret_access_key), token, None, "settings").into())
+            }
+        };
+        Self {
+            asks_instance: matches!(source, Source::Chain) && settings.endpoint.is_none(),
+            source,
+            configured_region: settings.region.as_deref().map(Arc::from),
+            region: OnceCell::new(),
+            renewing: OnceCell::new(),
+        }
+    }
+
+    pub fn has_configured_region(&self) -> bool {
+        self.configured_region.is_some()
+    }
+
+    pub async fn region(&self) -> Arc<str> {
+        let find = || Box::pin(async { chain::region(self.asks_instance).await.into() });
+        match &self.configured_region {
+            Some(region) => region.clone(),
+            None => self.region.get_or_init(find).await.clone(),
+        }
+    }
+
+    /// `None` for an anonymous upstream.
+    pub async fn keys(&self) -> Result<Option<Arc<Keys>>, Error> {
+        let start = || Box::pin(async { Renewing::new(chain::provider(&self.region().await).await) });
+        match &self.source {
+            Source::Anonymous => Ok(None),
+            Source::Fixed(keys) => Ok(Some(keys.clone())),
+            Source::Chain => self.renewing.get_or_init(start).await.keys().await.map(Some),
+        }
+    }
+
+    /// Whether there are now other keys than those that the store refused.
+    pub async fn renew(&self, refused: &Keys, doubt: Doubt) -> bool {
+        match self.renewing.get() {
+            Some(renewing) => renewing.replace(refused, doubt).await,
+            None => false,
+        }
+    }
+
+    pub fn renewal_did_not_help(&self, doubt: Doubt) {
+        if let Some(renewing) = self.renewing.get() {
+            renewing.did_not_help(doubt);
+        }
+    }
+}
+
+/// Keys from a provider, kept fresh by one fetch at a time.
+struct Renewing {
+    provider: SharedCredentialsProvider,
+    state: Mutex<State>,
+}
+
+type Fetch = Shared<BoxFuture<'static, ()>>;
+
+struct State {
+    held: Result<Held, Error>,
+    fetch: Option<Fetch>,
+    /// No fetch starts before this.
+    paused_until: Instant,
+    no_guess_until: Instant,
+}
+
+struct Held {
+    keys: Arc<Keys>,
+    renew_at: Instant,
+    /// From here on a request waits for the renewal.
+    last_call: Option<Instant>,
+}
+
+impl Held {
+    fn new(keys: Keys) -> Self {
+        const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+        let now = Instant::now();
+        let life = keys.expiry().map(|expiry| expiry.duration_since(SystemTime::now()).unwrap_or_default().min(YEAR));
+        Self {
+            keys: keys.into(),
+            renew_at: now + life.map_or(REREAD_AFTER, |life| life - RENEW_AHEAD.min(life / 2)),
+            last_call: life.map(|life| now + life - LAST_CALL.min(life / 4)),
+        }
+    }
+}
+
+impl Renewing {
+    fn new(provider: SharedCredentialsProvider) -> Arc<Self> {
+        let (now, held) = (Instant::now(), Err(Error::unavailable("The proxy has no credentials yet.")));
+        Arc::new(Self { provider, state: State { held, fetch: None, paused_until: now, no_guess_until: now }.into() })
+    }
+
+    async fn keys(self: &Arc<Self>) -> Result<Arc<Keys>, Error> {
+        let fetch = {
+            let (mut state, now) = (self.state.lock(), Instant::now());
+            let held = state.held.as_ref().ok();
+            let is_due = held.is_none_or(|held| held.renew_at <= now);
+            let usable = held.filter(|held| held.last_call.is_none_or(|end| now < end)).map(|held| held.keys.clone());
+            let fetch = is_due.then(|| self.fetch(&mut state)).flatten();
+            if let Some(keys) = usable {
+                return Ok(keys);
+            }
+            fetch
+        };
+        if let Some(fetch) = fetch {
+            fetch.await;
+        }
+        // Even keys past their time are tried: the store is the judge, and AWS honours them while it cannot renew.
+        self.current()
+    }
+
+    fn current(&self) -> Result<Arc<Keys>, Error> {
+        self.state.lock().held.as_ref().map(|held| held.keys.clone()).map_err(Error::clone)
+    }
+
+    async fn replace(self: &Arc<Self>, refused: &Keys, doubt: Doubt) -> bool {
+        let is_replaced = || self.current().is_ok_and(|keys| !are_same(&keys, refused));
+        if is_replaced() {
+            return true;
+        }
+        let fetch = {
+            let mut state = self.state.lock();
+            let may_ask = doubt == Doubt::Stated || state.no_guess_until <= Instant::now();
+            if may_ask { self.fetch(&mut state) } else { state.fetch.clone() }
+        };
+        if let Some(fetch) = fetch {
+            fetch.await;
+            if !is_replaced() {
+                self.did_not_help(doubt);
+            }
+        }
+        is_replaced()
+    }
+
+    fn did_not_help(&self, doubt: Doubt) {
+        let mut state = self.state.lock();
+        match doubt {
+            Doubt::Stated => state.paused_until = Instant::now() + PAUSE,
+            Doubt::Possible => state.no_guess_until = Instant::now() + PAUSE_AFTER_A_GUESS,
+        }
+    }
+
+    /// The fetch that is under way, or a new one unless they are paused. It outlives the requests that wait for it.
+    fn fetch(self: &Arc<Self>, state: &mut State) -> Option<Fetch> {
+        if state.fetch.is_none() && state.paused_until <= Instant::now() {
+            let this = self.clone();
+            state.fetch = Some(tokio::spawn(async move { this.ask_provider().await }).map(drop).boxed().shared());
+        }
+        state.fetch.clone()
+    }
+
+    async fn ask_provider(&self) {
+        // The SDK's own debug logs can hold tokens.
+        let asking = timeout(FETCH_TIMEOUT, self.provider.provide_credentials()).with_subscriber(Dispatch::none());
+        let outcome = asking.await.map_err(anyhow::Error::new).and_then(|keys| Ok(keys?));
+        let (mut state, now) = (self.state.lock(), Instant::now());
+        state.fetch = None;
+        match outcome {
+            Ok(keys) => {
+                let held = Held::new(keys);
+                if held.renew_at <= Instant::now() {
+                    state.paused_until = now + PAUSE;
+                }
+                state.held = Ok(held);
+            }
+            Err(why) => {
+                tracing::warn!(why = ?format!("{why:#}"), "cannot get credentials from the AWS chain");
+                state.paused_until = now + PAUSE;
+                if state.held.is_err() {
+                    state.held = Err(Error::unavailable(format!(
+                        "The proxy found no AWS credentials ({why}). Give it some, or set anonymous = true."
+                    )));
+                }
+            }
+        }
+    }
+}
+
+fn are_same(one: &Keys, other: &Keys) -> bool {
+    one.access_key_id() == other.access_key_id()
+        && one.secret_access_key() == other.secret_access_key()
+        && one.session_token() == other.session_token()
+}

@@ -1,0 +1,79 @@
+//! Unsigned aws-chunked framing, which is how S3 takes a checksum after the data.
+
+use bytes::{BufMut, Bytes, BytesMut};
+use futures_util::stream;
+use http::{HeaderName, HeaderValue};
+use http_body_util::BodyExt;
+
+use crate::s3::{Body, Error};
+
+/// Fixed, so that the framed length is known before the first byte.
+const CHUNK: usize = 64 << 10;
+
+/// `None` if the checksum is of a kind whose length is not known.
+pub fn framed_length(length: u64, trailer: &HeaderName) -> Option<u64> {
+    let digest: u64 = match trailer.as_str().strip_prefix("x-amz-checksum-")? {
+        "crc32" | "crc32c" => 4,
+        "crc64nvme" | "xxhash64" | "xxhash3" => 8,
+        "md5" | "xxhash128" => 16,
+        "sha1" => 20,
+        "sha256" => 32,
+        "sha512" => 64,
+        _ => return None,
+    };
+    let around = |size: u64| if size == 0 { 0 } else { format!("{size:x}\r\n\r\n").len() as u64 };
+    let chunks = length / CHUNK as u64 * around(CHUNK as u64) + around(length % CHUNK as u64);
+    let end = format!("0\r\n{trailer}:\r\n\r\n").len() as u64 + digest.div_ceil(3) * 4;
+    length.checked_add(chunks + end)
+}
+
+/// The last chunk and the trailer come only after `body` has ended well.
+pub fn frame(body: Body, trailer: HeaderName) -> Body {
+    let framer = Framer { body, trailer, unused: Bytes::new(), checksum: None };
+    Body::from_stream(stream::try_unfold(Some(framer), |framer| async {
+        let Some(mut framer) = framer else { return Ok(None) };
+        let (piece, is_last) = framer.next_chunk().await?;
+        Ok(Some((piece, (!is_last).then_some(framer))))
+    }))
+}
+
+struct Framer {
+    body: Body,
+    trailer: HeaderName,
+    unused: Bytes,
+    checksum: Option<HeaderValue>,
+}
+
+impl Framer {
+    async fn next_chunk(&mut self) -> Result<(Bytes, bool), Error> {
+        // The header is that of a full chunk until the body proves to end sooner.
+        let mut out = BytesMut::with_capacity(CHUNK + 16);
+        out.put(format!("{CHUNK:x}\r\n").as_bytes());
+        let (header, mut size) = (out.len(), 0);
+        while size < CHUNK {
+            if self.unused.is_empty() {
+                let Some(frame) = self.body.frame().await else { break };
+                match frame?.into_data() {
+                    Ok(data) => self.unused = data,
+                    Err(frame) => self.checksum = frame.trailers_ref().and_then(|all| all.get(&self.trailer)).cloned(),
+                }
+            }
+            let piece = self.unused.split_to(self.unused.len().min(CHUNK - size));
+            size += piece.len();
+            out.put(piece);
+        }
+        out.put(&b"\r\n"[..]);
+        if size < CHUNK {
+            let data = std::mem::take(&mut out).split_off(header);
+            if size > 0 {
+                out.put(format!("{size:x}\r\n").as_bytes());
+                out.put(data);
+            }
+            let missing = || Error::bad_request("MalformedTrailerError", "The announced trailer is missing.");
+            out.put(format!("0\r\n{}:", self.trailer).as_bytes());
+            out.put(self.checksum.as_ref().ok_or_else(missing)?.as_bytes());
+            out.put(&b"\r\n\r\n"[..]);
+        }
+        Ok((out.freeze(), size < CHUNK))
+    }
+}

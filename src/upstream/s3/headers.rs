@@ -1,0 +1,60 @@
+//! Which headers cross the proxy, and the mark by which it knows its own requests.
+
+use std::sync::LazyLock;
+
+use http::header::{CONNECTION, USER_AGENT, VIA};
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+const AGENT: HeaderValue = HeaderValue::from_static(concat!("nearside/", env!("CARGO_PKG_VERSION")));
+
+/// The client's signature and framing, which are made anew, and its wish for a trailer on the answer.
+#[rustfmt::skip]
+const CLIENTS_OWN: &[&str] = &[
+    "content-length", "x-amz-content-sha256", "x-amz-date", "x-amz-decoded-content-length", "x-amz-region-set",
+    "x-amz-s3session-token", "x-amz-security-token", "x-amz-te", "x-amz-trailer",
+];
+
+#[rustfmt::skip]
+const HOP_BY_HOP: &[&str] = &[
+    "alt-svc", "connection", "keep-alive", "proxy-authenticate", "proxy-connection", "trailer", "transfer-encoding",
+    "upgrade",
+];
+
+/// This process's entry in `Via`.
+static MARK: LazyLock<String> = LazyLock::new(|| format!("1.1 nearside-{:016x}", fastrand::Rng::new().u64(..)));
+
+/// Whether this process sent the request, which has then gone round in a circle.
+pub fn is_own_request(headers: &HeaderMap) -> bool {
+    let mark = || MARK.as_bytes();
+    headers.get_all(VIA).iter().any(|value| value.as_bytes().windows(mark().len()).any(|part| part == mark()))
+}
+
+/// Comes after signing, since proxies on the way add to `Via`.
+pub fn add_via(incoming: &HeaderMap, outgoing: &mut HeaderMap) {
+    let hops: Vec<_> = incoming.get_all(VIA).iter().map(HeaderValue::as_bytes).chain([MARK.as_bytes()]).collect();
+    outgoing.extend(HeaderValue::from_bytes(&hops.join(&b", "[..])).map(|value| (VIA, value)));
+}
+
+pub fn to_forward(incoming: &HeaderMap) -> HeaderMap {
+    let mut outgoing = HeaderMap::with_capacity(16);
+    for (name, value) in incoming.iter().filter(|(name, _)| is_forwarded(name.as_str())) {
+        outgoing.append(name, value.clone());
+    }
+    outgoing.insert(USER_AGENT, AGENT);
+    outgoing
+}
+
+fn is_forwarded(name: &str) -> bool {
+    let is_allowed = matches!(name, "cache-control" | "expires" | "origin" | "range")
+        || ["content-", "if-", "x-amz-"].iter().any(|family| name.starts_with(family));
+    is_allowed && !CLIENTS_OWN.contains(&name)
+}
+
+pub fn strip_hop_by_hop(headers: &mut HeaderMap) {
+    let listed = headers.get_all(CONNECTION).iter().filter_map(|value| value.to_str().ok());
+    let listed: Vec<HeaderName> =
+        listed.flat_map(|list| list.split(',')).filter_map(|name| name.trim().parse().ok()).collect();
+    for name in listed.iter().map(HeaderName::as_str).chain(HOP_BY_HOP.iter().copied()) {
+        headers.remove(name);
+    }
+}

@@ -1,0 +1,165 @@
+//! AWS S3 and compatible stores. Requests are forwarded at the HTTP level, signed anew.
+
+mod chain;
+mod credentials;
+mod dial;
+mod download;
+mod endpoint;
+mod exchange;
+mod framing;
+mod headers;
+mod pool;
+mod refusal;
+mod regions;
+mod sign;
+mod tls;
+mod upload;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use http::header::HOST;
+use http::{Method, StatusCode};
+
+use self::credentials::Identity;
+use self::endpoint::Endpoint;
+pub use self::headers::is_own_request;
+use self::pool::Pool;
+use self::refusal::Refusal;
+use self::regions::Regions;
+use self::upload::{Replayable, Upload};
+use super::outline::Outline;
+use super::{Failure, Upstream};
+use crate::config;
+use crate::s3::{Error, Name, Operation, Payload, Request, Response};
+
+/// The first try, one for the right region and one for new credentials.
+const MOST_TRIES: usize = 3;
+
+pub struct Client {
+    endpoint: Endpoint,
+    identity: Identity,
+    regions: Regions,
+    pool: Arc<Pool>,
+}
+
+impl Client {
+    pub fn new(settings: &config::Upstream) -> anyhow::Result<Self> {
+        let pool = Pool::new(dial::Dialer::new(settings.ca_file.as_deref())?);
+        let (endpoint, identity) = (Endpoint::new(settings)?, Identity::new(settings));
+        Ok(Self { endpoint, identity, regions: Regions::default(), pool })
+    }
+
+    /// Sends a request where it belongs. It is sent again only if the store refused it unread, for its region or,
+    /// if it is a read, for its credentials.
+    async fn deliver(
+        &self,
+        request: &Outline,
+        payload: Payload,
+        copy: Option<Replayable>,
+    ) -> Result<Response, Failure> {
+        let (bucket, is_read) = (request.name.bucket(), matches!(request.method, Method::GET | Method::HEAD));
+        let (mut payload, mut renewed) = (Some(payload), false);
+        for _ in 0..MOST_TRIES {
+            let Some(payload) = payload.take().or_else(|| copy.as_ref().map(Replayable::payload)) else { break };
+            let region = self.region_of(bucket).await;
+            let keys = self.identity.keys().await?;
+            let response = self.send_once(request, payload, &region, keys.as_deref()).await?;
+            let (response, refusal) = Refusal::of(response, &request.method, &region).await;
+            if let Some(Refusal::Region(right)) = &refusal {
+                tracing::debug!(bucket, region = &**right, "found a bucket's region");
+                self.regions.remember(bucket, right.clone());
+                continue;
+            }
+            if let Some((Refusal::Keys(doubt), keys)) = refusal.zip(keys) {
+                if renewed {
+                    self.identity.renewal_did_not_help(doubt);
+                } else if self.identity.renew(&keys, doubt).await {
+                    renewed = true;
+                    if is_read {
+                        continue;
+                    }
+                    return Err(Error::unavailable("The proxy's credentials had expired. Send this again.").into());
+                }
+            }
+            // The answer to a HEAD cannot say that the region was wrong, unless the store has a header for it.
+            let is_mute = request.method == Method::HEAD && response.status() == StatusCode::BAD_REQUEST;
+            if is_mute && !self.endpoint.is_aws() && self.regions.get(bucket).is_none() {
+                Box::pin(self.find_region(bucket)).await?;
+                if self.region_of(bucket).await != region {
+                    continue;
+                }
+            }
+            self.regions.learn(request.operation, bucket, response.status(), region);
+            return Ok(response);
+        }
+        Err(Error::unavailable("The bucket is in another region than the proxy had assumed. Send this again.").into())
+    }
+
+    async fn send_once(
+        &self,
+        request: &Outline,
+        payload: Payload,
+        region: &str,
+        keys: Option<&credentials::Keys>,
+    ) -> Result<Response, Failure> {
+        let (origin, target) = self.endpoint.locate(&request.name, &request.query, region)?;
+        let mut headers = headers::to_forward(&request.headers);
+        headers.insert(HOST, origin.host_header()?);
+        let upload = Upload::prepare(payload, &request.method, &mut headers).await?;
+        let mut outgoing = http::Request::new(upload);
+        (*outgoing.method_mut(), *outgoing.uri_mut(), *outgoing.headers_mut()) =
+            (request.method.clone(), target, headers);
+        if let Some(keys) = keys {
+            sign::sign(&mut outgoing, keys, region)?;
+        }
+        headers::add_via(&request.headers, outgoing.headers_mut());
+        let mut response = exchange::exchange(&self.pool, &origin, outgoing, request.operation).await?;
+        headers::strip_hop_by_hop(response.headers_mut());
+        Ok(response)
+    }
+
+    async fn region_of(&self, bucket: &str) -> Arc<str> {
+        match self.regions.get(bucket) {
+            Some(region) => region,
+            None => self.identity.region().await,
+        }
+    }
+
+    /// Asks the store something small, for the sake of the refusal that names the right region.
+    async fn find_region(&self, bucket: &str) -> Result<(), Error> {
+        let name = Name::new(bucket, "")?;
+        let mut probe = Request::new(Operation::HeadBucket, Method::HEAD, name.clone());
+        if !self.endpoint.is_aws() {
+            probe = Request::new(Operation::ListObjects, Method::GET, name);
+            probe.query.set("max-keys", "0");
+        }
+        let (probe, payload) = Outline::split(probe);
+        let asking = tokio::time::timeout(dial::CONNECT_TIMEOUT / 2, self.deliver(&probe, payload, None));
+        // If this fails, the request that waits for it will too, and will say why.
+        let _ = asking.await;
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Upstream for Client {
+    async fn send(&self, request: Request) -> Result<Response, Failure> {
+        let is_read = request.is_read();
+        let (request, payload) = Outline::split(request);
+        if is_read {
+            return self.deliver(&request, Payload::default(), Some(Replayable::default())).await;
+        }
+        if self.regions.get(request.name.bucket()).is_none() {
+            if Replayable::has_room_for(&payload) {
+                let copy = Replayable::read(payload).await?;
+                return self.deliver(&request, copy.payload(), Some(copy)).await;
+            }
+            // A stream cannot be sent again, so it must not go out on a guess.
+            if self.endpoint.is_aws() || !self.identity.has_configured_region() {
+                self.find_region(request.name.bucket()).await?;
+            }
+        }
+        self.deliver(&request, payload, None).await
+    }
+}

@@ -1,0 +1,54 @@
+//! Tells the refusals that the proxy can mend from those that are the client's business.
+
+use std::sync::Arc;
+
+use http::header::CONTENT_LENGTH;
+use http::{Method, StatusCode};
+
+use super::credentials::Doubt;
+use crate::s3::{Response, header, xml};
+
+const LARGEST_ERROR: usize = 256 << 10;
+const STALE_KEYS: &[&str] =
+    &["ExpiredToken", "InvalidToken", "InvalidTokenId", "TokenRefreshRequired", "InvalidAccessKeyId"];
+
+#[derive(Debug, PartialEq)]
+pub enum Refusal {
+    /// The bucket is in this region.
+    Region(Arc<str>),
+    Keys(Doubt),
+}
+
+impl Refusal {
+    /// Looks into the answer to a request that was signed for `region`, and gives it back.
+    pub async fn of(response: Response, method: &Method, region: &str) -> (Response, Option<Self>) {
+        if !matches!(response.status().as_u16(), 301 | 307 | 400 | 403) {
+            return (response, None);
+        }
+        let (mut head, body) = response.into_parts();
+        let body = body.read_all(LARGEST_ERROR).await.unwrap_or_else(|_| {
+            // The status alone is still the store's answer.
+            head.headers.remove(CONTENT_LENGTH);
+            Default::default()
+        });
+        let document = xml::parse(&body).ok();
+        let field = |name| document.as_ref()?.text_of(name);
+        let code = field("Code").unwrap_or_default();
+        let named = header(&head.headers, "x-amz-bucket-region")
+            .or_else(|| field("Region").filter(|_| code == "AuthorizationHeaderMalformed"));
+        let refusal = match named {
+            Some(right) if right != region && is_region(right) && head.status != StatusCode::FORBIDDEN => {
+                Some(Self::Region(right.into()))
+            }
+            _ if STALE_KEYS.contains(&code) => Some(Self::Keys(Doubt::Stated)),
+            _ if method == Method::HEAD && head.status.is_client_error() => Some(Self::Keys(Doubt::Possible)),
+            _ => None,
+        };
+        (Response::from_parts(head, body.into()), refusal)
+    }
+}
+
+/// It becomes part of a host name, so it must not be able to name another host.
+fn is_region(text: &str) -> bool {
+    (1..=63).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+}
