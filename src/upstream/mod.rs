@@ -7,6 +7,10 @@ mod resume;
 mod retry;
 mod s3;
 
+pub mod bridge;
+mod mount;
+pub mod patience;
+
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -24,13 +28,13 @@ pub const FILL: HeaderName = HeaderName::from_static("x-nearside-fill");
 /// Builds an upstream with all its layers. Nothing is sent until it is asked.
 pub async fn connect(settings: &config::Upstream, metrics: &Metrics) -> anyhow::Result<Arc<dyn Upstream>> {
     let store = open(settings).await.with_context(|| format!("upstreams.{}", settings.name))?;
-    Ok(dress(store, &settings.name, metrics))
+    Ok(mount::wrap(dress(store, &settings.name, metrics), settings))
 }
 
 async fn open(settings: &config::Upstream) -> anyhow::Result<Arc<dyn Upstream>> {
     match settings.store {
         Store::S3 => Ok(Arc::new(s3::Client::new(settings)?)),
-        _ => anyhow::bail!("only s3:// is supported"),
+        _ => bridge::open(settings).await,
     }
 }
 

@@ -1,0 +1,216 @@
+//! Serves a real bucket, or a prefix of one, under another name. Clients can neither see nor leave the prefix.
+
+mod replies;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use base64::Engine;
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
+use bytes::Bytes;
+use http::{HeaderValue, StatusCode};
+use md5::{Digest, Md5};
+
+use super::patience::keep_client_waiting;
+use super::{Failure, Upstream};
+use crate::config;
+use crate::s3::xml::{self, Element};
+use crate::s3::{CopySource, Error, Name, Operation, Query, Request, Response};
+
+/// S3 sends empty pages where it has passed over many deleted keys. This many in a row are followed.
+const MAX_EMPTY_PAGES: usize = 100;
+
+/// `inner` itself, if the settings map nothing.
+pub fn wrap(inner: Arc<dyn Upstream>, settings: &config::Upstream) -> Arc<dyn Upstream> {
+    let Some(real_bucket) = settings.real_bucket.clone() else { return inner };
+    let bucket = settings.bucket.clone().unwrap_or_else(|| real_bucket.clone());
+    if bucket == real_bucket && settings.prefix.is_empty() {
+        return inner;
+    }
+    Arc::new(Mount { inner, names: Arc::new(Names { bucket, real_bucket, prefix: settings.prefix.clone() }) })
+}
+
+struct Mount {
+    inner: Arc<dyn Upstream>,
+    names: Arc<Names>,
+}
+
+struct Names {
+    bucket: String,
+    real_bucket: String,
+    prefix: String,
+}
+
+#[async_trait]
+impl Upstream for Mount {
+    async fn send(&self, mut request: Request) -> Result<Response, Failure> {
+        use Operation::*;
+        let (operation, name, query) = (request.operation, request.name.clone(), request.query.clone());
+        if let Err(refusal) = self.names.map_request(&mut request) {
+            return Ok(refusal.into_response());
+        }
+        if !self.names.prefix.is_empty() && matches!(operation, DeleteObjects | RestoreObject) {
+            let body = std::mem::take(&mut request.payload.body).read_all(xml::MAX_BODY).await?;
+            match self.names.map_document(operation, &body) {
+                Ok(document) => replace_body(&mut request, document),
+                Err(refusal) => return Ok(refusal.into_response()),
+            }
+        }
+        if !self.names.prefix.is_empty() && operation == ListObjectsV2 {
+            return self.list(request, &name, &query).await;
+        }
+        let response = self.inner.send(request).await.map_err(|failure| self.names.unmap_failure(failure))?;
+        if response.status().is_success() && matches!(operation, CompleteMultipartUpload | CopyObject | UploadPartCopy)
+        {
+            let names = self.names.clone();
+            let unmapped = async move { names.unmap_reply(operation, &name, response).await };
+            return keep_client_waiting(unmapped).await;
+        }
+        self.names.unmap_reply(operation, &name, response).await
+    }
+}
+
+impl Mount {
+    /// A store's continuation tokens hold the real key, so clients get ours: where to start, from the prefix on.
+    async fn list(&self, mut request: Request, name: &Name, asked: &Query) -> Result<Response, Failure> {
+        for _ in 0..MAX_EMPTY_PAGES {
+            let sent = self.inner.send(request.without_payload()).await;
+            let response = sent.map_err(|failure| self.names.unmap_failure(failure))?;
+            if !response.status().is_success() {
+                return self.names.unmap_reply(request.operation, name, response).await;
+            }
+            let (head, mut page) = replies::read(response, false).await?;
+            let next = page.text_of("NextContinuationToken").filter(|token| !token.is_empty()).map(str::to_owned);
+            self.names.unmap_document(&mut page, name);
+            page.children.retain(|child| !child.name.ends_with("ContinuationToken") && child.name != "StartAfter");
+            match (next, replies::end_of(&page)) {
+                (Some(token), None) if asked.get("max-keys") != Some("0") => {
+                    request.query.set("continuation-token", token);
+                    continue;
+                }
+                (Some(_), Some(end)) => {
+                    page = page.with_text("NextContinuationToken", BASE64_URL_SAFE_NO_PAD.encode(end))
+                }
+                _ => {}
+            }
+            return Ok(replies::write(head, &replies::with_echoes(page, asked)));
+        }
+        Err(Error::unavailable("The store keeps sending empty pages of this listing.").into())
+    }
+}
+
+impl Names {
+    fn map_request(&self, request: &mut Request) -> Result<(), Error> {
+        if !self.prefix.is_empty() {
+            confine(request)?;
+            self.map_listing(request.operation, &mut request.query)?;
+        }
+        if let Some(source) = request.copy_source()? {
+            request.set_copy_source(&CopySource { name: self.map_name(&source.name)?, ..source })?;
+        }
+        request.name = self.map_name(&request.name)?;
+        Ok(())
+    }
+
+    fn map_name(&self, name: &Name) -> Result<Name, Error> {
+        if name.bucket() != self.bucket {
+            return Err(Error::access_denied(format!("This upstream serves the bucket {} alone.", self.bucket)));
+        }
+        match name.key() {
+            "" => Name::new(&self.real_bucket, ""),
+            key => Name::new(&self.real_bucket, &self.map_key(key)?),
+        }
+    }
+
+    /// Some stores, and proxies before them, resolve `..` as a file system would.
+    fn map_key(&self, key: &str) -> Result<String, Error> {
+        if !self.prefix.is_empty() && key.split(['/', '\\']).any(|segment| segment.trim() == "..") {
+            return Err(Error::invalid_argument("A key in this bucket cannot have a `..` segment."));
+        }
+        Ok([&self.prefix, key].concat())
+    }
+
+    fn map_listing(&self, operation: Operation, query: &mut Query) -> Result<(), Error> {
+        let marker = match operation {
+            Operation::ListObjects => "marker",
+            Operation::ListObjectsV2 => "start-after",
+            Operation::ListObjectVersions | Operation::ListMultipartUploads => "key-marker",
+            _ => return Ok(()),
+        };
+        let text = |name| query.get(name).unwrap_or_default().to_owned();
+        let (prefix, mut after, token) = (text("prefix"), text(marker), text("continuation-token"));
+        if operation == Operation::ListObjectsV2 && !token.is_empty() {
+            let decoded = BASE64_URL_SAFE_NO_PAD.decode(token).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+            after = decoded.ok_or_else(|| Error::invalid_argument("The continuation token is not valid."))?;
+        }
+        query.retain(|name| !["marker", "start-after", "key-marker", "continuation-token"].contains(&name));
+        query.set("prefix", self.map_key(&prefix)?);
+        // Starting after the prefix passes over its own folder marker, whose key here would be empty.
+        if !after.is_empty() || prefix.is_empty() && operation != Operation::ListMultipartUploads {
+            query.set(marker, self.map_key(&after)?);
+        }
+        Ok(())
+    }
+
+    fn map_document(&self, operation: Operation, body: &[u8]) -> Result<Element, Error> {
+        let mut document = xml::parse(body)?;
+        if operation == Operation::RestoreObject {
+            let is_in_place = document.all("OutputLocation").next().is_none();
+            return is_in_place.then_some(document).ok_or_else(|| outside("A restore to another location"));
+        }
+        if xml::keys_to_delete(&document)?.iter().any(|key| key.is_empty() || key.contains('\0')) {
+            return Err(xml::malformed("a Key is empty or holds a NUL"));
+        }
+        for key in document.children.iter_mut().flat_map(|object| &mut object.children) {
+            if key.name == "Key" {
+                key.text = self.map_key(&key.text)?;
+            }
+        }
+        Ok(document)
+    }
+}
+
+fn outside(what: &str) -> Error {
+    Error::access_denied(format!("{what} is not allowed here: this bucket is a part of another."))
+}
+
+/// Refuses what would read or change more than the prefix.
+fn confine(request: &Request) -> Result<(), Error> {
+    use Operation::*;
+    if let Some(parameter) = request.unfamiliar_parameter() {
+        return Err(outside(&format!("The parameter {parameter:?}")));
+    }
+    // MinIO would unpack the upload into the real bucket's root.
+    if request.headers.keys().any(|name| name.as_str().starts_with("x-amz-meta-snowball-auto-extract")) {
+        return Err(outside("Unpacking an archive"));
+    }
+    match request.operation {
+        CreateBucket => Err(Error::new(StatusCode::CONFLICT, "BucketAlreadyOwnedByYou", "The bucket exists already.")),
+        GetBucketConfiguration if request.query.has("versioning") => Ok(()),
+        ListBuckets
+        | DeleteBucket
+        | GetBucketConfiguration
+        | PutBucketConfiguration
+        | DeleteBucketConfiguration
+        | GetObjectTorrent => Err(outside(request.operation.as_str())),
+        _ => Ok(()),
+    }
+}
+
+/// What described the client's bytes does not describe these.
+fn replace_body(request: &mut Request, document: Element) {
+    let body = Bytes::from(document.to_document());
+    let describes_body = |name: &str| {
+        name.contains("checksum")
+            || name.ends_with("content-length")
+            || ["content-encoding", "x-amz-trailer"].contains(&name)
+    };
+    let stale: Vec<_> = request.headers.keys().filter(|name| describes_body(name.as_str())).cloned().collect();
+    for name in stale {
+        request.headers.remove(name);
+    }
+    if let Ok(md5) = HeaderValue::try_from(BASE64_STANDARD.encode(Md5::digest(&body))) {
+        request.headers.insert("content-md5", md5);
+    }
+    request.payload = body.into();
+}
