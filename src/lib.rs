@@ -6,4 +6,5 @@ mod config;
 mod metrics;
 mod proxy;
 mod s3;
+mod server;
 mod upstream;

@@ -6,9 +6,11 @@ mod error;
 mod head;
 mod name;
 mod operation;
+pub mod payload;
 mod query;
 mod range;
 mod request;
+pub mod sigv4;
 pub mod xml;
 
 pub use body::Body;

@@ -1,0 +1,102 @@
+//! The canonical request: the text whose hash a client signs.
+
+use std::cell::RefCell;
+
+use http::HeaderMap;
+use http::request::Parts;
+use percent_encoding::percent_decode_str;
+use sha2::{Digest, Sha256};
+
+use super::{Claim, to_hex};
+use crate::s3::payload::CONTENT_SHA256;
+use crate::s3::{Error, Query, encode_component, encode_path};
+
+thread_local! {
+    /// One hash over a whole buffer is much cheaper than many small updates. The head's limit bounds its size.
+    static TEXT: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+}
+
+/// The hex hash of the canonical request, with `path` as the spelling of its path.
+pub(super) fn hash(head: &Parts, path: &str, claim: &Claim<'_>) -> Result<[u8; 64], Error> {
+    TEXT.with_borrow_mut(|text| {
+        text.clear();
+        push_line(text, head.method.as_str());
+        push_line(text, path);
+        push_query(text, head.uri.query().unwrap_or_default(), claim.is_presigned)?;
+        push_headers(text, &head.headers, claim)?;
+        push_line(text, claim.signed_headers);
+        text.extend_from_slice(claim.payload_hash.as_bytes());
+        Ok(to_hex(&Sha256::digest(&text).into()))
+    })
+}
+
+/// S3's own spelling of a path, if the request has another. Both name the same key.
+pub(super) fn respelled(path: &str) -> Option<String> {
+    let canonical = encode_path(&percent_decode_str(path).decode_utf8().ok()?).to_string();
+    (canonical != path).then_some(canonical)
+}
+
+fn push_line(text: &mut Vec<u8>, line: &str) {
+    text.extend_from_slice(line.as_bytes());
+    text.push(b'\n');
+}
+
+fn push_query(text: &mut Vec<u8>, query: &str, is_presigned: bool) -> Result<(), Error> {
+    if matches!(query, "" | "x-id=GetObject") {
+        push_line(text, query);
+        return Ok(());
+    }
+    let encode = |part| encode_component(part).to_string();
+    let query = Query::parse(query)?;
+    let signed = query.iter().filter(|(name, _)| !(is_presigned && *name == "X-Amz-Signature"));
+    let mut pairs: Vec<_> = signed.map(|(name, value)| [encode(name), encode(value)]).collect();
+    pairs.sort_unstable();
+    push_line(text, &pairs.iter().map(|pair| pair.join("=")).collect::<Vec<_>>().join("&"));
+    Ok(())
+}
+
+/// Also refuses a signature that leaves out `host` or an `x-amz-` header.
+fn push_headers(text: &mut Vec<u8>, headers: &HeaderMap, claim: &Claim<'_>) -> Result<(), Error> {
+    let (mut previous, mut has_host, mut signed_amz) = ("", false, 0);
+    for name in claim.signed_headers.split(';') {
+        // No name stands twice, so the text cannot outgrow the head and no header is counted twice.
+        if name <= previous || name.bytes().any(|byte| byte.is_ascii_uppercase()) {
+            return Err(Error::invalid_argument("SignedHeaders must be lower-case names in ascending order."));
+        }
+        previous = name;
+        has_host |= name == "host";
+        text.extend_from_slice(name.as_bytes());
+        for (position, value) in headers.get_all(name).iter().enumerate() {
+            text.push(if position == 0 { b':' } else { b',' });
+            push_value(text, value.as_bytes());
+            signed_amz += usize::from(position == 0 && name.starts_with("x-amz-"));
+        }
+        text.push(b'\n');
+    }
+    text.push(b'\n');
+    if !has_host {
+        return Err(Error::access_denied("The signature must cover the Host header."));
+    }
+    let amz_headers = || headers.keys().filter(|name| name.as_str().starts_with("x-amz-"));
+    if amz_headers().count() == signed_amz {
+        return Ok(());
+    }
+    let is_covered = |name: &str| {
+        claim.signed_headers.split(';').any(|signed| signed == name) || name == CONTENT_SHA256 && !claim.is_presigned
+    };
+    match amz_headers().find(|name| !is_covered(name.as_str())) {
+        Some(name) => Err(Error::access_denied(format!("The request has a header that is not signed: {name}."))),
+        None => Ok(()),
+    }
+}
+
+/// Runs of white space become one space.
+fn push_value(text: &mut Vec<u8>, value: &[u8]) {
+    if !value.iter().fold(false, |found, byte| found | (*byte <= b' ')) {
+        return text.extend_from_slice(value);
+    }
+    for (position, word) in value.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).enumerate() {
+        text.extend((position > 0).then_some(b' '));
+        text.extend_from_slice(word);
+    }
+}

@@ -1,0 +1,120 @@
+//! What each operation asks of a caller: a level of access, and names within the key's paths.
+
+use std::sync::Arc;
+
+use http::HeaderMap;
+
+use crate::config::Access;
+use crate::s3::{Body, CopySource, Error, Operation, Request, Response, xml};
+
+pub(super) fn needed_for(request: &Request) -> Access {
+    use Operation::*;
+    match request.operation {
+        GetObject | HeadObject | GetObjectAttributes | GetObjectTorrent | SelectObjectContent => Access::Read,
+        GetObjectTagging | GetObjectAcl | GetObjectRetention | GetObjectLegalHold => Access::Read,
+        ListBuckets | HeadBucket | GetBucketLocation | GetBucketConfiguration => Access::Read,
+        ListObjects | ListObjectsV2 | ListObjectVersions | ListMultipartUploads | ListParts => Access::Read,
+
+        CreateBucket | DeleteBucket | PutBucketConfiguration | DeleteBucketConfiguration => Access::Admin,
+        PutObjectAcl if !request.headers.contains_key("x-amz-acl") => Access::Admin,
+        _ if overrides_the_store(&request.headers) => Access::Admin,
+
+        PutObject | CopyObject | DeleteObject | DeleteObjects | RestoreObject | UpdateObjectEncryption => Access::Write,
+        CreateMultipartUpload | UploadPart | UploadPartCopy => Access::Write,
+        CompleteMultipartUpload | AbortMultipartUpload => Access::Write,
+        PutObjectTagging | DeleteObjectTagging | PutObjectAcl | PutObjectRetention | PutObjectLegalHold => {
+            Access::Write
+        }
+    }
+}
+
+/// Whether a write lets others reach the object without the proxy, or lifts an object lock.
+fn overrides_the_store(headers: &HeaderMap) -> bool {
+    headers.iter().any(|(name, value)| match name.as_str() {
+        "x-amz-acl" => {
+            !["", "private", "bucket-owner-read", "bucket-owner-full-control"].iter().any(|acl| value == acl)
+        }
+        "x-amz-bypass-governance-retention" => !value.as_bytes().eq_ignore_ascii_case(b"false"),
+        name => name.starts_with("x-amz-grant-"),
+    })
+}
+
+pub(super) fn lacking(needed: Access, has_key: bool) -> Error {
+    let level = match needed {
+        Access::None | Access::Read => "read access",
+        Access::Write => "write access",
+        Access::Admin => "admin access (as does all that changes a bucket, grants access or lifts a lock)",
+    };
+    let caller = if has_key { "this key does not have" } else { "an unsigned request does not have" };
+    Error::access_denied(format!("The request needs {level}, which {caller}."))
+}
+
+/// The buckets and prefixes that a key may use.
+#[derive(Clone)]
+pub(super) struct Paths(Arc<[(String, String)]>);
+
+impl Paths {
+    pub fn new(paths: &[String]) -> Self {
+        let parts = paths.iter().map(|path| path.split_once('/').unwrap_or((path, "")));
+        Self(parts.map(|(bucket, prefix)| (bucket.to_owned(), prefix.to_owned())).collect())
+    }
+
+    /// Checks all that the head names. A batch delete and a list of buckets each need a second step.
+    pub fn check(&self, request: &Request, source: Option<&CopySource>) -> Result<(), Error> {
+        use Operation::*;
+        if let Some(name) = request.unfamiliar_parameter() {
+            return Err(Error::access_denied(format!("A key with paths cannot use the query parameter {name:?}.")));
+        }
+        let bucket = request.name.bucket();
+        let is_within = match request.operation {
+            ListBuckets => true,
+            HeadBucket | GetBucketLocation | DeleteObjects => self.touches(bucket),
+            ListObjects | ListObjectsV2 | ListObjectVersions | ListMultipartUploads => {
+                self.covers(bucket, request.query.get("prefix").unwrap_or_default())
+            }
+            // The other operations on a bucket have an empty key, which only the whole bucket covers.
+            _ => self.covers(bucket, request.name.key()),
+        };
+        let reads_within = source.is_none_or(|source| self.covers(source.name.bucket(), source.name.key()));
+        if is_within && reads_within { Ok(()) } else { Err(outside()) }
+    }
+
+    /// Refuses the whole batch if any of its keys is outside.
+    pub fn check_batch_delete(&self, request: &Request) -> Result<(), Error> {
+        let Body::Whole(document) = &request.payload.body else { return Err(xml::malformed("the body is empty")) };
+        let document = xml::parse(document)?;
+        let is_within = xml::keys_to_delete(&document)?.iter().all(|key| self.covers(request.name.bucket(), key));
+        if is_within { Ok(()) } else { Err(outside()) }
+    }
+
+    /// Leaves only the key's own buckets in an answer to ListBuckets.
+    pub async fn filter_buckets(&self, response: Response) -> Result<Response, Error> {
+        if !response.status().is_success() {
+            return Ok(response);
+        }
+        let unreadable = |_| Error::internal("The upstream's list of buckets cannot be read.");
+        let document = response.into_body().read_all(xml::MAX_BODY).await.map_err(unreadable)?;
+        let mut document = xml::parse(&document).map_err(unreadable)?;
+        for list in document.children.iter_mut().filter(|child| child.name == "Buckets") {
+            list.children.retain(|bucket| bucket.text_of("Name").is_some_and(|name| self.touches(name)));
+        }
+        Ok(document.into_response())
+    }
+
+    fn touches(&self, bucket: &str) -> bool {
+        self.0.iter().any(|(own, _)| own == bucket)
+    }
+
+    fn covers(&self, bucket: &str, key: &str) -> bool {
+        self.0.iter().any(|(own, prefix)| own == bucket && key.starts_with(prefix)) && !climbs(key)
+    }
+}
+
+/// S3 takes `..` literally, but other stores, and servers before them, resolve it. `.` and `//` lead nowhere else.
+fn climbs(key: &str) -> bool {
+    key.contains("..") && key.split(['/', '\\']).any(|segment| segment.trim() == "..")
+}
+
+fn outside() -> Error {
+    Error::access_denied("The request reaches outside this key's paths.")
+}

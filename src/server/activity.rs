@@ -1,0 +1,164 @@
+//! What one connection is waiting for, and what memory it holds.
+//!
+//! Its own task writes these flags and the watchdog reads them once a second, so a request sets no timer.
+
+use std::net::SocketAddr;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, OnceLock};
+use std::task::Poll;
+
+use futures_util::task::AtomicWaker;
+
+use crate::proxy::Proxy;
+
+/// The most that hyper reads at once, or queues for writing before it asks a body for more.
+pub(super) const MAX_BUFFER: usize = 128 << 10;
+
+pub(super) struct Activity {
+    pub peer: SocketAddr,
+    proxy: Arc<Proxy>,
+    /// Requests whose answer hyper does not have in full yet.
+    requests: AtomicU32,
+    /// The client is not taking what we write.
+    is_blocked: AtomicBool,
+    quiet_seconds: AtomicU32,
+    /// Between requests, with no byte of the next head read yet.
+    is_idle: AtomicBool,
+    owes_continue: AtomicBool,
+    has_unread_body: AtomicBool,
+    is_draining: AtomicBool,
+    task: AtomicWaker,
+    wide_buffer: OnceLock<Lease>,
+}
+
+/// What a connection waits for, with the whole seconds since it last made progress.
+pub(super) enum Awaited {
+    Head(u32),
+    /// For the client to read. `is_tail` if all that is left of the answer lies in hyper's queue.
+    Reader {
+        seconds: u32,
+        is_tail: bool,
+    },
+    /// For the proxy, or for a request's body, which has a timer of its own.
+    Answer,
+}
+
+/// Marks a request as running until it is dropped.
+pub(super) struct Running(Arc<Activity>);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.quiet_seconds.store(0, Relaxed);
+        self.0.is_idle.store(true, Relaxed);
+        self.0.requests.fetch_sub(1, Relaxed);
+    }
+}
+
+impl Activity {
+    pub fn new(peer: SocketAddr, proxy: Arc<Proxy>) -> Arc<Self> {
+        Arc::new(Self {
+            peer,
+            proxy,
+            requests: AtomicU32::new(0),
+            is_blocked: false.into(),
+            quiet_seconds: AtomicU32::new(0),
+            is_idle: false.into(),
+            owes_continue: false.into(),
+            has_unread_body: false.into(),
+            is_draining: false.into(),
+            task: AtomicWaker::new(),
+            wide_buffer: OnceLock::new(),
+        })
+    }
+
+    pub fn begin_request(self: &Arc<Self>) -> Running {
+        self.requests.fetch_add(1, Relaxed);
+        self.is_idle.store(false, Relaxed);
+        Running(self.clone())
+    }
+
+    /// Only a head's first bytes count as progress, so trickling the rest gains no time.
+    pub fn note_read(&self) {
+        if self.is_idle.load(Relaxed) && !self.is_blocked.load(Relaxed) {
+            self.is_idle.store(false, Relaxed);
+            self.quiet_seconds.store(0, Relaxed);
+        }
+    }
+
+    pub fn note_write(&self, is_blocked: bool) {
+        if !(is_blocked && self.is_blocked.load(Relaxed)) {
+            self.quiet_seconds.store(0, Relaxed);
+            self.is_blocked.store(is_blocked, Relaxed);
+        }
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        self.is_blocked.load(Relaxed)
+    }
+
+    /// The watchdog's look, once a second.
+    pub fn tick(&self) -> Awaited {
+        let seconds = self.quiet_seconds.fetch_add(1, Relaxed);
+        match (self.is_blocked(), self.requests.load(Relaxed)) {
+            (true, requests) => Awaited::Reader { seconds, is_tail: requests == 0 },
+            (false, 0) => Awaited::Head(seconds),
+            (false, _) => Awaited::Answer,
+        }
+    }
+
+    /// Pays for hyper's read buffer at its largest, which may never shrink again. False if there is no room.
+    pub fn widen_buffer(&self) -> bool {
+        self.wide_buffer.get().is_some()
+            || super::activity::lease(&self.proxy, 2 * MAX_BUFFER as u64)
+                .map(|lease| self.wide_buffer.set(lease))
+                .is_some()
+    }
+
+    /// Has the socket send `100 Continue`, which hyper does not do for an empty body.
+    pub async fn send_continue(&self) {
+        self.owes_continue.store(true, Relaxed);
+        // The socket runs in this same task, and wakes it when it is done.
+        std::future::poll_fn(|_| if self.owes_continue() { Poll::Pending } else { Poll::Ready(()) }).await;
+    }
+
+    pub fn owes_continue(&self) -> bool {
+        self.owes_continue.load(Relaxed)
+    }
+
+    pub fn note_continue_sent(&self) {
+        self.owes_continue.store(false, Relaxed);
+    }
+
+    pub fn has_unread_body(&self) -> bool {
+        self.has_unread_body.load(Relaxed)
+    }
+
+    pub fn set_unread_body(&self, is_unread: bool) {
+        self.has_unread_body.store(is_unread, Relaxed);
+    }
+
+    /// Lets [`Self::drain`] wake the current task. A spawned task keeps its waker, so once is enough.
+    pub async fn register_task(&self) {
+        std::future::poll_fn(|cx| {
+            self.task.register(cx.waker());
+            Poll::Ready(())
+        })
+        .await;
+    }
+
+    pub fn drain(&self) {
+        self.is_draining.store(true, Relaxed);
+        self.task.wake();
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.is_draining.load(Relaxed)
+    }
+}
+
+// TEMPORARY, until the proxy has a budget: replace with `proxy.lease` and `crate::cache::Lease`.
+pub(super) struct Lease;
+pub(super) fn lease(_: &Proxy, _: u64) -> Option<Lease> {
+    Some(Lease)
+}

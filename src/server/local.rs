@@ -1,0 +1,91 @@
+//! What the `Host` header says: which bucket is meant, and whether a web page is behind the request.
+
+use std::borrow::Cow;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use http::header::{HOST, ORIGIN};
+use http::{HeaderMap, HeaderName};
+
+use crate::s3::{Error, header};
+
+static FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
+
+/// Refuses what a web page could send to a listener that trusts its callers for being on this machine:
+/// a request under a name of the page's own (DNS rebinding), or from another origin.
+pub fn check(headers: &HeaderMap, domain: Option<&str>) -> Result<(), Error> {
+    Host::of(headers).check(headers, domain)
+}
+
+pub(super) struct Host<'a> {
+    /// Without a final dot. An IPv6 address keeps its brackets.
+    name: &'a str,
+    port: &'a str,
+}
+
+impl<'a> Host<'a> {
+    pub fn of(headers: &'a HeaderMap) -> Self {
+        // Only HTTP/1.0 tools leave the header out, and never a browser.
+        Self::parse(headers.get(HOST).map_or("localhost", |value| value.to_str().unwrap_or_default()))
+    }
+
+    fn parse(authority: &'a str) -> Self {
+        let before_digits = authority.trim_end_matches(|digit: char| digit.is_ascii_digit());
+        let (name, port) = match before_digits.strip_suffix(':') {
+            Some(name) => (name, authority.get(before_digits.len()..).unwrap_or_default()),
+            None => (authority, ""),
+        };
+        Self { name: name.strip_suffix('.').unwrap_or(name), port }
+    }
+
+    /// The bucket of a virtual-hosted request.
+    pub fn bucket(&self, domain: Option<&str>) -> Option<Cow<'a, str>> {
+        let bucket = self.labels_before_own_name(domain).filter(|labels| !labels.is_empty())?;
+        let has_capitals = bucket.bytes().any(|byte| byte.is_ascii_uppercase());
+        Some(if has_capitals { bucket.to_ascii_lowercase().into() } else { bucket.into() })
+    }
+
+    pub fn check(&self, headers: &HeaderMap, domain: Option<&str>) -> Result<(), Error> {
+        if self.name != "127.0.0.1" && self.labels_before_own_name(domain).is_none() && self.address().is_none() {
+            return Err(Error::access_denied(
+                "Without a key, the Host must be localhost, an IP address or a name under server.domain.",
+            ));
+        }
+        let is_foreign = match headers.get(ORIGIN) {
+            Some(origin) => !origin.to_str().is_ok_and(|origin| self.is_origin(origin)),
+            // A page's images and scripts are fetched with no Origin. Following a link is the user's own act.
+            None => {
+                matches!(header(headers, &FETCH_SITE), Some("cross-site" | "same-site"))
+                    && header(headers, "sec-fetch-dest") != Some("document")
+            }
+        };
+        if is_foreign { Err(Error::access_denied("Web pages of another origin cannot use the proxy.")) } else { Ok(()) }
+    }
+
+    /// What stands before `domain` or `localhost`; `None` if the name ends in neither.
+    fn labels_before_own_name(&self, domain: Option<&str>) -> Option<&'a str> {
+        domain.into_iter().chain(["localhost"]).find_map(|own| {
+            let (labels, end) = self.name.split_at_checked(self.name.len().checked_sub(own.len())?)?;
+            let labels = end.eq_ignore_ascii_case(own).then_some(labels)?;
+            if labels.is_empty() { Some(labels) } else { labels.strip_suffix('.') }
+        })
+    }
+
+    fn address(&self) -> Option<IpAddr> {
+        match self.name.strip_prefix('[') {
+            Some(rest) => rest.strip_suffix(']')?.parse::<Ipv6Addr>().ok().map(IpAddr::from),
+            None => self.name.parse::<Ipv4Addr>().ok().map(IpAddr::from),
+        }
+    }
+
+    fn is_loopback(&self) -> bool {
+        self.name.eq_ignore_ascii_case("localhost") || self.address().is_some_and(|address| address.is_loopback())
+    }
+
+    fn is_origin(&self, origin: &str) -> bool {
+        origin.split_once("://").map(|(_, authority)| Host::parse(authority)).is_some_and(|origin| {
+            let is_same_host =
+                origin.name.eq_ignore_ascii_case(self.name) || origin.is_loopback() && self.is_loopback();
+            is_same_host && origin.port == self.port
+        })
+    }
+}

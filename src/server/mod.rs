@@ -1,0 +1,16 @@
+//! The listeners: sockets in, verified and authorised requests out.
+
+mod access;
+mod activity;
+mod connection;
+mod endpoint;
+mod gate;
+mod listener;
+pub mod local;
+mod receive;
+mod record;
+mod socket;
+mod tls;
+mod watchdog;
+
+pub use listener::{Reloader, Server};

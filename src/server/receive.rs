@@ -1,0 +1,123 @@
+//! Receives a request's body within the memory budget, and gives up on one that stalls.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body::{Body as _, Frame, SizeHint};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use tokio::time::{Instant, Sleep};
+
+use super::activity::Lease;
+use super::activity::{Activity, MAX_BUFFER};
+use super::socket::NARROW_BUFFER;
+use super::watchdog::STALL_SECONDS;
+use crate::proxy::Proxy;
+use crate::s3::sigv4::ChunkSignatures;
+use crate::s3::{Body, Error, Payload, Request, xml};
+
+/// The pieces of an upload that lie between the client's socket and the upstream's.
+const UPLOAD_BYTES: u64 = 4 * MAX_BUFFER as u64;
+const STALL: Duration = Duration::from_secs(STALL_SECONDS as u64);
+
+/// Gives `request` its payload: an object's data as a stream, and any other body whole and verified.
+/// The leases pay for it until the request is answered.
+pub(super) async fn receive(
+    request: &mut Request,
+    body: Incoming,
+    signatures: Option<Box<ChunkSignatures>>,
+    activity: &Arc<Activity>,
+    proxy: &Proxy,
+) -> Result<Vec<Lease>, Error> {
+    let wire_length = body.size_hint().exact().unwrap_or(u64::MAX);
+    let wire = if body.is_end_stream() { Body::Empty } else { Body::new(Wire::new(body, activity.clone())) };
+    request.payload = Payload::decode(request, wire, signatures)?;
+    let is_data = request.operation.uploads_data();
+    if !is_data && request.payload.length.is_some_and(|length| length > xml::MAX_BODY as u64) {
+        return Err(too_long());
+    }
+    if wire_length > NARROW_BUFFER as u64 / 2 && !activity.widen_buffer() {
+        return Err(Error::slow_down());
+    }
+    // An empty upload has no last bytes to withhold, so it too is verified before it goes on.
+    if is_data && request.payload.length != Some(0) {
+        return Ok(vec![super::activity::lease(proxy, wire_length.min(UPLOAD_BYTES)).ok_or_else(Error::slow_down)?]);
+    }
+    read_whole(request, proxy).await
+}
+
+/// Pays as the bytes arrive, so that merely declaring a large body reserves nothing.
+async fn read_whole(request: &mut Request, proxy: &Proxy) -> Result<Vec<Lease>, Error> {
+    let (mut whole, mut leases) = (Vec::new(), Vec::new());
+    while let Some(frame) = request.payload.body.frame().await {
+        let piece = match frame?.into_data() {
+            Ok(piece) => piece,
+            Err(frame) => {
+                request.headers.extend(frame.into_trailers().unwrap_or_default());
+                continue;
+            }
+        };
+        let length = whole.len() + piece.len();
+        if length > xml::MAX_BODY {
+            return Err(too_long());
+        }
+        if length > whole.capacity() {
+            let capacity = length.next_power_of_two();
+            // Twice over: the document, and what is parsed out of it.
+            leases.push(
+                super::activity::lease(proxy, 2 * (capacity - whole.capacity()) as u64).ok_or_else(Error::slow_down)?,
+            );
+            whole.reserve_exact(capacity - whole.len());
+        }
+        whole.extend_from_slice(&piece);
+    }
+    request.payload = Payload { sha256: request.payload.sha256.take(), ..Bytes::from(whole).into() };
+    Ok(leases)
+}
+
+fn too_long() -> Error {
+    Error::bad_request("MaxMessageLengthExceeded", "The body of this operation has 8 MiB at most.")
+}
+
+/// A body as the client sends it. Only time spent waiting for the client counts as a stall.
+struct Wire {
+    body: Incoming,
+    activity: Arc<Activity>,
+    stall: Pin<Box<Sleep>>,
+    is_waiting: bool,
+}
+
+impl Wire {
+    fn new(body: Incoming, activity: Arc<Activity>) -> Self {
+        Self { body, activity, stall: Box::pin(tokio::time::sleep(STALL)), is_waiting: false }
+    }
+}
+
+impl http_body::Body for Wire {
+    type Data = Bytes;
+    type Error = Error;
+
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+        let this = self.get_mut();
+        let Poll::Ready(frame) = Pin::new(&mut this.body).poll_frame(cx) else {
+            if !std::mem::replace(&mut this.is_waiting, true) {
+                this.stall.as_mut().reset(Instant::now() + STALL);
+            }
+            ready!(this.stall.as_mut().poll(cx));
+            return Poll::Ready(Some(Err(Error::bad_request("RequestTimeout", "The body stalled for 60 seconds."))));
+        };
+        this.is_waiting = false;
+        if frame.is_none() {
+            this.activity.set_unread_body(false);
+        }
+        let broken = |error| Error::bad_request("IncompleteBody", format!("The body did not arrive whole: {error}."));
+        Poll::Ready(frame.map(|frame| frame.map_err(broken)))
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}

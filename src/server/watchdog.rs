@@ -1,0 +1,118 @@
+//! Every open connection, and the one clock that ends those that stall.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::task::{AbortHandle, Id, JoinSet};
+use tokio::time::{Interval, MissedTickBehavior};
+
+use super::activity::Lease;
+use super::activity::{Activity, Awaited, MAX_BUFFER};
+use super::connection;
+use super::endpoint::Endpoint;
+use super::socket::Stream;
+
+pub(super) const MAX_CONNECTIONS: usize = 10_000;
+const HEAD_SECONDS: u32 = 30;
+pub(super) const STALL_SECONDS: u32 = 60;
+/// How long a stalled client may hold memory that the budget has no room for.
+const UNPAID_SECONDS: u32 = 2;
+
+/// hyper's two buffers of 8 KiB, and the task.
+const CONNECTION_BYTES: u64 = 16 << 10;
+/// rustls's buffers, on top of that.
+const TLS_BYTES: u64 = 96 << 10;
+/// hyper's queue and one more block, which stay alive even if the cache evicts them.
+const TAIL_BYTES: u64 = MAX_BUFFER as u64 + (256 << 10);
+/// So many connections are part of the fixed overhead, so that a full budget does not stop what needs none.
+const FREE_CONNECTIONS: usize = 128;
+
+pub(super) struct Connections {
+    endpoint: Arc<Endpoint>,
+    tasks: JoinSet<()>,
+    open: HashMap<Id, Open>,
+    clock: Interval,
+}
+
+struct Open {
+    task: AbortHandle,
+    activity: Arc<Activity>,
+    _buffers: Option<Lease>,
+    tail: Option<Lease>,
+}
+
+impl Connections {
+    pub fn new(endpoint: Arc<Endpoint>) -> Self {
+        let mut clock = tokio::time::interval(Duration::from_secs(1));
+        clock.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        Self { endpoint, tasks: JoinSet::new(), open: HashMap::new(), clock }
+    }
+
+    /// Serves a new connection, or refuses it if there is no room.
+    pub fn open(&mut self, stream: impl Stream, peer: SocketAddr, tls: Option<Arc<rustls::ServerConfig>>) {
+        if self.open.len() >= MAX_CONNECTIONS {
+            return;
+        }
+        let endpoint = self.endpoint.clone();
+        let activity = Activity::new(peer, endpoint.proxy.clone());
+        let buffers =
+            super::activity::lease(&endpoint.proxy, CONNECTION_BYTES + if tls.is_some() { TLS_BYTES } else { 0 });
+        let has_room = buffers.is_some() || self.open.len() < FREE_CONNECTIONS;
+        let task = match (has_room, tls) {
+            (true, None) => self.tasks.spawn(connection::serve(stream, endpoint, activity.clone())),
+            (true, Some(tls)) => self.tasks.spawn(connection::serve_tls(stream, tls, endpoint, activity.clone())),
+            (false, None) => self.tasks.spawn(connection::refuse(stream, endpoint)),
+            (false, Some(_)) => return,
+        };
+        self.open.insert(task.id(), Open { task, activity, _buffers: buffers, tail: None });
+        self.endpoint.recorder.count_connections(self.open.len());
+    }
+
+    /// Waits until a connection has ended or a second has passed, and does what follows from it. Cancel-safe.
+    pub async fn watch(&mut self) {
+        tokio::select! {
+            Some(ended) = self.tasks.join_next_with_id() => {
+                self.open.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
+                self.endpoint.recorder.count_connections(self.open.len());
+            }
+            _ = self.clock.tick() => self.end_the_stalled(),
+        }
+    }
+
+    fn end_the_stalled(&mut self) {
+        for open in self.open.values_mut() {
+            let tail = open.tail.take();
+            let is_overdue = match open.activity.tick() {
+                Awaited::Answer => false,
+                Awaited::Head(seconds) => seconds >= HEAD_SECONDS,
+                Awaited::Reader { seconds, is_tail: false } => seconds >= STALL_SECONDS,
+                // The answer's own lease ended with its body.
+                Awaited::Reader { seconds, is_tail: true } => {
+                    open.tail = tail.or_else(|| super::activity::lease(&self.endpoint.proxy, TAIL_BYTES));
+                    seconds >= if open.tail.is_some() { STALL_SECONDS } else { UNPAID_SECONDS }
+                }
+            };
+            if is_overdue {
+                tracing::debug!(peer = %open.activity.peer, "closing a connection that is idle or stalled");
+                open.task.abort();
+            }
+        }
+    }
+
+    /// Closes the idle connections now, and the others after their request or at the deadline.
+    pub async fn drain(mut self, patience: Duration) {
+        self.open.values().for_each(|open| open.activity.drain());
+        let all_ended = async {
+            while !self.open.is_empty() {
+                self.watch().await;
+            }
+        };
+        if tokio::time::timeout(patience, all_ended).await.is_err() {
+            tracing::warn!(connections = self.open.len(), "server.drain is over: breaking what is still running");
+            self.tasks.shutdown().await;
+            self.endpoint.recorder.count_connections(0);
+        }
+    }
+}
