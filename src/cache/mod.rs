@@ -1,3 +1,6 @@
 //! The cache.
 
+mod address;
+mod disk;
+mod estimate;
 mod policy;

@@ -1,0 +1,153 @@
+//! The bytes on disk, as `docs/disk.md` describes them. Any change needs a new [`VERSION`].
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::ops::Range;
+
+use bytes::{Buf, BufMut};
+use crc_fast::{CrcAlgorithm, Digest, crc32_iscsi};
+
+use crate::cache::address::{ContentId, Scheme};
+
+const MAGIC: &[u8] = b"nearside";
+const VERSION: u32 = 1;
+/// No block is longer, or crosses a multiple of this in its object.
+pub const BLOCK: u64 = 256 << 10;
+/// Each chunk of a block has its own checksum, so that a small read checks little more than it wants.
+const CHUNK: usize = 16 << 10;
+const CHUNKS: usize = BLOCK as usize / CHUNK;
+const CHECKSUM: usize = 4;
+pub const RECORD: usize = 36;
+
+/// Where a block starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Key {
+    pub id: ContentId,
+    pub offset: u64,
+}
+
+impl Key {
+    /// Whether a block of `length` may start here.
+    pub fn fits(self, length: u64) -> bool {
+        (1..=BLOCK - self.offset % BLOCK).contains(&length) && self.offset.checked_add(length).is_some()
+    }
+
+    fn put(self, mut out: impl BufMut) {
+        [self.id.name, self.id.version, self.offset].into_iter().for_each(|field| out.put_u64_le(field));
+    }
+
+    /// Covers the chunk's identity too, so that good bytes in the wrong place do not pass.
+    fn checksum(self, chunk: usize, parts: &[impl std::ops::Deref<Target = [u8]>]) -> [u8; CHECKSUM] {
+        let mut identity = [0; 24];
+        Self { offset: self.offset + (chunk * CHUNK) as u64, ..self }.put(&mut identity[..]);
+        let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
+        digest.update(&identity);
+        parts.iter().filter(|part| !part.is_empty()).for_each(|part| digest.update(part));
+        (digest.finalize() as u32).to_le_bytes()
+    }
+}
+
+/// Says where in a segment's data file a block is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Record {
+    pub key: Key,
+    pub position: u32,
+    pub length: u32,
+}
+
+impl Record {
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        let start = out.len();
+        self.key.put(&mut *out);
+        out.put_u32_le(self.position);
+        out.put_u32_le(self.length);
+        out.put_u32_le(crc32_iscsi(&out[start..]));
+    }
+
+    pub fn decode(bytes: &[u8; RECORD]) -> Option<Self> {
+        let mut fields = verified(bytes)?;
+        let id = ContentId { name: fields.get_u64_le(), version: fields.get_u64_le() };
+        let key = Key { id, offset: fields.get_u64_le() };
+        let (position, length) = (fields.get_u32_le(), fields.get_u32_le());
+        key.fits(length.into()).then_some(Self { key, position, length })
+    }
+
+    /// The position after the block.
+    pub fn end(&self) -> u64 {
+        u64::from(self.position) + stored_length(self.length as usize)
+    }
+
+    /// Reads and checks `wanted`, counted from the block's start, in one call of `read_at`, which scatters the bytes
+    /// straight to their places. Damage is `InvalidData`, and too few bytes are `UnexpectedEof`.
+    pub fn read(
+        &self,
+        wanted: Range<usize>,
+        read_at: impl FnOnce(&mut [IoSliceMut<'_>], u64) -> io::Result<usize>,
+    ) -> io::Result<Vec<u8>> {
+        let chunks = wanted.start / CHUNK..wanted.end.div_ceil(CHUNK);
+        let covered = chunks.start * CHUNK..(chunks.end * CHUNK).min(self.length as usize);
+        let (mut data, mut margins) = (vec![0; wanted.len()], vec![0; covered.len() - wanted.len()]);
+        let mut checksums = [[0; CHECKSUM]; CHUNKS];
+        let (before, after) = margins.split_at_mut(wanted.start - covered.start);
+        let mut sources = [before, &mut data[..], after];
+        let mut slices = Vec::with_capacity(4 * chunks.len());
+        for checksum in checksums.iter_mut().take(chunks.len()) {
+            let mut room = CHUNK;
+            for source in &mut sources {
+                let part = source.split_off_mut(..room.min(source.len())).unwrap_or_default();
+                room -= part.len();
+                slices.push(IoSliceMut::new(part));
+            }
+            slices.push(IoSliceMut::new(checksum));
+        }
+        let position = u64::from(self.position) + stored_length(covered.start);
+        if (read_at(&mut slices, position)? as u64) < stored_length(covered.len()) {
+            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "a data file is cut short"));
+        }
+        for (chunk, [parts @ .., checksum]) in chunks.zip(slices.as_chunks::<4>().0) {
+            if self.key.checksum(chunk, parts) != **checksum {
+                return Err(io::Error::new(io::ErrorKind::InvalidData, "a block fails its checksum"));
+            }
+        }
+        Ok(data)
+    }
+}
+
+/// What a block of `length` takes in a data file.
+pub fn stored_length(length: usize) -> u64 {
+    (length + length.div_ceil(CHUNK) * CHECKSUM) as u64
+}
+
+/// Hands `write` the block as it is stored.
+pub fn write_block<T>(key: Key, data: &[u8], write: impl FnOnce(&mut [IoSlice<'_>]) -> T) -> T {
+    let checksums = Vec::from_iter(data.chunks(CHUNK).enumerate().map(|(chunk, bytes)| key.checksum(chunk, &[bytes])));
+    let pairs = data.chunks(CHUNK).zip(&checksums);
+    write(&mut Vec::from_iter(pairs.flat_map(|(bytes, checksum)| [IoSlice::new(bytes), IoSlice::new(checksum)])))
+}
+
+pub fn encode_state(scheme: &Scheme) -> Vec<u8> {
+    let mut out = [MAGIC, &VERSION.to_le_bytes(), &scheme.salt].concat();
+    for (prefix, generation) in &scheme.purges {
+        out.put_u64_le(*generation);
+        out.put_u32_le(prefix.len() as u32);
+        out.put_slice(prefix);
+    }
+    out.put_u32_le(crc32_iscsi(&out));
+    out
+}
+
+/// `None` if it is damaged or of another version.
+pub fn decode_state(bytes: &[u8]) -> Option<Scheme> {
+    let fields = verified(bytes)?.strip_prefix(MAGIC)?.strip_prefix(&VERSION.to_le_bytes())?;
+    let (salt, mut rest) = fields.split_first_chunk()?;
+    let mut scheme = Scheme { salt: *salt, purges: Default::default() };
+    while !rest.is_empty() {
+        let (generation, length) = (rest.try_get_u64_le().ok()?, rest.try_get_u32_le().ok()?);
+        scheme.purges.insert(rest.split_off(..length as usize)?.into(), generation);
+    }
+    Some(scheme)
+}
+
+fn verified(bytes: &[u8]) -> Option<&[u8]> {
+    let (fields, checksum) = bytes.split_last_chunk()?;
+    (crc32_iscsi(fields) == u32::from_le_bytes(*checksum)).then_some(fields)
+}

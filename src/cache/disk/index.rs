@@ -1,0 +1,229 @@
+//! Where each block is, in memory. The blocks of a version never overlap here.
+
+use std::collections::BTreeMap;
+use std::ops::{Range, RangeInclusive};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use parking_lot::RwLock;
+
+use super::format::{BLOCK, Key, Record};
+use crate::cache::address::ContentId;
+use crate::cache::policy::Standing;
+
+const SHARDS: usize = 64;
+/// In place of a segment's number, while the block waits for the writer.
+pub const QUEUED: u32 = 0;
+/// Reads beyond this many prove no more.
+const MAX_READS: u32 = 4;
+
+struct Entry {
+    segment: u32,
+    position: u32,
+    length: u32,
+    /// When it was last read, and when in its stay before this one.
+    last: AtomicU32,
+    previous: u32,
+    served: AtomicU32,
+}
+
+impl Entry {
+    /// A block is here because it was read once.
+    fn new(segment: u32, position: u32, length: u32, now: u32) -> Self {
+        Self { segment, position, length, last: now.into(), previous: 0, served: length.into() }
+    }
+
+    fn span(&self, key: &Key) -> Range<u64> {
+        key.offset..key.offset + u64::from(self.length)
+    }
+
+    fn touch(&self, served: u32, now: u32) {
+        if self.last.load(Relaxed) != now {
+            self.last.store(now, Relaxed);
+        }
+        if self.served.load(Relaxed) < self.length * MAX_READS {
+            self.served.fetch_add(served, Relaxed);
+        }
+    }
+
+    fn stored(&self, key: Key, since: u32) -> Stored {
+        let reads = (self.served.load(Relaxed) / self.length).min(MAX_READS);
+        let standing = Standing { history: [self.previous, 0], last: self.last.load(Relaxed), reads, since };
+        Stored { record: Record { key, position: self.position, length: self.length }, standing }
+    }
+}
+
+pub struct Stored {
+    pub record: Record,
+    pub standing: Standing,
+}
+
+pub enum Found {
+    /// Just the bytes that were asked for.
+    Queued(Bytes),
+    InSegment(u32, Record),
+}
+
+#[derive(Default)]
+struct Shard {
+    entries: BTreeMap<Key, Entry>,
+    queued: HashMap<Key, Bytes>,
+}
+
+impl Shard {
+    fn overlapping(&self, id: ContentId, span: Range<u64>) -> impl Iterator<Item = (&Key, &Entry)> {
+        let first = Key { id, offset: span.start - span.start % BLOCK };
+        let candidates = self.entries.range(first..Key { id, offset: span.end.max(first.offset) });
+        candidates.filter(move |(key, entry)| entry.span(key).end > span.start && !span.is_empty())
+    }
+
+    fn holding(&self, id: ContentId, offset: u64) -> Option<(&Key, &Entry)> {
+        let (key, entry) = self.entries.range(..=Key { id, offset }).next_back()?;
+        (key.id == id && entry.span(key).contains(&offset)).then_some((key, entry))
+    }
+
+    /// Replaces all that it overlaps.
+    fn insert(&mut self, key: Key, entry: Entry) {
+        for old in Vec::from_iter(self.overlapping(key.id, entry.span(&key)).map(|(old, _)| *old)) {
+            self.entries.remove(&old);
+            self.queued.remove(&old);
+        }
+        self.entries.insert(key, entry);
+    }
+}
+
+#[derive(Default)]
+#[repr(align(128))]
+struct Padded(RwLock<Shard>);
+
+pub struct Index(Box<[Padded; SHARDS]>);
+
+impl Index {
+    pub fn new() -> Self {
+        Self(Box::new(std::array::from_fn(|_| Padded::default())))
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.iter().map(|shard| shard.0.read().entries.len()).sum()
+    }
+
+    pub fn spans(&self, id: ContentId, within: Range<u64>) -> Vec<Range<u64>> {
+        let shard = self.shard(id.name).read();
+        let spans = shard.overlapping(id, within.clone()).map(|(key, entry)| entry.span(key));
+        spans.map(|span| span.start.max(within.start)..span.end.min(within.end)).collect()
+    }
+
+    pub fn has_name(&self, name: u64, at: Option<u64>) -> bool {
+        let shard = self.shard(name).read();
+        let first_from =
+            |version| shard.entries.range(versions(name, version..=u64::MAX)).next().map(|(key, _)| key.id);
+        let mut ids = std::iter::successors(first_from(0), |id| first_from(id.version.checked_add(1)?));
+        ids.any(|id| at.is_none_or(|offset| shard.holding(id, offset).is_some()))
+    }
+
+    /// The block that holds all of `span`.
+    pub fn find(&self, id: ContentId, span: &Range<u64>) -> Option<Found> {
+        let shard = self.shard(id.name).read();
+        let holds_all = |(key, entry): &(&Key, &Entry)| !span.is_empty() && span.end <= entry.span(key).end;
+        let (&key, entry) = shard.holding(id, span.start).filter(holds_all)?;
+        Some(match entry.segment {
+            QUEUED => Found::Queued(shard.queued.get(&key)?.slice(within_block(key, span))),
+            segment => Found::InSegment(segment, Record { key, position: entry.position, length: entry.length }),
+        })
+    }
+
+    /// Notes that `served` bytes were read of the block that holds `offset`.
+    pub fn touch(&self, id: ContentId, offset: u64, served: u32, now: u32) {
+        if let Some((_, entry)) = self.shard(id.name).read().holding(id, offset) {
+            entry.touch(served.min(entry.length), now);
+        }
+    }
+
+    /// Adds a block that waits for the writer, less the ends that are here already. `accept` sees what is left, if
+    /// anything, and may refuse it.
+    pub fn enqueue(&self, key: Key, data: Bytes, now: u32, accept: impl FnOnce(Key, usize) -> bool) {
+        let mut shard = self.shard(key.id.name).write();
+        let mut span = key.offset..key.offset + data.len() as u64;
+        while let Some((held, entry)) = shard.holding(key.id, span.start).filter(|_| !span.is_empty()) {
+            span.start = entry.span(held).end;
+        }
+        while let Some((held, _)) = shard.holding(key.id, span.end - 1).filter(|_| !span.is_empty()) {
+            span.end = held.offset;
+        }
+        if span.is_empty() {
+            return;
+        }
+        let (key, data) = (Key { offset: span.start, ..key }, data.slice(within_block(key, &span)));
+        if accept(key, data.len()) {
+            shard.insert(key, Entry::new(QUEUED, 0, data.len() as u32, now));
+            shard.queued.insert(key, data);
+        }
+    }
+
+    pub fn queued(&self, key: Key) -> Option<Bytes> {
+        self.shard(key.id.name).read().queued.get(&key).cloned()
+    }
+
+    /// Notes where a queued block was written, unless it was forgotten or replaced meanwhile.
+    pub fn settle(&self, segment: u32, record: Record, previous: u32) {
+        let mut shard = self.shard(record.key.id.name).write();
+        let is_same = |entry: &&mut Entry| entry.segment == QUEUED && entry.length == record.length;
+        if let Some(entry) = shard.entries.get_mut(&record.key).filter(is_same) {
+            (entry.segment, entry.position, entry.previous) = (segment, record.position, previous);
+            shard.queued.remove(&record.key);
+        }
+    }
+
+    /// Adds a block that is on disk, unless those that it overlaps hold more.
+    pub fn restore(&self, segment: u32, Record { key, position, length }: Record, last: u32, previous: u32) {
+        let entry = Entry { previous, ..Entry::new(segment, position, length, last) };
+        let mut shard = self.shard(key.id.name).write();
+        match shard.overlapping(key.id, entry.span(&key)).map(|(_, old)| old.length).sum::<u32>() {
+            0 => _ = shard.entries.insert(key, entry),
+            held if held <= length => shard.insert(key, entry),
+            _ => {}
+        }
+    }
+
+    /// `since` is when the segment was begun.
+    pub fn stored(&self, key: Key, segment: u32, since: u32) -> Option<Stored> {
+        let shard = self.shard(key.id.name).read();
+        shard.entries.get(&key).filter(|entry| entry.segment == segment).map(|entry| entry.stored(key, since))
+    }
+
+    /// Removes the block if it is in that segment.
+    pub fn remove(&self, key: Key, segment: u32) -> Option<Stored> {
+        let mut shard = self.shard(key.id.name).write();
+        let (_, entry) = shard.entries.extract_if(key..=key, |_, entry| entry.segment == segment).next()?;
+        shard.queued.remove(&key);
+        Some(entry.stored(key, 0))
+    }
+
+    pub fn forget_name(&self, name: u64, keep: Option<ContentId>) {
+        let Shard { entries, queued } = &mut *self.shard(name).write();
+        // Two ranges around the version to keep, so that the cost does not grow with its size.
+        let (below, above) = match keep.filter(|keep| keep.name == name) {
+            Some(keep) => (keep.version.checked_sub(1), keep.version.checked_add(1)),
+            None => (Some(u64::MAX), None),
+        };
+        for range in [below.map(|last| 0..=last), above.map(|first| first..=u64::MAX)].into_iter().flatten() {
+            entries.extract_if(versions(name, range), |_, _| true).for_each(|(key, _)| _ = queued.remove(&key));
+        }
+    }
+
+    fn shard(&self, name: u64) -> &RwLock<Shard> {
+        &self.0[name as usize % SHARDS].0
+    }
+}
+
+/// An object's `span`, counted from the start of the block that holds it.
+pub fn within_block(key: Key, span: &Range<u64>) -> Range<usize> {
+    (span.start - key.offset) as usize..(span.end - key.offset) as usize
+}
+
+fn versions(name: u64, versions: RangeInclusive<u64>) -> RangeInclusive<Key> {
+    let key = |version, offset| Key { id: ContentId { name, version }, offset };
+    key(*versions.start(), 0)..=key(*versions.end(), u64::MAX)
+}
