@@ -2,9 +2,12 @@
 #![allow(dead_code, unused_imports)]
 
 mod cache;
+mod cli;
 mod config;
 mod metrics;
 mod proxy;
 mod s3;
 mod server;
 mod upstream;
+
+pub use cli::run;

@@ -2,6 +2,7 @@
 
 mod access;
 mod activity;
+pub mod admin;
 mod connection;
 mod endpoint;
 mod gate;
