@@ -218,7 +218,8 @@ impl Miniature {
     fn play(&mut self, &Sample { unit, read }: &Sample, quantum: u64) {
         let whole = Unit { piece: None, ..unit };
         if let Some(item) = self.items.get(&whole.key()).or_else(|| self.items.get(&unit.key())) {
-            return item.usage.touch(&self.clock, read as u32, item.length());
+            item.usage.touch(&self.clock, read as u32, item.length());
+            return;
         }
         self.missed += read as f64 * (quantum as f64 / unit.weight() as f64).max(1.0);
         self.insert(unit, read, quantum);

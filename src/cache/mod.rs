@@ -1,6 +1,174 @@
-//! The cache.
+//! The cache, in two halves.
+//!
+//! *Blocks* are addressed by version, so they are never wrong and nothing invalidates them: `content`, `memory`,
+//! `disk`, filled by `flight` and served by `reader`. Only *name → version* goes stale: `catalog` and `entry` hold it,
+//! `lookup` and `probe` find it, and `freshness` says for how long it may be relied on.
 
 mod address;
+mod block;
+mod budget;
+mod catalog;
+mod content;
 mod disk;
+mod entry;
 mod estimate;
+mod flight;
+mod freshness;
+mod handle;
+mod lookup;
+mod memory;
+mod origin;
 mod policy;
+mod probe;
+mod reader;
+pub mod span;
+mod tiers;
+mod time;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+
+pub use block::{Lost, Source};
+pub use budget::Lease;
+pub use entry::Exchange;
+pub use freshness::Limits;
+pub use handle::{Fence, Handle, Object};
+pub use lookup::{Found, Want};
+pub use origin::{Origin, Replica, Terms};
+pub use probe::Answer;
+pub use reader::{Reader, grab};
+pub use time::Moment;
+
+use self::catalog::Catalog;
+use self::estimate::Estimator;
+use self::freshness::Rules;
+use self::tiers::Tiers;
+use self::time::Timeline;
+use crate::config::Config;
+use crate::metrics::Metrics;
+use crate::s3::{Error, Name};
+
+/// A burst of readers is let in as earlier ones finish; only a lasting shortage is refused.
+const ADMISSION_TRIES: u32 = 50;
+const ADMISSION_PAUSE: Duration = Duration::from_millis(10);
+
+pub struct Cache {
+    tiers: Tiers,
+    catalog: Catalog,
+    rules: ArcSwap<Rules>,
+    time: Timeline,
+    estimator: Estimator,
+    metrics: Arc<Metrics>,
+}
+
+impl Cache {
+    pub async fn open(config: &Config, metrics: Arc<Metrics>) -> anyhow::Result<Arc<Self>> {
+        let tiers = Tiers::open(&config.cache, &metrics).await?;
+        let disk = config.cache.disk.as_ref().map_or(0, |disk| disk.capacity);
+        for (tier, capacity) in [("memory", config.cache.memory), ("disk", disk)] {
+            metrics.cache_capacity_bytes.with_label_values(&[tier]).set(capacity.cast_signed());
+        }
+        Ok(Arc::new(Self {
+            catalog: Catalog::new(tiers.memory.budget.clone()),
+            rules: ArcSwap::from_pointee(Rules::new(config)?),
+            time: Timeline::default(),
+            estimator: Estimator::new(config.cache.memory.max(disk)),
+            tiers,
+            metrics,
+        }))
+    }
+
+    pub fn reload(&self, config: &Config) {
+        let rules = self.rules.load();
+        self.rules.store(Arc::new(rules.succeeded_by(config)));
+    }
+
+    pub fn handle(self: &Arc<Self>, origin: &Arc<Origin>, name: &Name, terms: Terms) -> Handle {
+        Handle { cache: self.clone(), origin: origin.clone(), entry: self.catalog.entry(name), terms }
+    }
+
+    /// Like [`Self::handle`], but only for a name that the catalog has already.
+    pub fn existing(self: &Arc<Self>, origin: &Arc<Origin>, name: &Name, terms: &Terms) -> Option<Handle> {
+        let entry = self.catalog.get(name)?;
+        Some(Handle { cache: self.clone(), origin: origin.clone(), entry, terms: terms.clone() })
+    }
+
+    /// A moment later than everything that has happened so far.
+    pub fn mark(&self) -> Moment {
+        self.time.mark()
+    }
+
+    /// Withdraws the confirmation of every name that starts with `prefix`.
+    pub fn doubt_all(&self, prefix: &str) {
+        self.catalog.for_each(prefix, |entry| entry.state.write().doubt(self.time.mark()));
+    }
+
+    /// Forgets every name that starts with `prefix`, and its bytes.
+    pub async fn purge(&self, prefix: &str) -> std::io::Result<()> {
+        let stored = self.tiers.addresses.purge(prefix).await;
+        self.catalog.for_each(prefix, |entry| {
+            let mut state = entry.state.write();
+            state.known.iter().for_each(|known| self.tiers.retire(known.content.id.name));
+            state.forget(self.time.mark());
+        });
+        self.tiers.memory.sweep();
+        stored
+    }
+
+    /// Room for a request's own buffers; `None` if the proxy is full.
+    pub fn lease(&self, bytes: u64) -> Option<Lease> {
+        self.tiers.memory.lease(bytes)
+    }
+
+    /// Like [`Self::lease`], after a short wait if need be.
+    pub async fn admit(&self, bytes: u64) -> Result<Lease, Error> {
+        for _ in 0..ADMISSION_TRIES {
+            match self.lease(bytes) {
+                Some(lease) => return Ok(lease),
+                None => tokio::time::sleep(ADMISSION_PAUSE).await,
+            }
+        }
+        Err(Error::slow_down())
+    }
+
+    /// Room for work that is only a guess, if there is some to spare.
+    pub fn spare(&self, bytes: u64) -> Option<[Lease; 2]> {
+        let memory = &self.tiers.memory;
+        Some([memory.lease_guess(bytes)?, memory.displace(bytes)])
+    }
+
+    /// Keeps a response's bytes on the budget until a client, however slow, has taken them.
+    pub fn hold(&self, data: Vec<u8>) -> bytes::Bytes {
+        let charge = self.tiers.memory.budget.charge(budget::Use::Work, data.capacity() as u64);
+        charge.cover(data)
+    }
+
+    pub fn count_relayed(&self, bytes: u64) {
+        self.tiers.count_served(Source::Upstream, bytes);
+    }
+
+    pub fn update_gauges(&self) {
+        let disk = self.tiers.disk.as_ref().map_or(0, |disk| disk.bytes());
+        for (tier, bytes) in [("memory", self.tiers.memory.bytes()), ("disk", disk)] {
+            self.metrics.cache_bytes.with_label_values(&[tier]).set(bytes.cast_signed());
+        }
+        for (size, ratio) in self.estimator.ratios() {
+            self.metrics.estimated_hit_ratio.with_label_values(&[size]).set(ratio);
+        }
+    }
+
+    pub async fn close(&self) {
+        if let Some(disk) = &self.tiers.disk {
+            disk.close().await;
+        }
+    }
+
+    /// What requests and blocks ahead of readers hold. It returns to zero when all is quiet.
+    #[cfg(test)]
+    pub fn bytes_in_transit(&self) -> u64 {
+        self.tiers.memory.sweep();
+        self.tiers.memory.budget.used(budget::Use::Work) + self.tiers.memory.budget.used(budget::Use::Ahead)
+    }
+}

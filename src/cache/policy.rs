@@ -60,15 +60,17 @@ pub struct Usage {
 
 impl Usage {
     /// Notes that `served` bytes were read of an item of `length`. Counting bytes keeps one pass in many small
-    /// reads from looking like many passes.
-    pub fn touch(&self, clock: &Clock, served: u32, length: u32) {
+    /// reads from looking like many passes. True if the clock has moved since the last read.
+    pub fn touch(&self, clock: &Clock, served: u32, length: u32) -> bool {
         let now = clock.now();
-        if self.last.load(Relaxed) != now {
+        let is_later = self.last.load(Relaxed) != now;
+        if is_later {
             self.last.store(now, Relaxed);
         }
         if self.served.load(Relaxed) < length.saturating_mul(MAX_READS) {
             self.served.fetch_add(served, Relaxed);
         }
+        is_later
     }
 }
 

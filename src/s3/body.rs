@@ -29,6 +29,10 @@ impl Body {
         Self::new(StreamBody::new(stream.map_ok(Frame::data)))
     }
 
+    pub fn from_pieces(pieces: Vec<Bytes>) -> Self {
+        Self::from_stream(futures_util::stream::iter(pieces.into_iter().map(Ok)))
+    }
+
     /// The next piece of data, skipping trailers.
     pub async fn next_piece(&mut self) -> Result<Option<Bytes>, Error> {
         while let Some(frame) = self.frame().await {

@@ -49,13 +49,9 @@ pub struct Head {
 impl Head {
     /// `None` if the object must not be kept, or if a HEAD of it succeeds while a GET may not.
     pub fn new(version: Version, reply: &HeaderMap) -> Option<Self> {
-        let forbids = |value: &HeaderValue| {
-            let mut directives = value.as_bytes().split(|byte| *byte == b',');
-            directives.any(|directive| directive.trim_ascii().eq_ignore_ascii_case(b"no-store"))
-        };
         let is_archived = reply.contains_key("x-amz-archive-status")
             || matches!(header(reply, "x-amz-storage-class"), Some("GLACIER" | "DEEP_ARCHIVE"));
-        if is_archived || reply.get_all(CACHE_CONTROL).iter().any(forbids) {
+        if is_archived || !may_store(reply) {
             return None;
         }
         let date = |name| httpdate::parse_http_date(header(reply, name)?).ok();
@@ -84,6 +80,15 @@ impl Head {
         let headers = self.headers.iter().map(|(name, value)| 80 + name.as_str().len() + value.len());
         size_of::<Self>() + 64 + self.version.etag.len() + headers.sum::<usize>()
     }
+}
+
+/// Whether an object with these headers may be kept.
+pub fn may_store(headers: &HeaderMap) -> bool {
+    let forbids = |value: &HeaderValue| {
+        let mut directives = value.as_bytes().split(|byte| *byte == b',');
+        directives.any(|directive| directive.trim_ascii().eq_ignore_ascii_case(b"no-store"))
+    };
+    !headers.get_all(CACHE_CONTROL).iter().any(forbids)
 }
 
 /// Checksums are left out: one of the whole object would be wrong on a part.

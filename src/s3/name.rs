@@ -88,6 +88,11 @@ impl Name {
         &self.text
     }
 
+    /// The name up to and including its last slash.
+    pub fn folder(&self) -> &str {
+        self.text.trim_end_matches(|character| character != '/')
+    }
+
     /// The path of a path-style request for this name.
     pub fn to_path(&self) -> String {
         match self.key() {

@@ -1,0 +1,192 @@
+//! A flight fetches a run of adjacent blocks, and publishes each as it arrives.
+//!
+//! It is a task of its own with no leader, so a reader that leaves cancels nothing that others share.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+
+use super::Object;
+use super::block::{Block, Lost, Pending, Progress, Source, Stage};
+use super::budget::Lease;
+use super::origin::Bytestream;
+use super::span::{self, BLOCK, Span};
+use crate::s3::Error;
+
+/// A connection's buffer, beside the block being filled.
+const CONNECTION: u64 = 128 << 10;
+/// How often a broken body is resumed for one block.
+const RESUMES: u32 = 3;
+/// With no room and no reader for this long, a flight gives its connection up.
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const ROOM_POLL: Duration = Duration::from_millis(20);
+
+/// The memory that a flight of this many bytes needs for itself.
+pub fn weight(bytes: u64) -> u64 {
+    bytes.min(BLOCK) + bytes.min(CONNECTION)
+}
+
+pub enum Fare {
+    /// A reader wants these bytes. The lease covers the flight itself; blocks find room as they come.
+    Read(Arc<Lease>),
+    /// The lease covers the flight and all of its blocks.
+    Guess(Lease),
+}
+
+pub struct Flight {
+    object: Object,
+    blocks: VecDeque<Arc<Pending>>,
+    progress: Arc<Progress>,
+    fare: Fare,
+    stream: Option<Bytestream>,
+    /// Taken from `stream`, and not yet in a block. It starts at `stream.span.start`.
+    piece: Bytes,
+    ending: Lost,
+}
+
+impl Flight {
+    /// Claims the first gap of `span`; `None` if there is none. For `Source::Disk`, `span` lies in one stored block.
+    pub fn claim(object: &Object, span: &Span, source: Source, fare: Fare) -> Option<Self> {
+        Self::new(object, span, source, fare, None)
+    }
+
+    /// Claims what is missing of `span`, from a body that is open already.
+    pub fn adopt(object: &Object, span: &Span, stream: Bytestream, fare: Fare) -> Option<Self> {
+        Self::new(object, &span::overlap(span, &stream.span), Source::Upstream, fare, Some(stream))
+    }
+
+    fn new(object: &Object, span: &Span, source: Source, fare: Fare, stream: Option<Bytestream>) -> Option<Self> {
+        let progress = Progress::new(source);
+        let blocks = VecDeque::from(object.content().claim(span, stream.is_none(), &progress));
+        let (object, piece) = (object.clone(), Bytes::new());
+        (!blocks.is_empty()).then(|| Self { object, blocks, progress, fare, stream, piece, ending: Lost::Dropped })
+    }
+
+    /// From its first block to its last.
+    pub fn span(&self) -> Span {
+        self.blocks.front().zip(self.blocks.back()).map_or(0..0, |(first, last)| first.span.start..last.span.end)
+    }
+
+    pub fn launch(mut self) -> Arc<Progress> {
+        let progress = self.progress.clone();
+        tokio::spawn(async move { self.fly().await.unwrap_or_else(|why| self.give_up(why)) });
+        progress
+    }
+
+    fn give_up(&mut self, why: Lost) {
+        tracing::debug!(name = ?self.object.name(), ?why, "a fetch ended early");
+        if matches!(why, Lost::Changed) {
+            self.object.outdate();
+        }
+        self.ending = why;
+    }
+
+    async fn fly(&mut self) -> Result<(), Lost> {
+        if self.progress.source == Source::Upstream && self.stream.is_none() {
+            self.stream = Some(self.object.fetch(&self.span()).await?);
+        }
+        self.progress.state.send_replace(Stage::Answered);
+        while let Some(pending) = self.blocks.front().cloned() {
+            let ahead = self.find_room(&pending.span).await?;
+            let data = match (self.progress.source, &self.object.tiers().disk) {
+                (Source::Disk, Some(disk)) => {
+                    disk.read(self.object.content().id, pending.span.clone()).await.ok_or(Lost::Dropped)?
+                }
+                _ => self.download(&pending.span).await?,
+            };
+            self.land(&pending, data, ahead);
+        }
+        // Seeing the body's end frees its connection for the next request.
+        if let Some(mut stream) = self.stream.take().filter(|stream| stream.span.is_empty()) {
+            let _ = stream.body.next_piece().await;
+        }
+        Ok(())
+    }
+
+    /// Room to hold a block until its reader comes. Without it the flight pauses, and the upstream with it, unless a
+    /// reader is waiting: an admitted reader never waits for memory.
+    async fn find_room(&mut self, block: &Span) -> Result<Option<Lease>, Lost> {
+        if let Fare::Guess(lease) = &mut self.fare {
+            return Ok(lease.split(span::length(block)));
+        }
+        let mut demand = self.progress.demand.subscribe();
+        for _ in 0..LONGEST_PAUSE.div_duration_f32(ROOM_POLL) as u32 {
+            let lease = self.object.tiers().memory.lease_ahead(span::length(block));
+            if lease.is_some() || *demand.borrow_and_update() > block.start {
+                return Ok(lease);
+            }
+            let _ = tokio::time::timeout(ROOM_POLL, demand.changed()).await;
+        }
+        Err(Lost::Dropped)
+    }
+
+    async fn download(&mut self, block: &Span) -> Result<Vec<u8>, Lost> {
+        let (mut data, mut resumes) = (Vec::with_capacity(span::length(block) as usize), 0);
+        loop {
+            let offset = block.start + data.len() as u64;
+            if offset == block.end {
+                return Ok(data);
+            }
+            let rest = offset..self.span().end;
+            let stream = match &mut self.stream {
+                Some(stream) => stream,
+                none => none.insert(self.object.fetch(&rest).await?),
+            };
+            if self.piece.is_empty() || stream.span.is_empty() {
+                let broke = match stream.body.next_piece().await {
+                    Ok(Some(piece)) if !stream.span.is_empty() => {
+                        self.piece = piece;
+                        continue;
+                    }
+                    Ok(_) => Error::unavailable("The upstream's body ended early."),
+                    Err(error) => error,
+                };
+                (self.stream, self.piece, resumes) = (None, Bytes::new(), resumes + 1);
+                if resumes > RESUMES {
+                    return Err(Lost::Failed(broke));
+                }
+                continue;
+            }
+            // Bytes before `offset` are there already, or come from a store that ignores `Range`.
+            let is_wanted = stream.span.start == offset;
+            let until = if is_wanted { block.end } else { offset }.min(stream.span.end);
+            let count = (until - stream.span.start).min(self.piece.len() as u64) as usize;
+            if is_wanted {
+                data.extend_from_slice(&self.piece[..count]);
+            }
+            self.piece.advance(count);
+            stream.span.start += count as u64;
+        }
+    }
+
+    fn land(&mut self, pending: &Pending, data: Vec<u8>, ahead: Option<Lease>) {
+        let (tiers, content) = (self.object.tiers(), self.object.content());
+        let (is_ahead, is_guess) = (ahead.is_some(), matches!(self.fare, Fare::Guess(_)));
+        let source = if is_guess { Source::Memory } else { self.progress.source };
+        let block = Arc::new(Block::new(pending.span.start, data, source, ahead, &tiers.memory.budget));
+        if is_guess {
+            block.guessed.store(block.data.len() as u32, Relaxed);
+            tiers.guessed.inc_by(block.data.len() as u64);
+        }
+        if self.progress.source == Source::Upstream {
+            tiers.persist(content, &block);
+        }
+        content.fulfil(pending, &block);
+        self.blocks.pop_front();
+        tiers.memory.keep(content, &block, is_ahead);
+        self.progress.state.send_replace(Stage::Answered);
+    }
+}
+
+/// However a flight ends, its unkept promises are withdrawn and its readers woken.
+impl Drop for Flight {
+    fn drop(&mut self) {
+        if !self.blocks.is_empty() {
+            self.blocks.iter().for_each(|pending| self.object.content().vacate(&pending.span));
+            self.progress.state.send_replace(Stage::Lost(self.ending.clone()));
+        }
+    }
+}

@@ -1,0 +1,251 @@
+//! A name in the cache, and one version of it: what the proxy holds while it serves a request.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use http::header::{ETAG, LAST_MODIFIED};
+use http::{HeaderMap, StatusCode};
+
+use super::Cache;
+use super::block::{Lost, Source};
+use super::content::Content;
+use super::entry::{Entry, Exchange, Known};
+use super::flight::{self, Fare, Flight};
+use super::freshness::Limits;
+use super::origin::{Bytestream, Origin, Terms};
+use super::span::{self, Span};
+use super::tiers::Tiers;
+use super::time::Moment;
+use crate::s3::{Head, Name, Version};
+
+/// A name, its upstream, and the terms on which a client asks for it.
+#[derive(Clone)]
+pub struct Handle {
+    pub(super) cache: Arc<Cache>,
+    pub(super) origin: Arc<Origin>,
+    pub(super) entry: Arc<Entry>,
+    pub(super) terms: Terms,
+}
+
+impl Handle {
+    pub fn name(&self) -> &Name {
+        &self.entry.name
+    }
+
+    pub fn terms(&self) -> &Terms {
+        &self.terms
+    }
+
+    /// Another name of the same upstream, on the same terms.
+    pub fn sibling(&self, name: &Name) -> Self {
+        self.cache.handle(&self.origin, name, self.terms.clone())
+    }
+
+    pub fn at(self, known: Arc<Known>) -> Object {
+        Object { handle: self, known }
+    }
+
+    /// The rules' verdict, which is matched once and then remembered, and whether the object proved uncacheable.
+    pub fn limits(&self) -> (Limits, bool) {
+        let rules = self.cache.rules.load();
+        let state = self.entry.state.read();
+        let (remembered, is_uncacheable) = (state.limits, state.is_uncacheable);
+        drop(state);
+        if let Some((_, limits)) = remembered.filter(|(generation, _)| *generation == rules.generation) {
+            return (limits, is_uncacheable);
+        }
+        let limits = rules.limits(self.name());
+        self.entry.state.write().limits = Some((rules.generation, limits));
+        (limits, is_uncacheable)
+    }
+
+    /// The version last heard of, however long ago.
+    pub fn last_known(&self) -> Option<Object> {
+        self.entry.state.read().known.clone().map(|known| self.clone().at(known))
+    }
+
+    /// The version and its age, for a reader who cannot reach the upstream.
+    pub fn stale(&self, max_age: Duration) -> Option<(Arc<Known>, Duration)> {
+        let now = self.cache.time.now();
+        let state = self.entry.state.read();
+        state
+            .confirmed(&self.terms)
+            .map(|(known, at)| (known.clone(), now.since(at)))
+            .filter(|(_, age)| *age <= max_age)
+    }
+
+    /// Notes that a HEAD or a listing named the object to a client, which excuses one suffix read.
+    pub fn name_to_client(&self, at: Moment) {
+        self.entry.state.write().name_to_client(at);
+    }
+
+    pub fn take_excuse(&self) -> bool {
+        self.entry.state.write().take_excuse(self.cache.time.mark())
+    }
+
+    /// Takes in what a listing said of the object.
+    pub fn listed(&self, version: Option<&Version>, modified: Option<SystemTime>, exchange: Exchange) {
+        let mut state = self.entry.state.write();
+        state.name_to_client(exchange.sent);
+        match state.known.as_ref() {
+            Some(known) if Some(&known.head.version) != version => {
+                drop(state);
+                self.lose(exchange);
+            }
+            Some(known) if known.head.modified == modified && known.terms == self.terms => state.confirm(exchange),
+            Some(known) if known.head.modified == modified => {}
+            _ => state.doubt(exchange.answered),
+        }
+    }
+
+    /// Takes in the answer to a read that went around the cache. It confirms nothing, but may show a change.
+    pub fn relayed(&self, status: StatusCode, reply: &HeaderMap) {
+        let mut state = self.entry.state.write();
+        if state.is_uncacheable {
+            state.is_uncacheable =
+                Version::of_reply(status, reply).and_then(|(found, _)| Head::new(found, reply)).is_none();
+        }
+        let stands =
+            |known: &Arc<Known>| [ETAG, LAST_MODIFIED].iter().all(|name| known.head.get(name) == reply.get(name));
+        let tells = status.is_success() || matches!(status, StatusCode::NOT_FOUND | StatusCode::NOT_MODIFIED);
+        let refuses = matches!(status, StatusCode::PRECONDITION_FAILED | StatusCode::RANGE_NOT_SATISFIABLE);
+        if (tells || refuses) && !state.known.as_ref().is_some_and(stands) {
+            state.doubt(self.cache.time.mark());
+        }
+    }
+
+    /// The name no longer has the version that was known. Its bytes go too, unless the news may be the older.
+    pub(super) fn lose(&self, exchange: Exchange) {
+        let mut state = self.entry.state.write();
+        let is_certain = state.is_superseded_by(exchange);
+        state.forget(exchange.answered);
+        drop(state);
+        if is_certain {
+            self.cache.tiers.retire(self.name_key());
+        }
+    }
+
+    pub(super) fn name_key(&self) -> u64 {
+        self.cache.tiers.addresses.name_key(&self.origin.identity, self.name())
+    }
+
+    /// Stops anything from being relied on under this name until the fence is dropped.
+    pub fn fence(self) -> Fence {
+        self.entry.state.write().begin_write();
+        Fence { handle: self, may_still_land: true }
+    }
+}
+
+/// A write in progress. Dropped without a verdict, it counts as one that may still land.
+pub struct Fence {
+    handle: Handle,
+    may_still_land: bool,
+}
+
+impl Fence {
+    /// The upstream has answered, or cannot have acted.
+    pub fn settle(&mut self) {
+        self.may_still_land = false;
+    }
+
+    /// The write replaced or removed the object's bytes.
+    pub fn retire_bytes(&self) {
+        self.handle.cache.tiers.retire(self.handle.name_key());
+    }
+
+    /// Keeps what the write stored, as blocks of `version`. The next read still asks which version is current.
+    pub fn keep_bytes(&self, version: &Version, blocks: Vec<Vec<u8>>) {
+        let Handle { cache, origin, entry, .. } = &self.handle;
+        let id = cache.tiers.addresses.content_id(&origin.identity, &entry.name, version);
+        let content = cache.tiers.content(id, version.size, true);
+        for (span, data) in span::blocks(0..version.size).zip(blocks) {
+            cache.tiers.persist(&content, &cache.tiers.offer(&content, span.start, data, Source::Memory));
+        }
+    }
+}
+
+impl Drop for Fence {
+    fn drop(&mut self) {
+        let mut state = self.handle.entry.state.write();
+        state.end_write(self.may_still_land, self.handle.cache.time.mark());
+    }
+}
+
+/// One version of an object. Every byte read through it belongs to that version.
+#[derive(Clone)]
+pub struct Object {
+    pub handle: Handle,
+    known: Arc<Known>,
+}
+
+impl Object {
+    pub fn name(&self) -> &Name {
+        self.handle.name()
+    }
+
+    pub fn head(&self) -> &Head {
+        &self.known.head
+    }
+
+    pub fn size(&self) -> u64 {
+        self.known.head.version.size
+    }
+
+    /// How many bytes of `span` no tier has yet.
+    pub fn lacking(&self, span: &Span) -> u64 {
+        self.tiers().lacking(self.content(), span)
+    }
+
+    /// Whether every byte of `span` is in a tier or on its way.
+    pub fn expects(&self, span: &Span) -> bool {
+        self.tiers().gaps(self.content(), span).is_empty()
+    }
+
+    /// Fetches what is missing of `span` on a guess, in requests of `run` bytes at most. Returns how many bytes it
+    /// asked for, or `None` if it ran out of spare room.
+    pub fn guess(&self, span: &Span, run: u64) -> Option<u64> {
+        let mut asked = 0;
+        for gap in self.tiers().gaps(self.content(), &span::overlap(span, &(0..self.size()))) {
+            let mut start = gap.start;
+            while start < gap.end {
+                let part = span::first_run(&(start..gap.end.min(start + run)));
+                let bytes = span::length(&part);
+                let fare = Fare::Guess(self.tiers().memory.lease_guess(bytes + flight::weight(bytes))?);
+                Flight::claim(self, &part, Source::Upstream, fare).map(Flight::launch);
+                (start, asked) = (part.end, asked + bytes);
+            }
+        }
+        Some(asked)
+    }
+
+    /// Tells the estimator of hit ratios about a client's read.
+    pub fn note_read(&self, span: &Span) {
+        self.cache().estimator.record(self.content().id, span.clone(), self.size());
+    }
+
+    pub(super) fn cache(&self) -> &Cache {
+        &self.handle.cache
+    }
+
+    pub(super) fn tiers(&self) -> &Tiers {
+        &self.handle.cache.tiers
+    }
+
+    pub(super) fn content(&self) -> &Arc<Content> {
+        &self.known.content
+    }
+
+    pub(super) async fn fetch(&self, span: &Span) -> Result<Bytestream, Lost> {
+        self.handle.origin.fetch(self.name(), &self.handle.terms, self.head(), span).await
+    }
+
+    /// The upstream no longer has this version.
+    pub(super) fn outdate(&self) {
+        let mut state = self.handle.entry.state.write();
+        if state.known.as_ref().is_some_and(|known| known.head.version == self.head().version) {
+            state.forget(self.cache().time.mark());
+            drop(state);
+            self.tiers().retire(self.content().id.name);
+        }
+    }
+}

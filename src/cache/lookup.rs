@@ -1,0 +1,237 @@
+//! Finding a name's current version: from the catalog, from a request that is under way, or from a new one.
+//!
+//! A reader may share only a request that was sent late enough for it, so sharing never makes an answer older.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+
+use super::entry::{Known, State};
+use super::origin::Terms;
+use super::probe::{Answer, Probe, Question};
+use super::span::{self, GRAIN, RUN, Span};
+use super::time::Moment;
+use super::{Handle, Object};
+use crate::s3::{ByteRange, Error};
+
+/// A few confirmations of one name may run side by side, so that a lone reader never waits for two round trips.
+/// Those who come later share the next.
+const MAX_CONFIRMATIONS: usize = 3;
+/// First reads of different parts of an unknown object.
+const MAX_LOOKUPS: usize = 16;
+/// A request and its answer's head.
+const WEIGHT: u64 = 32 << 10;
+
+/// A request under way.
+#[derive(Debug)]
+pub struct Lookup {
+    pub sent: Moment,
+    /// The oldest that its answer can be, should it come from a cache further up.
+    pub oldest: Moment,
+    pub terms: Terms,
+    /// The bytes that it may bring.
+    pub range: Option<ByteRange>,
+    pub answer: watch::Sender<Option<Answer>>,
+}
+
+impl Lookup {
+    async fn answer(&self) -> Answer {
+        let answer = self.answer.subscribe().wait_for(Option::is_some).await.ok().and_then(|answer| answer.clone());
+        answer.unwrap_or_else(|| Answer::Failed(Error::internal("A look-up ended without an answer.")))
+    }
+
+    /// Whether it may bring some of `range`. With no size, a suffix could be anywhere.
+    fn may_bring(&self, range: ByteRange, size: Option<u64>) -> bool {
+        let extent = |range: ByteRange| match (range, size) {
+            (ByteRange::Suffix(_), None) => 0..u64::MAX,
+            _ => range.resolve(size.unwrap_or(u64::MAX)).unwrap_or_default(),
+        };
+        self.range.is_some_and(|own| !span::overlap(&extent(own), &extent(range)).is_empty())
+    }
+}
+
+/// What a reader wants to learn.
+#[derive(Clone, Copy, Debug)]
+pub struct Want {
+    /// The oldest confirmation that will do.
+    pub max_age: Duration,
+    /// The bytes that it will read; `None` for the head alone.
+    pub range: Option<ByteRange>,
+    pub is_guess: bool,
+}
+
+pub struct Found {
+    pub object: Object,
+    pub age: Duration,
+    /// Whether the upstream was asked for this reader's sake.
+    pub asked: bool,
+    /// What that request brought of the object's bytes.
+    pub brought: Span,
+    pub request_id: Option<http::HeaderValue>,
+}
+
+enum Step {
+    Done(Arc<Known>, Moment),
+    Share(Arc<Lookup>),
+    /// Wait for this one to end, and think again.
+    Queue(Arc<Lookup>),
+    Ask(Question),
+}
+
+impl Handle {
+    /// The version, if the catalog's confirmation is young enough. This is the whole of a hit's look-up.
+    pub fn fresh(&self, max_age: Duration) -> Option<(Arc<Known>, Duration)> {
+        if max_age.is_zero() {
+            return None;
+        }
+        let now = self.cache.time.now();
+        let state = self.entry.state.read();
+        let (known, age) = state.confirmed(&self.terms).map(|(known, at)| (known.clone(), now.since(at)))?;
+        let is_due = age > max_age / 2 && now >= state.next_refresh && state.lookups.is_empty();
+        drop(state);
+        if age > max_age {
+            return None;
+        }
+        if is_due {
+            self.refresh(max_age, now);
+        }
+        Some((known, age))
+    }
+
+    /// Reconfirms an object in use before its confirmation runs out, so that no reader waits.
+    fn refresh(&self, max_age: Duration, now: Moment) {
+        let Some(lease) = self.cache.tiers.memory.lease_guess(WEIGHT) else { return };
+        let mut state = self.entry.state.write();
+        if now >= state.next_refresh {
+            state.next_refresh = now.after(max_age / 8);
+            let want = Want { max_age: max_age / 4, range: None, is_guess: true };
+            Probe::launch(self, &mut state, Question::Head, want, lease);
+        }
+    }
+
+    /// The version, or the answer that came instead of one.
+    pub async fn find(&self, want: Want) -> Result<Found, Answer> {
+        let arrived = self.cache.time.mark();
+        let oldest = arrived.before(want.max_age);
+        let (mut lease, mut asked) = (None, false);
+        loop {
+            let step = {
+                let mut state = self.entry.state.write();
+                match (self.next_step(&state, want, arrived, oldest), lease.take()) {
+                    (Step::Ask(question), Some(lease)) => {
+                        Step::Share(Probe::launch(self, &mut state, question, want, lease))
+                    }
+                    (step, _) => step,
+                }
+            };
+            let (known, at, brought, request_id) = match step {
+                Step::Done(known, at) => (known, at, 0..0, None),
+                Step::Ask(_) if want.is_guess => {
+                    lease =
+                        Some(self.cache.tiers.memory.lease_guess(WEIGHT).ok_or(Answer::Failed(Error::slow_down()))?);
+                    continue;
+                }
+                Step::Ask(_) => {
+                    lease = Some(self.cache.admit(WEIGHT).await.map_err(Answer::Failed)?);
+                    continue;
+                }
+                Step::Queue(lookup) => {
+                    asked = true;
+                    lookup.answer().await;
+                    continue;
+                }
+                Step::Share(lookup) => match lookup.answer().await {
+                    Answer::Version { known, true_at, brought, request_id } => {
+                        asked = true;
+                        (known, true_at, brought, request_id)
+                    }
+                    // An error is no version: it holds only for those who were here when it was asked for.
+                    _ if lookup.sent < arrived => continue,
+                    other => return Err(other),
+                },
+            };
+            let age = if at > arrived { Duration::ZERO } else { self.cache.time.now().since(at) };
+            return Ok(Found { object: self.clone().at(known), age, asked, brought, request_id });
+        }
+    }
+
+    fn next_step(&self, state: &State, want: Want, arrived: Moment, oldest: Moment) -> Step {
+        if let Some((known, at)) = state.confirmed(&self.terms).filter(|(_, at)| *at >= oldest) {
+            return Step::Done(known.clone(), at);
+        }
+        let size = state.known.as_ref().map(|known| known.content.size);
+        let standing = || state.lookups.iter().filter(|lookup| state.still_stands(lookup.sent));
+        let overlaps = |lookup: &Lookup| want.range.is_some_and(|range| lookup.may_bring(range, size));
+        let question = match standing().any(|lookup| overlaps(lookup)) {
+            true => Question::Head,
+            false => self.question(state, want),
+        };
+        let brings_bytes = matches!(question, Question::Bytes(_));
+        let is_late_enough =
+            |lookup: &Lookup| lookup.oldest >= oldest && (lookup.sent > arrived || state.trusts(lookup.sent));
+        let shared = standing()
+            .filter(|lookup| lookup.terms == self.terms && is_late_enough(lookup))
+            .max_by_key(|lookup| (overlaps(lookup), std::cmp::Reverse(lookup.sent)));
+        let is_full = standing().count() >= if brings_bytes { MAX_LOOKUPS } else { MAX_CONFIRMATIONS };
+        match (shared, standing().next()) {
+            (Some(shared), _) if !brings_bytes || is_full => Step::Share(shared.clone()),
+            (_, Some(first)) if is_full => Step::Queue(first.clone()),
+            _ => Step::Ask(question),
+        }
+    }
+
+    /// One request that both settles the version and brings the first bytes that are missing.
+    fn question(&self, state: &State, want: Want) -> Question {
+        let Some(range) = want.range else { return Question::Head };
+        let Some(known) = state.reliable() else {
+            let start = match range {
+                ByteRange::Between(first, _) | ByteRange::From(first) => Some(first),
+                ByteRange::Suffix(_) => None,
+            };
+            // After a restart or a write-through there are bytes and no head: a GET would download them again.
+            let has_bytes = self.cache.tiers.has_name(self.name_key(), start);
+            return if has_bytes { Question::Head } else { Question::Bytes(first_fetch(range)) };
+        };
+        let size = known.content.size;
+        let Some(wanted) = range.resolve(size) else { return Question::Head };
+        let near = span::widen(&(wanted.start..wanted.end.min(wanted.start + 4 * RUN)), size);
+        let gaps = self.cache.tiers.gaps(&known.content, &near);
+        match gaps.iter().find(|gap| !span::overlap(gap, &wanted).is_empty()) {
+            Some(gap) if *gap == near => Question::Bytes(first_fetch(range)),
+            Some(gap) => Question::Bytes(ByteRange::of(&span::first_run(gap))),
+            // A 304 would not show metadata that was replaced within the second of `Last-Modified`.
+            None if !known.head.is_settled && self.cache.time.now().since(known.learned).as_secs() >= 2 => {
+                Question::Head
+            }
+            None if known.terms != self.terms || want.is_guess => Question::Head,
+            None => Question::IfChanged(known.clone(), first_fetch(range)),
+        }
+    }
+
+    /// Waits for look-ups that may bring some of `span`, so that no flight fetches the same bytes beside them.
+    pub async fn settle(&self, span: &Span, size: u64) {
+        let lookups: Vec<_> = {
+            let state = self.entry.state.read();
+            let brings = |lookup: &&Arc<Lookup>| {
+                state.still_stands(lookup.sent) && lookup.may_bring(ByteRange::of(span), Some(size))
+            };
+            state.lookups.iter().filter(brings).cloned().collect()
+        };
+        for lookup in lookups {
+            lookup.answer().await;
+        }
+    }
+}
+
+/// The range to ask of an object whose size is not known.
+pub fn first_fetch(range: ByteRange) -> ByteRange {
+    match range {
+        ByteRange::Suffix(length) => ByteRange::Suffix(length.clamp(GRAIN, RUN)),
+        _ => {
+            let limit = i64::MAX.unsigned_abs();
+            let wanted = range.resolve(limit).unwrap_or(limit - 1..limit);
+            ByteRange::of(&span::first_run(&span::widen(&wanted, limit)))
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! The requests that the cache makes of an upstream and its replicas.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use http::header::{CACHE_CONTROL, ETAG, IF_MATCH, RANGE};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
+use prometheus::IntCounter;
+
+use super::block::Lost;
+use super::span::Span;
+use crate::s3::{Body, ByteRange, Error, Head, Name, Operation, Request, Response, Version};
+use crate::upstream::{FILL, Upstream};
+
+/// An error document is a few hundred bytes.
+pub const MAX_ERROR_BODY: usize = 64 << 10;
+/// How long the primary, and then each replica, has before the next is asked too.
+const STRAGGLE: Duration = Duration::from_secs(1);
+
+pub struct Origin {
+    pub upstream: Arc<dyn Upstream>,
+    /// Tells this store from any other that a later configuration puts behind the same bucket name.
+    pub identity: String,
+    pub replicas: Vec<Replica>,
+    pub replica_reads: IntCounter,
+}
+
+pub struct Replica {
+    pub upstream: Arc<dyn Upstream>,
+    /// Its own bucket name, if it has one.
+    pub bucket: Option<String>,
+}
+
+/// The request headers that decide whether S3 answers at all. A confirmation holds only for requests on the same terms.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Terms(Option<Arc<[(HeaderName, HeaderValue)]>>);
+
+impl Terms {
+    pub const HEADERS: [&str; 2] = ["x-amz-request-payer", "x-amz-expected-bucket-owner"];
+
+    pub fn of(headers: &HeaderMap) -> Self {
+        // Copied, since a request's values keep its connection's buffer alive.
+        let copy = |name| Some((HeaderName::from_static(name), headers.get(name)?.as_bytes().try_into().ok()?));
+        let terms: Vec<_> = Self::HEADERS.into_iter().filter_map(copy).collect();
+        Self((!terms.is_empty()).then(|| terms.into()))
+    }
+
+    /// A HEAD, or with `range` a GET.
+    pub fn request(&self, name: &Name, range: Option<ByteRange>) -> Request {
+        let mut request = match range {
+            Some(_) => Request::new(Operation::GetObject, Method::GET, name.clone()),
+            None => Request::new(Operation::HeadObject, Method::HEAD, name.clone()),
+        };
+        request.headers.extend(self.0.iter().flat_map(|terms| terms.iter().cloned()));
+        request.headers.extend(range.and_then(|range| Some((RANGE, range.to_string().try_into().ok()?))));
+        request.headers.insert(FILL, HeaderValue::from_static("1"));
+        request
+    }
+}
+
+/// Tells a cache further up how old its answer may be, so that ages do not add up.
+pub fn limit_age(request: &mut Request, max_age: Duration) {
+    let seconds = max_age.as_secs().min(i32::MAX as u64);
+    request
+        .headers
+        .extend(HeaderValue::try_from(format!("max-age={seconds}")).ok().map(|value| (CACHE_CONTROL, value)));
+}
+
+/// A body whose bytes are known to be this span of the right version.
+pub struct Bytestream {
+    pub body: Body,
+    pub span: Span,
+}
+
+impl Origin {
+    /// Fetches from the start of `span`, of exactly the version of `head`. Only the primary can say that it is gone.
+    pub async fn fetch(&self, name: &Name, terms: &Terms, head: &Head, span: &Span) -> Result<Bytestream, Lost> {
+        let ask = async |upstream: &Arc<dyn Upstream>, name: Name, is_primary: bool| {
+            let mut request = terms.request(&name, Some(ByteRange::of(span)));
+            request.headers.extend(head.get(&ETAG).map(|etag| (IF_MATCH, etag.clone())));
+            let answer = match upstream.send(request).await {
+                Ok(response) => verify(response, &head.version, span.start).await,
+                Err(failure) => Err(Lost::Failed(failure.error)),
+            };
+            (is_primary, answer)
+        };
+        let mut asking = FuturesUnordered::from_iter([ask(&self.upstream, name.clone(), true)]);
+        let (mut replicas, mut failure) = (self.replicas.iter(), Lost::Dropped);
+        loop {
+            match tokio::time::timeout(STRAGGLE, asking.next()).await {
+                Ok(Some((_, Ok(bytes)))) => return Ok(bytes),
+                Ok(Some((true, Err(Lost::Failed(error))))) if error.status.is_server_error() => {
+                    failure = Lost::Failed(error);
+                }
+                Ok(Some((true, Err(refusal)))) => return Err(refusal),
+                Ok(None) if replicas.len() == 0 => return Err(failure),
+                _ => {}
+            }
+            let Some(replica) = replicas.next() else { continue };
+            if let Ok(name) = Name::new(replica.bucket.as_deref().unwrap_or(name.bucket()), name.key()) {
+                self.replica_reads.inc();
+                asking.push(ask(&replica.upstream, name, false));
+            }
+        }
+    }
+}
+
+/// Some stores ignore `If-Match` and some ignore `Range`, so the reply itself must name the version and the offset.
+async fn verify(response: Response, version: &Version, offset: u64) -> Result<Bytestream, Lost> {
+    let (reply, body) = response.into_parts();
+    match reply.status {
+        StatusCode::OK | StatusCode::PARTIAL_CONTENT => match Version::of_reply(reply.status, &reply.headers) {
+            Some((found, span)) if found == *version && span.contains(&offset) => Ok(Bytestream { body, span }),
+            Some((found, _)) if found == *version => {
+                Err(Lost::Failed(Error::unavailable("The upstream sent other bytes than were asked for.")))
+            }
+            _ => Err(Lost::Changed),
+        },
+        StatusCode::PRECONDITION_FAILED | StatusCode::NOT_FOUND | StatusCode::RANGE_NOT_SATISFIABLE => {
+            Err(Lost::Changed)
+        }
+        status => {
+            Err(Lost::Failed(Error::from_reply(status, &body.read_all(MAX_ERROR_BODY).await.unwrap_or_default())))
+        }
+    }
+}

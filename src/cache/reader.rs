@@ -1,0 +1,205 @@
+//! Turns a span of one version into a body: from memory, from disk, from a flight under way, or from a new one.
+
+use std::sync::Arc;
+
+use super::Object;
+use super::block::{Block, Lost, Progress, Source};
+use super::budget::Lease;
+use super::content::Slot;
+use super::flight::{self, Fare, Flight};
+use super::span::{self, BLOCK, GRAIN, RUN, Span};
+use crate::s3::{Body, Error};
+
+/// How far a long read fetches ahead of its client: four runs are under way while one is being read.
+const WINDOW: u64 = 5 * RUN;
+/// How far it loads ahead from the disk, which takes a queue of several reads to reach its speed.
+const DISK_WINDOW: u64 = 8 * BLOCK;
+/// A longer hit is streamed, so that a stalled client does not keep more than this from being evicted.
+const LARGEST_GRAB: u64 = 2 * RUN;
+/// The most that an admitted reader holds: one flight, and the blocks in its connection's buffer.
+const READER: u64 = 1 << 20;
+/// How often a reader asks anew for one block.
+const ATTEMPTS: u32 = 4;
+
+/// The body, if all of `span` is in memory. It takes no lease, as it allocates no block.
+pub fn grab(object: &Object, span: &Span) -> Option<Body> {
+    let (tiers, content) = (object.tiers(), object.content());
+    if span.is_empty() {
+        return Some(Body::Empty);
+    }
+    let Slot::Here(first) = content.slot_at(span.start)? else { return None };
+    if first.span().end >= span.end {
+        return Some(Body::Whole(tiers.serve(content, &first, span, None)));
+    }
+    if span::length(span) > LARGEST_GRAB {
+        return None;
+    }
+    let (mut blocks, mut end) = (vec![first.clone()], first.span().end);
+    for slot in content.slots_in(&(end..span.end)) {
+        let Slot::Here(block) = slot else { return None };
+        (block.start == end).then(|| end = block.span().end)?;
+        blocks.push(block);
+    }
+    (end >= span.end)
+        .then(|| Body::from_pieces(blocks.iter().map(|block| tiers.serve(content, block, span, None)).collect()))
+}
+
+pub struct Reader {
+    object: Object,
+    /// What is still to be read.
+    rest: Span,
+    /// Flights have been arranged up to here.
+    planned: u64,
+    /// The flights that this reader launched and has not passed, with where each ends.
+    own: Vec<(u64, Arc<Progress>)>,
+    /// The span that its own look-up brought, for telling that from blocks that it shares.
+    brought: Span,
+    lease: Arc<Lease>,
+}
+
+impl Reader {
+    /// Takes the reader's memory and launches its first flights.
+    pub async fn admit(object: Object, span: Span, brought: Span) -> Result<Self, Error> {
+        let lease = Arc::new(object.cache().admit((2 * span::length(&span) + 2 * GRAIN).min(READER)).await?);
+        let mut reader = Self { object, planned: span.start, rest: span, own: Vec::new(), brought, lease };
+        reader.plan();
+        Ok(reader)
+    }
+
+    /// Waits for the first answer that this read depends on, so that most failures come before the response's head.
+    pub async fn first_answer(&self) -> Result<(), Lost> {
+        let is_upstream = |progress: &Arc<Progress>| progress.source == Source::Upstream;
+        let first =
+            self.object.content().slots_in(&(self.rest.start..self.planned)).into_iter().find_map(|slot| match slot {
+                Slot::Coming(pending) => Some(pending.progress.clone()).filter(is_upstream),
+                Slot::Here(_) => None,
+            });
+        match (self.own.first(), first) {
+            (Some((_, own)), _) => own.answered().await,
+            (None, Some(shared)) => {
+                shared.answered().await.or_else(|why| matches!(why, Lost::Changed).then_some(why).map_or(Ok(()), Err))
+            }
+            (None, None) => Ok(()),
+        }
+    }
+
+    pub fn into_body(self) -> Body {
+        Body::from_stream(futures_util::stream::try_unfold(self, async |mut reader| {
+            let Some((block, waited_for)) = reader.next_block().await? else { return Ok(None) };
+            let data = reader.object.tiers().serve(reader.object.content(), &block, &reader.rest, waited_for);
+            reader.rest.start += data.len() as u64;
+            Ok(Some((data, reader)))
+        }))
+    }
+
+    /// Reads to the end for the cache's sake alone, no faster than the disk takes it.
+    pub async fn load(mut self) -> Result<(), Error> {
+        while let Some((block, _)) = self.next_block().await? {
+            block.first_read();
+            self.object.tiers().memory.end_wait(self.object.content(), &block);
+            self.rest.start = block.span().end;
+            if let Some(disk) = &self.object.tiers().disk {
+                disk.wait_for_room().await;
+            }
+        }
+        Ok(())
+    }
+
+    /// The block that holds the next byte, and its source if it had to be waited for.
+    async fn next_block(&mut self) -> Result<Option<(Arc<Block>, Option<Source>)>, Error> {
+        if self.rest.is_empty() {
+            return Ok(None);
+        }
+        let offset = self.rest.start;
+        self.own.retain(|(end, _)| *end > offset);
+        self.plan();
+        let mut failure = Error::unavailable("The object's bytes could not be fetched.");
+        for _ in 0..ATTEMPTS {
+            let slot = match self.object.content().slot_at(offset) {
+                Some(slot) => Some(slot),
+                None => self.fetch_next(),
+            };
+            let pending = match slot {
+                Some(Slot::Here(block)) => return Ok(Some((block, None))),
+                Some(Slot::Coming(pending)) => pending,
+                None => continue,
+            };
+            let is_own = self.own.iter().any(|(_, own)| Arc::ptr_eq(own, &pending.progress));
+            if !is_own && !self.brought.contains(&offset) && pending.progress.source == Source::Upstream {
+                self.object.tiers().coalesced.inc();
+            }
+            match pending.wait().await {
+                Ok(block) => return Ok(Some((block, Some(pending.progress.source)))),
+                Err(Lost::Changed) => return Err(Error::unavailable("The object changed while it was being read.")),
+                Err(Lost::Failed(error)) if is_own => return Err(error),
+                // Another's flight may have failed on other terms than ours.
+                Err(Lost::Failed(error)) => failure = error,
+                Err(Lost::Dropped) => {}
+            }
+        }
+        Err(failure)
+    }
+
+    /// Gets the next byte's block from the disk or on its way, on the reader's own lease.
+    fn fetch_next(&mut self) -> Option<Slot> {
+        let object = self.object.clone();
+        let (tiers, content, offset) = (object.tiers(), object.content(), self.rest.start);
+        if let Some(disk) = &tiers.disk {
+            let stored = |reach: u64| {
+                let near = span::widen(&(offset..self.rest.end.min(offset + reach)), content.size);
+                let spans = content.gaps(&near).into_iter().flat_map(|gap| disk.spans(content.id, gap));
+                spans.filter(move |span| span.end > offset)
+            };
+            if let Some(first) = stored(BLOCK).next().filter(|first| first.contains(&offset)) {
+                if let Some(data) = disk.read_cached(content.id, first.clone()) {
+                    return Some(Slot::Here(tiers.offer(content, first.start, data, Source::Disk)));
+                }
+                for span in stored(DISK_WINDOW + offset.next_multiple_of(BLOCK) - offset) {
+                    let Some(fare) = self.fare(&span) else { break };
+                    Flight::claim(&object, &span, Source::Disk, fare).map(Flight::launch);
+                }
+                return content.slot_at(offset);
+            }
+        }
+        let run = span::first_run(&span::widen(&self.rest, content.size));
+        let gap = tiers.gaps(content, &run).into_iter().find(|gap| gap.contains(&offset));
+        gap.and_then(|gap| self.launch(&gap));
+        content.slot_at(offset)
+    }
+
+    /// Keeps the window full, a whole run at a time, as far as there is room.
+    fn plan(&mut self) {
+        let wanted = span::widen(&self.rest, self.object.content().size);
+        self.planned = self.planned.max(self.rest.start);
+        while self.planned < self.rest.end && self.planned + RUN <= self.rest.start + WINDOW {
+            let from = if self.planned == self.rest.start { wanted.start } else { self.planned };
+            let run = span::first_run(&(from..wanted.end));
+            let gaps = self.object.tiers().gaps(self.object.content(), &run);
+            self.planned = match gaps.into_iter().find(|gap| gap.end > self.rest.start) {
+                None => run.end,
+                // A gap that reaches the run's end may go on beyond it: measure again from its start.
+                Some(gap) if gap.start > self.planned && gap.end == run.end && run.end < wanted.end => gap.start,
+                Some(gap) => match self.launch(&gap) {
+                    Some(end) => end.max(self.planned),
+                    None => return,
+                },
+            };
+        }
+    }
+
+    /// Returns how far the gap is taken care of; `None` if there is no room.
+    fn launch(&mut self, gap: &Span) -> Option<u64> {
+        let Some(flight) = Flight::claim(&self.object, gap, Source::Upstream, self.fare(gap)?) else {
+            return Some(gap.end);
+        };
+        let end = flight.span().end;
+        self.own.push((end, flight.launch()));
+        Some(end)
+    }
+
+    /// The flight that brings the next byte runs on the reader's lease; the others need spare room.
+    fn fare(&self, span: &Span) -> Option<Fare> {
+        let spare = || self.object.tiers().memory.lease_ahead(flight::weight(span::length(span))).map(Arc::new);
+        (span.start <= self.rest.start).then(|| self.lease.clone()).or_else(spare).map(Fare::Read)
+    }
+}

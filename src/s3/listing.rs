@@ -1,0 +1,74 @@
+//! What a page of a listing says about the current version of each object.
+
+use std::time::{Duration, SystemTime};
+
+use super::name::decode;
+use super::xml::{self, Element};
+use super::{Name, Version};
+
+#[derive(Debug)]
+pub struct Listing {
+    pub objects: Vec<Listed>,
+}
+
+#[derive(Debug)]
+pub struct Listed {
+    pub name: Name,
+    /// `None` for a delete marker, and where the store names no strong ETag.
+    pub version: Option<Version>,
+    /// In whole seconds, as `Last-Modified` has it.
+    pub modified: Option<SystemTime>,
+}
+
+impl Listing {
+    /// Reads ListObjects in both versions, and ListObjectVersions. `None` if any key cannot be read.
+    pub fn parse(bucket: &str, page: &[u8]) -> Option<Self> {
+        let document = xml::parse(page).ok()?;
+        let is_encoded = document.text_of("EncodingType") == Some("url");
+        let is_current = |entry: &&Element| entry.name == "Contents" || entry.text_of("IsLatest") == Some("true");
+        let listed = |entry: &Element| {
+            let key = entry.text_of("Key")?;
+            let name = match is_encoded {
+                true => Name::new(bucket, &decode(&key.replace('+', " ")).ok()?),
+                false => Name::new(bucket, key),
+            };
+            let version = || Version::new(entry.text_of("ETag")?, entry.text_of("Size")?.parse().ok()?);
+            Some(Listed {
+                name: name.ok()?,
+                version: version(),
+                modified: entry.text_of("LastModified").and_then(date),
+            })
+        };
+        Some(Self { objects: document.children.iter().filter(is_current).map(listed).collect::<Option<_>>()? })
+    }
+}
+
+fn date(text: &str) -> Option<SystemTime> {
+    let seconds = chrono::DateTime::parse_from_rfc3339(text).ok()?.timestamp();
+    SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(seconds.try_into().ok()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_are_decoded_only_where_the_page_says_so() {
+        let entry = "<Contents><Key>a+b%2B</Key><ETag>&#34;e&#34;</ETag><Size>3</Size>\
+            <LastModified>1970-01-01T00:00:09.750Z</LastModified></Contents>";
+        for (encoding, key) in [("", "a+b%2B"), ("<EncodingType>url</EncodingType>", "a b+")] {
+            let page = format!("<ListBucketResult>{entry}{encoding}</ListBucketResult>");
+            let listed = Listing::parse("b", page.as_bytes()).unwrap().objects.remove(0);
+            assert_eq!((listed.name.key(), listed.version), (key, Version::new("e", 3)));
+            assert_eq!(listed.modified, Some(SystemTime::UNIX_EPOCH + Duration::from_secs(9)));
+        }
+    }
+
+    #[test]
+    fn of_versions_only_the_latest_counts() {
+        let page = b"<ListVersionsResult><DeleteMarker><Key>k</Key><IsLatest>true</IsLatest></DeleteMarker>\
+            <Version><Key>k</Key><IsLatest>false</IsLatest><ETag>e</ETag><Size>1</Size></Version></ListVersionsResult>";
+        let objects = Listing::parse("b", page).unwrap().objects;
+        assert_eq!(Vec::from_iter(objects.iter().map(|listed| &listed.version)), [&None]);
+    }
+}
