@@ -17,7 +17,7 @@ use crate::cache::policy::{Ghosts, Standing};
 /// The window's share of the capacity.
 const WINDOW_SHARE: u64 = 8;
 /// The blocks by which a segment is judged.
-const SAMPLE: usize = 15;
+const SAMPLE: usize = 16;
 /// Each start begins new segments, which may stay small. Each holds a descriptor.
 const SPARE_SEGMENTS: u64 = 256;
 /// The most that is copied out of one segment; never more than a quarter of it, so that eviction makes progress.
@@ -30,8 +30,6 @@ struct Victim {
     number: u32,
     /// The median block by last use, so that a few hot ones do not hold a cold segment. `None` if most are forgotten.
     typical: Option<Standing>,
-    /// When any sampled block was last read.
-    last: u32,
 }
 
 pub struct Eviction {
@@ -131,11 +129,10 @@ impl Eviction {
     }
 
     fn deserves_main(&mut self, segments: &Segments, standing: &Standing) -> bool {
-        let Some(Victim { typical: Some(typical), last, .. }) = self.victim(segments) else { return true };
-        // Early in a shuffled epoch most of a segment looks stale, so one quick return counts only if all of it does.
-        let [previous, before_that] = standing.history;
-        let history = [if previous > last { previous } else { 0 }, before_that];
-        Standing { history, ..*standing }.beats(&typical, &self.shared.clock)
+        // One quick return is not enough here: early in a shuffled epoch it would cost whole segments yet to be read.
+        let standing = Standing { history: [0, standing.history[1]], ..*standing };
+        let typical = self.victim(segments).and_then(|victim| victim.typical);
+        typical.is_none_or(|typical| standing.beats(&typical, &self.shared.clock))
     }
 
     fn victim(&mut self, segments: &Segments) -> Option<Victim> {
@@ -153,8 +150,7 @@ impl Eviction {
         let standing = |key: &Key| Some(self.shared.index.stored(*key, number, segment.since)?.standing);
         let mut standings = Vec::from_iter(sample.map(standing));
         standings.sort_by_key(|standing| standing.map(|standing| standing.last));
-        let last = standings.iter().flatten().next_back().map_or(0, |freshest| freshest.last);
-        Victim { number, typical: standings.get(standings.len() / 2).copied().flatten(), last }
+        Victim { number, typical: standings.get(standings.len() / 2).copied().flatten() }
     }
 
     /// How many blocks fill the tier is known only once it is full.
