@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueHint};
 
 use crate::config::{Flag, Sources};
+use crate::s3::Name;
 
 /// An S3-compatible caching proxy for data engines and training jobs
 #[derive(Parser)]
@@ -24,6 +25,60 @@ pub enum Command {
     /// Flags win over NEARSIDE_SECTION__KEY variables, which win over the file. SIGTERM lets running requests finish.
     /// SIGHUP reloads keys, the admin token, freshness, rules and certificates.
     Serve(Settings),
+    /// Time cold and warm reads of a built-in far-away store, then stay up for your own clients
+    Demo {
+        #[command(flatten)]
+        listeners: Listeners,
+        /// Stop after the table
+        #[arg(long)]
+        exit: bool,
+    },
+    /// Try the settings, TLS files, disk folder and upstreams, and say what to fix
+    ///
+    /// Takes the flags and variables of serve, and exits with 0 or 1. It is safe beside a running proxy.
+    Check(Settings),
+    /// Load every object under a prefix into a running proxy, and wait for it
+    Warm(Target),
+    /// Make a running proxy forget a prefix, past a restart too
+    Purge(Target),
+    /// Show what a running proxy has served and saved
+    Stats {
+        #[command(flatten)]
+        admin: AdminUrl,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page
+    Man {
+        /// Write it, and a page for each command, to this folder instead
+        #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+        out: Option<PathBuf>,
+    },
+}
+
+#[derive(Args)]
+pub struct Target {
+    /// The bucket as clients name it, and the start of the keys
+    #[arg(value_name = "s3://BUCKET/PREFIX", value_parser = prefix)]
+    pub prefix: Name,
+    #[command(flatten)]
+    pub admin: AdminUrl,
+}
+
+#[derive(Args)]
+pub struct AdminUrl {
+    /// The proxy's admin listener; its token is read from NEARSIDE_AUTH__ADMIN_TOKEN [default: http://127.0.0.1:9801]
+    #[arg(long = "admin", value_name = "URL")]
+    pub url: Option<String>,
+}
+
+/// The prefix is taken as it is written, as the AWS CLI takes it: `%20` is three characters.
+fn prefix(text: &str) -> Result<Name, String> {
+    let path = text.strip_prefix("s3://").ok_or("expected s3://BUCKET or s3://BUCKET/PREFIX, whatever the store")?;
+    Name::parse(path).map_err(|error| error.message.into_owned())
 }
 
 /// Values stay text here, so that one parser checks them whether they come from a flag, a variable or the file.
@@ -34,12 +89,12 @@ pub struct Settings {
     config: Option<PathBuf>,
     /// The store: s3://, s3://BUCKET/PREFIX, gs://BUCKET, az://CONTAINER, file:///DIR or memory://
     #[arg(long, value_name = "URL")]
-    pub upstream: Option<String>,
+    upstream: Option<String>,
     /// The store's address, for MinIO, R2, Ceph or another nearside
     #[arg(long, value_name = "URL")]
     endpoint: Option<String>,
     #[command(flatten)]
-    pub listeners: Listeners,
+    listeners: Listeners,
     /// The memory tier's size [default: 1GiB, or half of the cgroup's limit if that is less]
     #[arg(long, value_name = "SIZE")]
     memory: Option<String>,
@@ -65,6 +120,10 @@ pub struct Listeners {
 }
 
 impl Settings {
+    pub fn in_memory(listeners: Listeners) -> Self {
+        Self { upstream: Some("memory://".into()), listeners, ..Self::default() }
+    }
+
     pub fn into_sources(self) -> Sources {
         let flags = [
             ("--upstream", "upstreams.default.url", self.upstream),
@@ -78,5 +137,36 @@ impl Settings {
         ];
         let flags = flags.into_iter().filter_map(|(name, setting, value)| Some(Flag { name, setting, value: value? }));
         Sources { file: self.config, variables: std::env::vars_os().collect(), flags: flags.collect() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn every_flag_sets_a_setting() {
+        Arguments::command().debug_assert();
+        let line = "nearside serve --upstream s3://lake --endpoint http://127.0.0.1:1 --listen 127.0.0.1:2 \
+                    --admin-listen 127.0.0.1:3 --memory 4MiB --disk-path five --disk 6MiB --max-age 7s";
+        let Command::Serve(settings) = Arguments::parse_from(line.split(' ')).command else { panic!("not serve") };
+        let (config, _) = Sources { variables: Vec::new(), ..settings.into_sources() }.load().unwrap();
+        let (upstream, disk) = (&config.upstreams[0], config.cache.disk.unwrap());
+        assert_eq!(
+            (upstream.bucket.as_deref(), upstream.endpoint.as_ref().unwrap().port_u16()),
+            (Some("lake"), Some(1))
+        );
+        assert_eq!((config.server.listen.port(), config.server.admin_listen.port()), (2, 3));
+        assert_eq!((config.cache.memory, disk.path, disk.capacity), (4 << 20, "five".into(), 6 << 20));
+        assert_eq!(config.freshness.max_age.as_secs(), 7);
+    }
+
+    #[test]
+    fn a_bucket_alone_is_not_a_prefix_of_other_buckets() {
+        assert_eq!(prefix("s3://lake").unwrap().as_str(), "lake/");
+        assert_eq!(prefix("s3://lake/a%20b//").unwrap().as_str(), "lake/a%20b//");
+        assert!(prefix("s3://").is_err() && prefix("lake/raw").is_err());
     }
 }

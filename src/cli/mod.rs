@@ -1,44 +1,89 @@
 //! The `nearside` program: its commands, and the process around them.
 
 mod arguments;
+mod check;
+mod demo;
 mod logs;
+mod output;
+mod remote;
 mod serve;
+mod stats;
+mod warm;
 
-use std::io::Write;
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
+use http::Method;
 use tokio::runtime::Builder;
 
-use arguments::{Arguments, Command};
+use arguments::{Arguments, Command, Target};
+use output::{complain, harmless, say};
+use remote::Remote;
 
 /// A thread that is stuck on a dead disk must not keep the process alive.
 const THREAD_PATIENCE: Duration = Duration::from_secs(2);
 
+/// Runs the command that the process's arguments name.
 pub fn run() -> ExitCode {
-    match execute(Arguments::parse().command) {
+    match in_runtime(Arguments::parse().command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            let _ = writeln!(std::io::stderr(), "error: {error:#}");
+            complain(format!("error: {error:#}"));
             ExitCode::FAILURE
         }
     }
 }
 
-fn execute(command: Command) -> Result<()> {
+fn in_runtime(command: Command) -> Result<()> {
     // This fails only if a provider is installed already.
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds with a C compiler alone")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     // On one core, handing tasks between threads is pure cost.
     let is_single_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
     let mut builder = if is_single_core { Builder::new_current_thread() } else { Builder::new_multi_thread() };
     let runtime = builder.enable_all().build().context("cannot start the runtime")?;
-    let outcome = runtime.block_on(async {
-        match command {
-            Command::Serve(settings) => serve::run(settings.into_sources()).await,
-        }
-    });
+    let outcome = runtime.block_on(execute(command));
     runtime.shutdown_timeout(THREAD_PATIENCE);
     outcome
+}
+
+async fn execute(command: Command) -> Result<()> {
+    match command {
+        Command::Serve(settings) => serve::run(settings.into_sources()).await,
+        Command::Demo { listeners, exit } => demo::run(listeners, exit).await,
+        Command::Check(settings) => check::run(settings.into_sources()).await,
+        Command::Warm(Target { prefix, admin }) => warm::run(&Remote::new(admin.url)?, &prefix).await,
+        Command::Purge(target) => purge(target).await,
+        Command::Stats { admin, json } => stats::run(&Remote::new(admin.url)?, json).await,
+        Command::Completions { shell } => completions(shell),
+        Command::Man { out } => manual(out.as_deref()),
+    }
+}
+
+async fn purge(Target { prefix, admin }: Target) -> Result<()> {
+    Remote::new(admin.url)?.call(Method::POST, "api/purge", Some(&prefix)).await?;
+    say(format!("purged s3://{}", harmless(prefix.as_str())));
+    Ok(())
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "nearside", &mut script);
+    say(String::from_utf8(script)?.trim_end());
+    Ok(())
+}
+
+fn manual(folder: Option<&Path>) -> Result<()> {
+    if let Some(folder) = folder {
+        let written =
+            std::fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(Arguments::command(), folder));
+        return written.with_context(|| format!("cannot write to {}", folder.display()));
+    }
+    let mut page = Vec::new();
+    clap_mangen::Man::new(Arguments::command()).render(&mut page)?;
+    say(String::from_utf8(page)?.trim_end());
+    Ok(())
 }

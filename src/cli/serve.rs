@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use bytesize::ByteSize;
@@ -18,6 +19,9 @@ use crate::proxy::Proxy;
 use crate::server::admin::Admin;
 use crate::server::{Reloader, Server};
 use crate::upstream::{self, Upstream};
+
+/// What a hung disk may add to a stop.
+const FLUSH_PATIENCE: Duration = Duration::from_secs(10);
 
 pub async fn run(sources: Sources) -> Result<()> {
     let (config, warnings) = sources.load()?;
@@ -91,6 +95,9 @@ impl Running {
             _ = &mut self.server => {}
             () = second_signal => warn!("stopping now"),
         }
+        if tokio::time::timeout(FLUSH_PATIENCE, self.proxy.close()).await.is_err() {
+            warn!("the disk tier did not finish writing; its newest blocks will be fetched again");
+        }
         info!("stopped");
         Ok(())
     }
@@ -103,6 +110,7 @@ impl Running {
         config.server.listen = self.config.server.listen;
         config.check_exposure()?;
         self.reloader.reload(&config)?;
+        self.proxy.reload(&config);
         self.admin.reload(&config);
         warnings.iter().for_each(|warning| warn!("{warning}"));
         if !waiting.is_empty() {

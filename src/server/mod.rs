@@ -15,3 +15,4 @@ mod tls;
 mod watchdog;
 
 pub use listener::{Reloader, Server};
+pub use tls::load as load_tls;

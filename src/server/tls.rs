@@ -9,7 +9,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use crate::config::Tls;
 
-pub(super) fn load(Tls { cert, key }: &Tls) -> anyhow::Result<Arc<ServerConfig>> {
+pub fn load(Tls { cert, key }: &Tls) -> anyhow::Result<Arc<ServerConfig>> {
     let pem = std::fs::read(cert).with_context(|| format!("server.tls_cert: cannot read {}", cert.display()))?;
     let chain = CertificateDer::pem_slice_iter(&pem).collect::<Result<Vec<_>, _>>().unwrap_or_default();
     ensure!(!chain.is_empty(), "server.tls_cert: {} holds no valid PEM certificate", cert.display());

@@ -1,0 +1,177 @@
+//! `nearside check`: tries what `serve` would need, and takes nothing from a proxy that is running.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use bytesize::ByteSize;
+use futures_util::future::join_all;
+use http::Method;
+use tokio::net::TcpSocket;
+use tokio::time::{Instant, timeout};
+
+use super::output::{counted, harmless, say};
+use crate::config::{Credentials, Disk, Sources, Store, Upstream};
+use crate::metrics::Metrics;
+use crate::s3::{Error, Name, Operation, Request, xml};
+use crate::{server, upstream};
+
+/// Longer than an upstream's own timeouts, whose messages say more.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+/// What was found when nothing needs fixing.
+enum Finding {
+    Fine(String),
+    Warning(String),
+}
+
+pub async fn run(sources: Sources) -> Result<()> {
+    let (config, warnings) = sources.load()?;
+    let mut problems = 0;
+    let mut report = |subject: &str, outcome: Result<Finding>| {
+        problems += u64::from(outcome.is_err());
+        let (mark, text) = match outcome {
+            Ok(Finding::Fine(text)) => ("ok", text),
+            Ok(Finding::Warning(text)) => ("warning", text),
+            Err(error) => ("FAILED", format!("{error:#}")),
+        };
+        // Errors of other modules may name the setting already.
+        let text = text.strip_prefix(subject).and_then(|rest| rest.strip_prefix(": ")).unwrap_or(&text);
+        say(harmless(&format!("{mark:<8} {subject}: {text}")));
+    };
+
+    report("settings", Ok(Finding::Fine(format!("valid, with {} of memory", ByteSize(config.cache.memory)))));
+    warnings.into_iter().for_each(|warning| report("settings", Ok(Finding::Warning(warning))));
+    report("server.listen", listener(config.server.listen));
+    report("server.admin_listen", listener(config.server.admin_listen));
+    if let Some(tls) = &config.server.tls {
+        report("TLS", server::load_tls(tls).map(|_| Finding::Fine("the certificate and its key match".into())));
+    }
+    if let Some(settings) = config.cache.disk.clone() {
+        let outcome = timeout(PATIENCE, tokio::task::spawn_blocking(move || disk(&settings))).await;
+        report("cache.disk_path", outcome.unwrap_or_else(|_| Ok(Err(anyhow!("the disk does not answer"))))?);
+    }
+    let metrics = Metrics::new()?;
+    let outcomes = join_all(config.upstreams.iter().map(|each| store(each, &metrics))).await;
+    for (each, outcome) in config.upstreams.iter().zip(outcomes) {
+        report(&format!("upstreams.{}", each.name), outcome);
+    }
+    ensure!(problems == 0, "{} to fix", counted(problems, "problem"));
+    Ok(())
+}
+
+/// Binds without listening, which accepts nobody and keeps nobody from binding.
+fn listener(address: SocketAddr) -> Result<Finding> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    match socket.bind(address) {
+        Ok(()) => Ok(Finding::Fine(format!("{address} is free"))),
+        Err(error) if error.kind() == ErrorKind::AddrInUse => {
+            Ok(Finding::Warning(format!("{address} is in use; unless that is this proxy, choose another port")))
+        }
+        Err(error) => bail!("cannot listen on {address}: {error}; choose an address of this machine, above port 1023"),
+    }
+}
+
+/// Writes one file of its own to the folder, or to where `serve` would make the folder, and removes it.
+fn disk(Disk { path, capacity }: &Disk) -> Result<Finding> {
+    let path = std::path::absolute(path)?;
+    let folder = path.ancestors().find(|folder| folder.symlink_metadata().is_ok()).unwrap_or(&path);
+    let unusable = || format!("cannot use {}; choose a folder that this user may write to", path.display());
+    let trial = folder.join(format!(".nearside-check-{:x}", fastrand::u64(..)));
+    let written = File::create_new(&trial).with_context(unusable)?.write_all(b"trial");
+    written.and(fs::remove_file(&trial)).with_context(unusable)?;
+
+    let space = rustix::fs::statvfs(folder).with_context(unusable)?;
+    let (free, wanted) = (ByteSize(space.f_bavail.saturating_mul(space.f_frsize)), ByteSize(*capacity));
+    let text = format!("{} is writable, with {free} free for a cache of {wanted}", path.display());
+    Ok(match free >= wanted {
+        true => Finding::Fine(text),
+        false => Finding::Warning(format!("{text}; lower cache.disk, unless the cache holds the difference already")),
+    })
+}
+
+async fn store(settings: &Upstream, metrics: &Metrics) -> Result<Finding> {
+    let (place, started) = (place(settings), Instant::now());
+    let store = upstream::connect(settings, metrics).await?;
+    let answer = timeout(PATIENCE, list(&*store, settings.bucket.as_deref())).await;
+    match answer.unwrap_or_else(|_| Err(Error::unavailable("There was no answer in time."))) {
+        Ok(()) => Ok(Finding::Fine(format!("{place} answered a listing in {} ms", started.elapsed().as_millis()))),
+        // A bad key has codes of its own, and good keys are often bound to a few buckets.
+        Err(error) if settings.bucket.is_none() && matches!(&*error.code, "AccessDenied" | "NotImplemented") => {
+            let advice = "to try a bucket, name it in url";
+            Ok(Finding::Warning(format!("{place} answers, but does not list its buckets ({}); {advice}", error.code)))
+        }
+        Err(error) => bail!("{place}: {error} To fix: {}.", remedy(&error, settings)),
+    }
+}
+
+async fn list(store: &dyn upstream::Upstream, bucket: Option<&str>) -> Result<(), Error> {
+    let mut request = Request::new(Operation::ListBuckets, Method::GET, Name::service());
+    if let Some(bucket) = bucket {
+        request = Request::new(Operation::ListObjectsV2, Method::GET, Name::new(bucket, "")?);
+        request.query.set("list-type", "2");
+        request.query.set("max-keys", "1");
+    }
+    let (head, body) = store.send(request).await.map_err(|failure| failure.error)?.into_parts();
+    let body = body.read_all(xml::MAX_BODY).await?;
+    if !head.status.is_success() {
+        return Err(Error::from_reply(head.status, &body));
+    }
+    let is_listing = xml::parse(&body).is_ok_and(|document| document.name.starts_with("List"));
+    is_listing.then_some(()).ok_or_else(|| Error::bad_request("NotS3", "The answer is not an S3 listing."))
+}
+
+fn place(settings: &Upstream) -> String {
+    let path = settings.real_bucket.as_ref().map(|bucket| format!("{bucket}/{}", settings.prefix)).unwrap_or_default();
+    let url = match &settings.store {
+        Store::S3 => format!("s3://{path}"),
+        Store::Gcs => format!("gs://{path}"),
+        Store::Azure => format!("az://{path}"),
+        Store::File(folder) => format!("file://{}", folder.display()),
+        Store::Memory => "memory://".into(),
+    };
+    settings.endpoint.as_ref().map_or(url.clone(), |endpoint| format!("{url} at {endpoint}"))
+}
+
+fn remedy(error: &Error, settings: &Upstream) -> &'static str {
+    match (&*error.code, error.status.as_u16(), &settings.credentials) {
+        ("NoSuchBucket", ..) => "correct the bucket's name in url, or create the bucket",
+        ("RequestTimeTooSkewed", ..) => "set this machine's clock",
+        ("AuthorizationHeaderMalformed" | "PermanentRedirect", ..) => "set region to the bucket's region",
+        _ if matches!(settings.store, Store::File(_)) => "make sure that the folder exists and this user may read it",
+        (_, 401 | 403, Credentials::Anonymous) => "give this upstream credentials, since the store is not public",
+        ("AccessDenied", ..) => "let these credentials list and read the bucket",
+        ("InvalidAccessKeyId" | "SignatureDoesNotMatch", _, Credentials::Static { .. }) => {
+            "correct access_key_id and secret_access_key"
+        }
+        ("ExpiredToken" | "InvalidToken", ..) | (_, 401 | 403, _) => "correct or renew the credentials",
+        _ if error.message.contains("credentials") => "set the cloud's usual variables, or anonymous = true",
+        _ if error.message.contains("certificate") => "name the endpoint's CA in ca_file, and use its certified name",
+        _ => "make sure that endpoint is the store's API address, and that this machine reaches it",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn trying_a_disk_leaves_nothing_behind() {
+        let home = tempfile::tempdir().unwrap();
+        let try_disk = |name: &str, capacity| disk(&Disk { path: home.path().join(name), capacity });
+        assert!(matches!(try_disk("not/yet", 1), Ok(Finding::Fine(_))));
+        assert!(matches!(try_disk("", u64::MAX), Ok(Finding::Warning(_))));
+        assert_eq!(fs::read_dir(&home).unwrap().count(), 0);
+        fs::write(home.path().join("file"), "").unwrap();
+        assert!(try_disk("file", 1).is_err() && try_disk("file/below", 1).is_err());
+    }
+
+    #[test]
+    fn a_port_in_use_is_only_a_warning() {
+        let running = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        assert!(matches!(listener(running.local_addr().unwrap()), Ok(Finding::Warning(_))));
+    }
+}

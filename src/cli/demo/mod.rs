@@ -1,0 +1,137 @@
+//! `nearside demo`: the real proxy, with its default settings, before a built-in store that seems far away.
+
+mod far;
+mod samples;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use bytes::Bytes;
+use bytesize::ByteSize;
+use futures_util::future::try_join_all;
+use http::Method;
+use http::header::{CONTENT_TYPE, RANGE};
+use tracing::level_filters::LevelFilter;
+
+use super::arguments::{Listeners, Settings};
+use super::logs;
+use super::output::say;
+use super::remote::{plain_client, reachable};
+use super::serve::Running;
+use crate::metrics::Metrics;
+use crate::s3::{Name, Operation, Request};
+use crate::upstream::{self, Upstream, bridge};
+use far::{Far, ROUND_TRIP};
+
+const BUCKET: &str = "demo";
+const PIECE: usize = 256 << 10;
+const PIECES: usize = 32;
+const HERD: usize = 16;
+
+struct Object {
+    name: Name,
+    data: Bytes,
+}
+
+pub async fn run(listeners: Listeners, exit: bool) -> Result<()> {
+    let mut sources = Settings::in_memory(listeners).into_sources();
+    // Variables meant for a real proxy must not give the demo a real store or disk. This one lets it leave loopback.
+    sources.variables.retain(|(name, _)| name == "NEARSIDE_AUTH__ANONYMOUS");
+    let (config, _) = sources.load()?;
+    logs::start(config.log.format, LevelFilter::WARN);
+
+    let settings = &config.upstreams[0];
+    let store = bridge::open(settings).await?;
+    let (first, second) = stock(&*store).await?;
+    let (far, metrics) = (Arc::new(Far::new(store)), Arc::new(Metrics::new()?));
+    let upstreams = vec![upstream::dress(far.clone(), &settings.name, &metrics)];
+    let running = Running::start(config, upstreams, metrics).await?;
+    let address = reachable(running.address);
+    compare(&far, address, &first, &second).await?;
+    if exit {
+        return running.stop().await;
+    }
+    say(invitation(address, reachable(running.admin_address)));
+    running.until_stopped(sources).await
+}
+
+/// Fills the store behind the proxy's back, so that the cache starts cold. Returns two objects to time.
+async fn stock(store: &dyn Upstream) -> Result<(Object, Object)> {
+    let put = async |operation, key: &str, content_type: &str, data: Bytes| {
+        let name = Name::new(BUCKET, key)?;
+        let mut request = Request::new(operation, Method::PUT, name.clone());
+        request.headers.insert(CONTENT_TYPE, content_type.parse()?);
+        request.payload = data.clone().into();
+        let status = store.send(request).await?.status();
+        ensure!(status.is_success(), "the built-in store answered {status} for {name:?}");
+        Ok(Object { name, data })
+    };
+    let shard = |number: u64| async move {
+        let data = samples::noise(number, PIECES * PIECE);
+        put(Operation::PutObject, &format!("shards/{number}.bin"), "application/octet-stream", data).await
+    };
+    put(Operation::CreateBucket, "", "application/xml", Bytes::new()).await?;
+    put(Operation::PutObject, "trips.parquet", "application/vnd.apache.parquet", samples::trips_parquet()?).await?;
+    put(Operation::PutObject, "cities.csv", "text/csv", samples::cities_csv()).await?;
+    Ok((shard(1).await?, shard(2).await?))
+}
+
+async fn compare(far: &Far, proxy: SocketAddr, first: &Object, second: &Object) -> Result<()> {
+    let direct = async |name: &Name, range: String| {
+        let mut request = Request::new(Operation::GetObject, Method::GET, name.clone());
+        request.headers.insert(RANGE, range.parse()?);
+        Ok(far.send(request).await?.into_body().read_all(PIECE).await?)
+    };
+    let client = plain_client().build()?;
+    let proxied = async |name: &Name, range: String| {
+        let request = client.get(format!("http://{proxy}{}", name.to_path())).header(RANGE, range);
+        Ok(request.send().await?.error_for_status()?.bytes().await?)
+    };
+
+    let (size, milliseconds) = (ByteSize((PIECES * PIECE) as u64), ROUND_TRIP.as_millis());
+    say(format!("Reading {size} in {PIECES} ranges, one after another, from a store {milliseconds} ms away.\n"));
+    say(format!("{:<40}{:>10}{:>17}{:>14}", "", "time", "store requests", "store bytes"));
+    row("direct  without the proxy", far, read(first, &direct)).await?;
+    row("cold    the first time through it", far, read(first, &proxied)).await?;
+    row("warm    the second time", far, read(first, &proxied)).await?;
+    let herd = async { try_join_all((0..HERD).map(|_| read(second, &proxied))).await.map(drop) };
+    row(&format!("herd    {HERD} readers at once, all cold"), far, herd).await
+}
+
+async fn read(object: &Object, get: &impl AsyncFn(&Name, String) -> Result<Bytes>) -> Result<()> {
+    for (expected, start) in object.data.chunks(PIECE).zip((0..).step_by(PIECE)) {
+        let piece = get(&object.name, format!("bytes={start}-{}", start + expected.len() - 1)).await?;
+        ensure!(piece == expected, "a read of {:?} at {start} returned the wrong bytes", object.name);
+    }
+    Ok(())
+}
+
+async fn row(title: &str, far: &Far, work: impl Future<Output = Result<()>>) -> Result<()> {
+    let started = Instant::now();
+    work.await?;
+    let (milliseconds, (requests, bytes)) = (1000.0 * started.elapsed().as_secs_f64(), far.take_counts());
+    say(format!("{title:<40}{milliseconds:>7.1} ms{requests:>17}{:>14}", ByteSize(bytes).to_string()));
+    Ok(())
+}
+
+fn invitation(proxy: SocketAddr, admin: SocketAddr) -> String {
+    format!(
+        r#"
+The proxy stays up until Ctrl-C. Watch it at http://{admin}/ and paste these into another terminal:
+
+export AWS_ENDPOINT_URL=http://{proxy} AWS_ACCESS_KEY_ID=demo AWS_SECRET_ACCESS_KEY=demo AWS_REGION=us-east-1
+
+# AWS CLI
+aws s3 ls s3://{BUCKET}/ && aws s3 cp s3://{BUCKET}/cities.csv -
+
+# Polars
+python3 -c "import polars as pl; print(pl.scan_parquet('s3://{BUCKET}/trips.parquet').group_by('city').agg(pl.mean('fare')).collect())"
+
+# DuckDB
+duckdb -c "CREATE SECRET (TYPE s3, ENDPOINT '{proxy}', URL_STYLE 'path', USE_SSL false);
+  SELECT country, avg(fare) FROM 's3://{BUCKET}/trips.parquet' JOIN 's3://{BUCKET}/cities.csv' USING (city) GROUP BY ALL"
+"#
+    )
+}
