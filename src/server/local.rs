@@ -89,3 +89,45 @@ impl<'a> Host<'a> {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::s3::sigv4::signer::head;
+
+    const DOMAIN: Option<&str> = Some("s3.example.com");
+
+    fn passes(headers: &str) -> bool {
+        check(&head(&format!("GET /\n{headers}")).headers, DOMAIN).is_ok()
+    }
+
+    #[test]
+    fn only_names_that_no_page_can_own_pass() {
+        for host in ["localhost:1", "B.LocalHost.", "10.0.0.1", "[::1]:9", "[::1]", "b.s3.example.com:443"] {
+            assert!(passes(&format!("host: {host}")), "{host}");
+        }
+        for host in ["page.example", "xlocalhost", "localhost.example", "127.0.0.1.example", "xs3.example.com", ""] {
+            assert!(!passes(&format!("host: {host}")), "{host}");
+        }
+    }
+
+    #[test]
+    fn only_the_listeners_own_origin_passes() {
+        let from = |origin| passes(&format!("host: 127.0.0.1:9800\norigin: {origin}"));
+        assert_eq!(["http://127.0.0.1:9800", "http://localhost:9800"].map(from), [true; 2]);
+        assert_eq!(
+            ["null", "https://page.example", "http://localhost:3000", "http://10.0.0.1:9800"].map(from),
+            [false; 4]
+        );
+        assert!(!passes("sec-fetch-site: cross-site\nsec-fetch-dest: script"));
+        assert!(passes("sec-fetch-site: cross-site\nsec-fetch-dest: document"));
+    }
+
+    #[test]
+    fn virtual_hosts_name_their_bucket() {
+        let bucket = |host| Host::parse(host).bucket(DOMAIN).unwrap_or_default();
+        assert_eq!(["A.b.localhost:1", "c.S3.example.com"].map(bucket), ["a.b", "c"]);
+        assert_eq!(["localhost", "s3.example.com", "127.0.0.1:1", "nearside.svc"].map(bucket), [""; 4]);
+        assert_eq!(Host::parse("s3.localhost").bucket(Some("s3.localhost")), None);
+    }
+}

@@ -11,6 +11,8 @@ pub mod local;
 mod receive;
 mod record;
 mod socket;
+#[cfg(test)]
+mod tests;
 mod tls;
 mod watchdog;
 

@@ -2,6 +2,8 @@
 
 mod checksum;
 mod chunked;
+#[cfg(test)]
+mod tests;
 mod verified;
 
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, TRANSFER_ENCODING};

@@ -4,6 +4,10 @@ mod canonical;
 mod chunks;
 mod claim;
 mod secret;
+#[cfg(test)]
+pub mod signer;
+#[cfg(test)]
+mod tests;
 
 pub use chunks::ChunkSignatures;
 pub use claim::{Claim, presigned_query};

@@ -1,0 +1,146 @@
+use tokio::time::{Instant, sleep};
+
+use super::super::watchdog::MAX_CONNECTIONS;
+use super::*;
+
+fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+async fn seconds_until_closed(mut client: impl AsyncRead + Unpin) -> u64 {
+    let began = Instant::now();
+    client.read_to_end(&mut Vec::new()).await.unwrap();
+    began.elapsed().as_secs()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_head_has_30_seconds_however_it_trickles() {
+    let rig = Rig::open().await;
+    assert!((30..=31).contains(&seconds_until_closed(rig.connect().await).await));
+
+    let mut client = rig.connect().await;
+    assert_eq!(ask(&mut client, head("GET /b/k"), "").await.status, 200);
+    sleep(seconds(20)).await;
+    let (reading, mut writing) = tokio::io::split(client);
+    tokio::spawn(async move {
+        while writing.write_all(b"G").await.is_ok() {
+            sleep(seconds(7)).await;
+        }
+    });
+    assert!((30..=31).contains(&seconds_until_closed(reading).await));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_store_is_no_stall() {
+    assert_eq!(Rig::open().await.ask(head("PUT /b/slow"), "data").await.status, 200);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_upload_may_pause_for_under_60_seconds() {
+    let rig = Rig::open().await;
+    let mut client = rig.begin("PUT /b/k\ncontent-length: 9", "").await;
+    for _ in 0..3 {
+        sleep(seconds(59)).await;
+        client.write_all(b"a").await.unwrap();
+    }
+    let paused = Instant::now();
+    assert_eq!((read(&mut client).await.code(), paused.elapsed().as_secs()), ("RequestTimeout", 60));
+    assert!(rig.store.0.lock().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reader_may_pause_for_under_60_seconds() {
+    let rig = Rig::open().await;
+    let mut client = rig.begin("GET /b/endless?partNumber=1", "").await;
+    for _ in 0..3 {
+        sleep(seconds(59)).await;
+        client.read_exact(&mut vec![0; 100_000]).await.unwrap();
+    }
+    sleep(seconds(59)).await;
+    assert_eq!(rig.metrics.connections.get(), 1);
+    sleep(seconds(3)).await;
+    assert_eq!(rig.metrics.connections.get(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn heads_and_documents_have_a_size_limit() {
+    let rig = Rig::open().await;
+    let padded = |size| head(&format!("GET /b/k\nx-padding: {}", "x".repeat(size)));
+    assert_eq!(rig.ask(padded(65_000), "").await.status, 200);
+    // All of it can be written before the refusal is read.
+    assert_eq!(rig.ask(padded(1 << 20), "").await.status, 431);
+
+    let document = "x".repeat(xml::MAX_BODY + 1);
+    assert_eq!(rig.ask(head("PUT /b?policy"), &document[1..]).await.status, 200);
+    assert_eq!(rig.ask(head("PUT /b?policy"), &document).await.code(), "MaxMessageLengthExceeded");
+    let chunked = format!("{:x}\r\n{document}\r\n0\r\n\r\n", document.len());
+    let mut client = rig.begin("PUT /b?policy\ntransfer-encoding: chunked", &chunked).await;
+    assert_eq!(read(&mut client).await.code(), "MaxMessageLengthExceeded");
+}
+
+#[tokio::test(start_paused = true)]
+async fn connections_past_the_limit_are_closed() {
+    let rig = Rig::open().await;
+    let mut clients = Vec::new();
+    for _ in 0..MAX_CONNECTIONS {
+        clients.push(rig.connect().await);
+    }
+    assert_eq!(seconds_until_closed(rig.connect().await).await, 0);
+    assert_eq!(ask(&mut clients.pop().unwrap(), head("GET /b/k"), "").await.status, 200);
+    sleep(seconds(1)).await;
+    assert_eq!(rig.ask(head("GET /b/k"), "").await.status, 200);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_body_is_asked_for_even_if_empty_but_not_if_refused() {
+    let rig = Rig::open().await;
+    let mut client = rig.connect().await;
+    for body in ["", "data", ""] {
+        let head = head(&format!("PUT /b/k\nexpect: 100-continue\ncontent-length: {}", body.len()));
+        assert_eq!(ask(&mut client, head, "").await.status, 100);
+        client.write_all(body.as_bytes()).await.unwrap();
+        assert_eq!(read(&mut client).await.status, 200);
+    }
+    let refused = ask(&mut client, head("PUT /b/k\nexpect: 100-continue\ncontent-length: 9\norigin: null"), "").await;
+    assert!(refused.status == 403 && refused.head.contains("connection: close"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_empty_upload_is_verified_before_it_goes_on() {
+    let rig = Rig::open().await;
+    let text = "PUT /b/k\nx-amz-content-sha256: STREAMING-UNSIGNED-PAYLOAD-TRAILER\nx-amz-decoded-content-length: 0\n\
+                x-amz-trailer: x-amz-checksum-crc32";
+    let put = async |crc| rig.ask(head(text), &format!("0\r\nx-amz-checksum-crc32:{crc}\r\n\r\n")).await.status;
+    assert_eq!([put("AAAAAQ==").await, put("AAAAAA==").await], [400, 200]);
+    let [(request, _)] = &rig.store.0.lock()[..] else { panic!("only the good one arrives") };
+    assert!(request.headers["x-amz-checksum-crc32"] == "AAAAAA==" && request.payload.trailer.is_none());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_drain_waits_for_running_requests_until_its_deadline() {
+    let rig = Rig::open().await;
+    let idle = rig.connect().await;
+    let mut finishing = rig.begin("PUT /b/k\ncontent-length: 2", "a").await;
+    let stuck = rig.begin("PUT /b/k\ncontent-length: 2", "a").await;
+    sleep(seconds(1)).await;
+    drop(rig.arrivals);
+    assert_eq!(seconds_until_closed(idle).await, 0);
+    sleep(seconds(20)).await;
+    finishing.write_all(b"b").await.unwrap();
+    assert_eq!(read(&mut finishing).await.status, 200);
+    assert_eq!([seconds_until_closed(finishing).await, seconds_until_closed(stuck).await], [0, 5]);
+    rig.serving.await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_answer_is_counted_and_has_an_id() {
+    let rig = Rig::open().await;
+    for (text, labels) in [
+        ("PUT /b/k", ["PutObject", "200", "none"]),
+        ("GET /b/k\norigin: null", ["GetObject", "403", "none"]),
+        ("INVENTED /b/k", ["Unknown", "405", "none"]),
+    ] {
+        assert!(rig.ask(head(text), "").await.head.contains("x-amz-request-id: "));
+        assert_eq!(rig.metrics.requests.with_label_values(&labels).get(), 1, "{text}");
+    }
+}
