@@ -98,6 +98,9 @@ pub fn malformed(why: impl Display) -> Error {
 
 /// Parses one document. DTDs are refused, so no entity can mean something else to another parser.
 pub fn parse(document: &[u8]) -> Result<Element, Error> {
+    if document.contains(&0) {
+        return Err(malformed("a NUL byte"));
+    }
     let mut reader = Reader::from_str(std::str::from_utf8(document).map_err(malformed)?);
     reader.config_mut().expand_empty_elements = true;
     let (mut open, mut root, mut count) = (Vec::<Element>::new(), None, 0);
@@ -191,6 +194,7 @@ mod tests {
             "<Delete/><Delete><Object><Key>a</Key></Object></Delete>",
             "<!DOCTYPE d [<!ENTITY e 'a'>]><Delete><Object><Key>&e;</Key></Object></Delete>",
             "<Delete><Object><Key>a</Key></Object>",
+            "<Delete><Object><Key>a\0b</Key></Object></Delete>",
             &"<a>".repeat(1000),
         ] {
             let keys = parse(document.as_bytes()).and_then(|parsed| keys_to_delete(&parsed).map(|keys| keys.len()));

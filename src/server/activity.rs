@@ -10,6 +10,7 @@ use std::task::Poll;
 
 use futures_util::task::AtomicWaker;
 
+use crate::cache::Lease;
 use crate::proxy::Proxy;
 
 /// The most that hyper reads at once, or queues for writing before it asks a body for more.
@@ -110,9 +111,7 @@ impl Activity {
     /// Pays for hyper's read buffer at its largest, which may never shrink again. False if there is no room.
     pub fn widen_buffer(&self) -> bool {
         self.wide_buffer.get().is_some()
-            || super::activity::lease(&self.proxy, 2 * MAX_BUFFER as u64)
-                .map(|lease| self.wide_buffer.set(lease))
-                .is_some()
+            || self.proxy.lease(2 * MAX_BUFFER as u64).map(|lease| self.wide_buffer.set(lease)).is_some()
     }
 
     /// Has the socket send `100 Continue`, which hyper does not do for an empty body.
@@ -155,10 +154,4 @@ impl Activity {
     pub fn is_draining(&self) -> bool {
         self.is_draining.load(Relaxed)
     }
-}
-
-// TEMPORARY, until the proxy has a budget: replace with `proxy.lease` and `crate::cache::Lease`.
-pub(super) struct Lease;
-pub(super) fn lease(_: &Proxy, _: u64) -> Option<Lease> {
-    Some(Lease)
 }

@@ -20,8 +20,8 @@ pub(super) struct Gate {
     /// By access key id.
     keys: foldhash::HashMap<String, Key>,
     anonymous: Access,
-    /// Callers without a key may be trusted only for being on this machine, as a browser is too.
-    is_loopback: bool,
+    /// Callers without a key are let in for being on this machine, as a browser is too.
+    trusts_the_machine: bool,
     domain: Option<String>,
 }
 
@@ -51,12 +51,17 @@ impl Gate {
             (key.access_key_id.clone(), Key { name: key.name.clone(), secret, access: key.access, paths })
         });
         let anonymous = if auth.is_open() { Access::Admin } else { auth.anonymous.unwrap_or(Access::None) };
-        Ok(Self { keys: keys.collect(), anonymous, is_loopback, domain: config.server.domain.clone() })
+        let trusts_the_machine = is_loopback && anonymous > Access::None;
+        Ok(Self { keys: keys.collect(), anonymous, trusts_the_machine, domain: config.server.domain.clone() })
     }
 
     pub fn admit(&self, mut head: Parts, visit: &mut Visit) -> Result<Admitted, Error> {
-        let caller = self.identify(&mut head);
-        let bucket = Host::of(&head.headers).bucket(self.domain.as_deref()).map(String::from);
+        let mut caller = self.identify(&mut head);
+        let (host, domain) = (Host::of(&head.headers), self.domain.as_deref());
+        if matches!(caller, Ok((None, _))) && self.trusts_the_machine {
+            caller = host.check(&head.headers, domain).and(caller);
+        }
+        let bucket = host.bucket(domain);
         let request = Request::parse(head, bucket.as_deref());
         // Parsed even if the caller is refused, so that the refusal counts under its operation.
         request.iter().for_each(|request| visit.note_request(request));
@@ -101,9 +106,6 @@ impl Gate {
                 }
                 return Ok((Some(key), chunk_signatures));
             }
-        }
-        if self.is_loopback && self.anonymous > Access::None {
-            Host::of(&head.headers).check(&head.headers, self.domain.as_deref())?;
         }
         Ok((None, None))
     }

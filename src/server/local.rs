@@ -1,6 +1,5 @@
 //! What the `Host` header says: which bucket is meant, and whether a web page is behind the request.
 
-use std::borrow::Cow;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use http::header::{HOST, ORIGIN};
@@ -38,10 +37,8 @@ impl<'a> Host<'a> {
     }
 
     /// The bucket of a virtual-hosted request.
-    pub fn bucket(&self, domain: Option<&str>) -> Option<Cow<'a, str>> {
-        let bucket = self.labels_before_own_name(domain).filter(|labels| !labels.is_empty())?;
-        let has_capitals = bucket.bytes().any(|byte| byte.is_ascii_uppercase());
-        Some(if has_capitals { bucket.to_ascii_lowercase().into() } else { bucket.into() })
+    pub fn bucket(&self, domain: Option<&str>) -> Option<String> {
+        self.labels_before_own_name(domain).filter(|labels| !labels.is_empty()).map(str::to_ascii_lowercase)
     }
 
     pub fn check(&self, headers: &HeaderMap, domain: Option<&str>) -> Result<(), Error> {

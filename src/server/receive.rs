@@ -11,10 +11,10 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use tokio::time::{Instant, Sleep};
 
-use super::activity::Lease;
 use super::activity::{Activity, MAX_BUFFER};
 use super::socket::NARROW_BUFFER;
 use super::watchdog::STALL_SECONDS;
+use crate::cache::Lease;
 use crate::proxy::Proxy;
 use crate::s3::sigv4::ChunkSignatures;
 use crate::s3::{Body, Error, Payload, Request, xml};
@@ -44,7 +44,7 @@ pub(super) async fn receive(
     }
     // An empty upload has no last bytes to withhold, so it too is verified before it goes on.
     if is_data && request.payload.length != Some(0) {
-        return Ok(vec![super::activity::lease(proxy, wire_length.min(UPLOAD_BYTES)).ok_or_else(Error::slow_down)?]);
+        return Ok(vec![proxy.lease(wire_length.min(UPLOAD_BYTES)).ok_or_else(Error::slow_down)?]);
     }
     read_whole(request, proxy).await
 }
@@ -67,9 +67,7 @@ async fn read_whole(request: &mut Request, proxy: &Proxy) -> Result<Vec<Lease>, 
         if length > whole.capacity() {
             let capacity = length.next_power_of_two();
             // Twice over: the document, and what is parsed out of it.
-            leases.push(
-                super::activity::lease(proxy, 2 * (capacity - whole.capacity()) as u64).ok_or_else(Error::slow_down)?,
-            );
+            leases.push(proxy.lease(2 * (capacity - whole.capacity()) as u64).ok_or_else(Error::slow_down)?);
             whole.reserve_exact(capacity - whole.len());
         }
         whole.extend_from_slice(&piece);

@@ -8,11 +8,11 @@ use std::time::Duration;
 use tokio::task::{AbortHandle, Id, JoinSet};
 use tokio::time::{Interval, MissedTickBehavior};
 
-use super::activity::Lease;
 use super::activity::{Activity, Awaited, MAX_BUFFER};
 use super::connection;
 use super::endpoint::Endpoint;
 use super::socket::Stream;
+use crate::cache::Lease;
 
 pub(super) const MAX_CONNECTIONS: usize = 10_000;
 const HEAD_SECONDS: u32 = 30;
@@ -27,7 +27,7 @@ const TLS_BYTES: u64 = 96 << 10;
 /// hyper's queue and one more block, which stay alive even if the cache evicts them.
 const TAIL_BYTES: u64 = MAX_BUFFER as u64 + (256 << 10);
 /// So many connections are part of the fixed overhead, so that a full budget does not stop what needs none.
-const FREE_CONNECTIONS: usize = 128;
+pub(super) const FREE_CONNECTIONS: usize = 128;
 
 pub(super) struct Connections {
     endpoint: Arc<Endpoint>,
@@ -57,8 +57,7 @@ impl Connections {
         }
         let endpoint = self.endpoint.clone();
         let activity = Activity::new(peer, endpoint.proxy.clone());
-        let buffers =
-            super::activity::lease(&endpoint.proxy, CONNECTION_BYTES + if tls.is_some() { TLS_BYTES } else { 0 });
+        let buffers = endpoint.proxy.lease(CONNECTION_BYTES + if tls.is_some() { TLS_BYTES } else { 0 });
         let has_room = buffers.is_some() || self.open.len() < FREE_CONNECTIONS;
         let task = match (has_room, tls) {
             (true, None) => self.tasks.spawn(connection::serve(stream, endpoint, activity.clone())),
@@ -90,7 +89,7 @@ impl Connections {
                 Awaited::Reader { seconds, is_tail: false } => seconds >= STALL_SECONDS,
                 // The answer's own lease ended with its body.
                 Awaited::Reader { seconds, is_tail: true } => {
-                    open.tail = tail.or_else(|| super::activity::lease(&self.endpoint.proxy, TAIL_BYTES));
+                    open.tail = tail.or_else(|| self.endpoint.proxy.lease(TAIL_BYTES));
                     seconds >= if open.tail.is_some() { STALL_SECONDS } else { UNPAID_SECONDS }
                 }
             };

@@ -6,7 +6,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use chrono::{DateTime, NaiveDate, Utc};
 use http::header::{AUTHORIZATION, CONTENT_LENGTH, DATE, TRANSFER_ENCODING};
 use http::request::Parts;
-use http::{HeaderName, StatusCode};
+use http::{HeaderName, HeaderValue, StatusCode};
 
 use super::{ALGORITHM, EMPTY_SHA256};
 use crate::s3::payload::{CONTENT_SHA256, UNSIGNED};
@@ -43,7 +43,7 @@ impl<'a> Claim<'a> {
         let now = now.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs().cast_signed());
         match (head.headers.get(AUTHORIZATION), presigned) {
             (None, None) => Ok(None),
-            (Some(value), None) => Self::from_header(head, value.to_str().unwrap_or_default(), now).map(Some),
+            (Some(value), None) => Self::from_header(head, text_of(value), now).map(Some),
             (None, Some(query)) => Self::from_query(query, now).map(Some),
             (Some(_), Some(_)) => Err(Error::invalid_argument("Sign either the header or the query, not both.")),
         }
@@ -123,9 +123,14 @@ fn not_version_4() -> Error {
     )
 }
 
+/// Checks a word at a time, where `to_str` goes byte by byte. What is not text matches nothing.
+fn text_of(value: &HeaderValue) -> &str {
+    str::from_utf8(value.as_bytes()).unwrap_or_default()
+}
+
 fn stamp_of(head: &Parts) -> Option<Cow<'_, str>> {
     if let Some(stamp) = head.headers.get(&AMZ_DATE) {
-        return stamp.to_str().ok().map(Cow::Borrowed);
+        return Some(text_of(stamp).into());
     }
     let text = header(&head.headers, DATE)?;
     Some(
@@ -163,7 +168,7 @@ fn payload_hash_of(head: &Parts) -> Result<&str, Error> {
         !head.headers.contains_key(TRANSFER_ENCODING) && head.headers.get(CONTENT_LENGTH).is_none_or(|size| size == "0")
     };
     match head.headers.get(&CONTENT_SHA256) {
-        Some(value) => value.to_str().map_err(|_| Error::invalid_argument("x-amz-content-sha256 is not ASCII.")),
+        Some(value) => Ok(text_of(value)),
         None if has_no_body() => Ok(EMPTY_SHA256),
         None => Err(Error::bad_request("InvalidRequest", "A signed request with a body needs x-amz-content-sha256.")),
     }

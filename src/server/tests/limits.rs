@@ -1,7 +1,8 @@
 use tokio::time::{Instant, sleep};
 
-use super::super::watchdog::MAX_CONNECTIONS;
+use super::super::watchdog::{FREE_CONNECTIONS, MAX_CONNECTIONS};
 use super::*;
+use crate::cache::Lease;
 
 fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
@@ -89,6 +90,61 @@ async fn connections_past_the_limit_are_closed() {
     assert_eq!(ask(&mut clients.pop().unwrap(), head("GET /b/k"), "").await.status, 200);
     sleep(seconds(1)).await;
     assert_eq!(rig.ask(head("GET /b/k"), "").await.status, 200);
+}
+
+fn take_all_memory(rig: &Rig) -> Vec<Lease> {
+    [1 << 20, 1 << 10, 1].into_iter().flat_map(|size| std::iter::from_fn(move || rig.proxy.lease(size))).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn past_the_budget_is_slow_down_until_there_is_room() {
+    let rig = Rig::open().await;
+    let all = take_all_memory(&rig);
+    for text in ["PUT /b/k", "PUT /b?policy"] {
+        for size in [1, 100_000] {
+            assert_eq!(rig.ask(head(text), &"x".repeat(size)).await.code(), "SlowDown", "{text} {size}");
+        }
+    }
+    assert_eq!(rig.ask(head("GET /b/k?tagging"), "").await.status, 200);
+    let large_head = rig.begin(&format!("GET /b/k\nx-padding: {}", "x".repeat(60_000)), "").await;
+    assert_eq!(seconds_until_closed(large_head).await, 0);
+
+    let mut idle = Vec::new();
+    for _ in 0..FREE_CONNECTIONS {
+        idle.push(rig.connect().await);
+    }
+    assert_eq!(rig.ask(head("GET /b/k?tagging"), "").await.code(), "SlowDown");
+    drop(all);
+    assert_eq!(rig.ask(head("PUT /b/k"), &"x".repeat(100_000)).await.status, 200);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_smallest_cache_has_room_for_64_uploads_and_gets_it_back() {
+    let mut config = config_with(None, &[]);
+    config.cache.memory = 1 << 20;
+    let rig = Rig::new(&config).await;
+    let room = take_all_memory(&rig).len();
+    let mut uploads = Vec::new();
+    for _ in 0..64 {
+        uploads.push(rig.begin("PUT /b/k\ncontent-length: 999999999\nexpect: 100-continue", "").await);
+        assert_eq!(read(uploads.last_mut().unwrap()).await.status, 100);
+    }
+    drop(uploads);
+    sleep(seconds(1)).await;
+    assert_eq!(take_all_memory(&rig).len(), room);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_unread_end_of_an_answer_is_paid_for_or_dropped() {
+    let rig = Rig::open().await;
+    let _paid = rig.begin("GET /b/large?partNumber=1", "").await;
+    sleep(seconds(2)).await;
+    let _all = take_all_memory(&rig);
+    let _unpaid = rig.begin("GET /b/large?partNumber=1", "").await;
+    for (wait, open) in [(1, 2), (4, 1), (50, 1), (6, 0)] {
+        sleep(seconds(wait)).await;
+        assert_eq!(rig.metrics.connections.get(), open);
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -4,7 +4,7 @@ use rustls::pki_types::CertificateDer;
 use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
 
-use super::super::Server;
+use super::super::{Server, tls};
 use super::*;
 
 async fn bind(config: &Config) -> anyhow::Result<Server> {
@@ -39,10 +39,14 @@ async fn a_reload_swaps_keys_and_certificate_or_nothing() {
     let server = bind(&with_key("old")).await.unwrap();
     let (address, reloader, shutdown) = (server.address(), server.reloader(), CancellationToken::new());
     let serving = tokio::spawn(server.run(shutdown.clone()));
+    let provider = tls::load(&tls).unwrap().crypto_provider().clone();
     let connect = async |trusted: &CertificateDer<'static>| {
         let mut roots = rustls::RootCertStore::empty();
         roots.add(trusted.clone()).unwrap();
-        let client = rustls::ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+        let client = rustls::ClientConfig::builder_with_provider(provider.clone())
+            .with_safe_default_protocol_versions()
+            .unwrap();
+        let client = client.with_root_certificates(roots).with_no_client_auth();
         let stream = TcpStream::connect(address).await.unwrap();
         tokio_rustls::TlsConnector::from(Arc::new(client)).connect("localhost".try_into().unwrap(), stream).await
     };

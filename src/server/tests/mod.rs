@@ -25,7 +25,7 @@ use crate::s3::sigv4::signer::{Signer, head};
 use crate::s3::{Body, Operation, Request, Response, xml};
 use crate::upstream::{Failure, Upstream};
 
-/// Keeps the requests that reach it whole. The keys `slow` and `endless` do what they say.
+/// Keeps the requests that reach it whole. The keys `slow`, `large` and `endless` do what they say.
 #[derive(Default)]
 struct Store(Mutex<Vec<(Request, Bytes)>>);
 
@@ -44,6 +44,7 @@ impl Upstream for Store {
                 .with(xml::Element::new("Buckets").with(bucket("lake")).with(bucket("vault")))
                 .into_response(),
             (_, "endless") => Response::new(Body::from_stream(futures_util::stream::repeat(Ok(vec![0; 4096].into())))),
+            (_, "large") => Response::new(vec![0; 200_000].into()),
             _ => Response::new(Body::Empty),
         })
     }
