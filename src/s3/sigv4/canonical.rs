@@ -23,7 +23,7 @@ pub(super) fn hash(head: &Parts, path: &str, claim: &Claim<'_>) -> Result<[u8; 6
         push_line(text, head.method.as_str());
         push_line(text, path);
         push_query(text, head.uri.query().unwrap_or_default(), claim.is_presigned)?;
-        push_headers(text, &head.headers, claim)?;
+        push_headers(text, &head.headers, claim.signed_headers)?;
         push_line(text, claim.signed_headers);
         text.extend_from_slice(claim.payload_hash.as_bytes());
         Ok(to_hex(&Sha256::digest(&text).into()))
@@ -56,9 +56,9 @@ fn push_query(text: &mut Vec<u8>, query: &str, is_presigned: bool) -> Result<(),
 }
 
 /// Also refuses a signature that leaves out `host` or an `x-amz-` header.
-fn push_headers(text: &mut Vec<u8>, headers: &HeaderMap, claim: &Claim<'_>) -> Result<(), Error> {
+fn push_headers(text: &mut Vec<u8>, headers: &HeaderMap, signed_names: &str) -> Result<(), Error> {
     let (mut previous, mut has_host, mut signed_amz) = ("", false, 0);
-    for name in claim.signed_headers.split(';') {
+    for name in signed_names.split(';') {
         // No name stands twice, so the text cannot outgrow the head and no header is counted twice.
         if name <= previous || name.bytes().any(|byte| byte.is_ascii_uppercase()) {
             return Err(Error::invalid_argument("SignedHeaders must be lower-case names in ascending order."));
@@ -81,9 +81,8 @@ fn push_headers(text: &mut Vec<u8>, headers: &HeaderMap, claim: &Claim<'_>) -> R
     if amz_headers().count() == signed_amz {
         return Ok(());
     }
-    let is_covered = |name: &str| {
-        claim.signed_headers.split(';').any(|signed| signed == name) || name == CONTENT_SHA256 && !claim.is_presigned
-    };
+    // As in S3. Either it is the canonical request's last line, or it only adds a check to a presigned upload.
+    let is_covered = |name: &str| name == CONTENT_SHA256 || signed_names.split(';').any(|signed| signed == name);
     match amz_headers().find(|name| !is_covered(name.as_str())) {
         Some(name) => Err(Error::access_denied(format!("The request has a header that is not signed: {name}."))),
         None => Ok(()),

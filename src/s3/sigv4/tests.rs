@@ -94,6 +94,7 @@ fn unsigned_amz_headers_and_an_unsigned_host_are_refused() {
     for expires in [None, Some(60)] {
         let mut signed = Signer { expires, ..Signer::new("id") }.sign("PUT /b/k");
         signed.headers.insert("x-other", "1".parse().unwrap());
+        signed.headers.insert("x-amz-content-sha256", "UNSIGNED-PAYLOAD".parse().unwrap());
         assert_eq!(verdict(&secret(), &signed), "id");
         signed.headers.insert("x-amz-copy-source", "b/other".parse().unwrap());
         assert_eq!(verdict(&secret(), &signed), "AccessDenied");
