@@ -1,0 +1,73 @@
+# A tag vX.Y.Z gives a draft release with static Linux binaries, and an image in the repository's own registry.
+name: Release
+
+on:
+  push:
+    tags: ["v*"]
+
+permissions:
+  contents: read
+
+jobs:
+  build:
+    strategy:
+      matrix:
+        include:
+          - { arch: amd64, runner: ubuntu-24.04 }
+          - { arch: arm64, runner: ubuntu-24.04-arm }
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 60
+    permissions:
+      contents: read
+      packages: write
+    env:
+      ARCH: ${{ matrix.arch }}
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - name: Build the image
+        run: |
+          grep -qxF "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
+          docker build -f deploy/Containerfile --build-arg "NEARSIDE_COMMIT=${GITHUB_SHA::7}" -t nearside .
+          docker run --rm --read-only --network none nearside demo --exit
+      - name: Pack its binary
+        run: |
+          docker cp "$(docker create nearside):/usr/local/bin/nearside" nearside
+          tar czf "nearside-${GITHUB_REF_NAME#v}-linux-$ARCH.tar.gz" nearside LICENSE README.md
+      - uses: actions/upload-artifact@v4
+        with:
+          name: linux-${{ matrix.arch }}
+          path: nearside-*.tar.gz
+      - name: Push the image
+        env:
+          TOKEN: ${{ github.token }}
+        run: |
+          image="ghcr.io/${GITHUB_REPOSITORY,,}:${GITHUB_REF_NAME#v}-$ARCH"
+          docker login ghcr.io -u "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
+          docker tag nearside "$image"
+          docker push "$image"
+
+  publish:
+    needs: build
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: write
+      packages: write
+    env:
+      GH_TOKEN: ${{ github.token }}
+      GH_REPO: ${{ github.repository }}
+    steps:
+      - uses: actions/download-artifact@v4
+        with:
+          pattern: linux-*
+          merge-multiple: true
+      - name: Join the images under one tag
+        run: |
+          image="ghcr.io/${GITHUB_REPOSITORY,,}:${GITHUB_REF_NAME#v}"
+          docker login ghcr.io -u "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
+          docker buildx imagetools create -t "$image" "$image-amd64" "$image-arm64"
+      - name: Draft the release
+        run: |
+          sha256sum nearside-*.tar.gz >SHA256SUMS
+          gh release create "$GITHUB_REF_NAME" --draft --generate-notes nearside-*.tar.gz SHA256SUMS

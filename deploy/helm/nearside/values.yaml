@@ -1,0 +1,67 @@
+image:
+  repository: "" # required: where you pushed the image of deploy/Containerfile
+  tag: "" # default: the chart's appVersion
+imagePullSecrets: []
+
+# Nearside's settings, as in nearside.toml. The chart sets the listeners, the cache and each key's secret_file.
+config:
+  upstreams:
+    default:
+      url: s3://
+  auth:
+    # The secret of the key NAME is the entry NAME of keysSecret. `clients: null` removes this key.
+    keys:
+      clients:
+        access_key_id: clients
+        access: write
+  prefetch:
+    enabled: false # a node would fetch files that belong to other nodes; sidecars prefetch for their readers
+  log:
+    format: json
+
+keysSecret: nearside-keys # a Secret that you create
+
+serviceAccount:
+  annotations: {} # workload identity, for example eks.amazonaws.com/role-arn
+
+nodes:
+  replicas: 3
+  memoryGiB: 8 # cache.memory; the pod's memory request and limit follow from this and diskGiB
+  diskGiB: 200 # cache.disk; 0 for no disk tier
+  volume: claim # `claim` keeps the disk tier when a pod is replaced; `emptyDir` uses the machine's own disk
+  storageClass: "" # default: the cluster's
+  cpu: "2" # a request; there is no limit
+  envFrom: [] # for example a secretRef with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY
+  podLabels: {}
+  nodeSelector: {}
+  tolerations: []
+
+router:
+  image: docker.io/library/haproxy:2.6
+  replicas: 2
+  # A node does not see a batch delete or a listing that another node relayed, nor the writes made while it was away.
+  # With this on, a read that states no age of its own is confirmed with the upstream, so none of that matters.
+  # With it off, such a read may rely on an answer as old as config.freshness allows. See docs/kubernetes.md.
+  confirmReads: true
+  resources:
+    requests: { cpu: "1", memory: 1536Mi }
+    limits: { memory: 1536Mi }
+  nodeSelector: {}
+  tolerations: []
+
+clusterDomain: cluster.local
+
+networkPolicy:
+  enabled: true
+  clients: # who may reach the S3 endpoint; default: the pods of this namespace
+    - podSelector: {}
+  scrapers: # who may reach /metrics; default: any pod
+    - namespaceSelector: {}
+
+# These two need the Prometheus Operator.
+serviceMonitor:
+  enabled: false
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}

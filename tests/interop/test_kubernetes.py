@@ -1,0 +1,147 @@
+"""The manifests and the chart against a real API server that enforces the `restricted` Pod Security Standard."""
+
+import contextlib
+import json
+import os
+import tomllib
+
+import pytest
+import yaml
+from rig.deploy import CHART, ROOT, chart, chart_flags, config_file, kustomize, manifests, only
+from rig.kube import Cluster
+from rig.steps import MiB
+
+GiB = 1024 * MiB
+VALUES = {
+    "defaults": [],
+    "monitored": ["serviceMonitor.enabled=true", "prometheusRule.enabled=true", "prometheusRule.labels.release=p"],
+    "local disk": ["nodes.volume=emptyDir", "nodes.replicas=5", "nodes.podLabels.team=ml", "nodes.nodeSelector.a=b"],
+    "bare": ["nodes.diskGiB=0", "networkPolicy.enabled=false", "config.auth.keys=null", "config.auth.anonymous=read"],
+}
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with contextlib.ExitStack() as cleanup:
+        cluster = Cluster(tmp_path_factory.mktemp("cluster"), cleanup)
+        for kind in "ServiceMonitor", "PodMonitor", "PrometheusRule":
+            cluster.define("monitoring.coreos.com", kind)
+        yield cluster
+
+
+def pods(rendered):
+    """What the controllers would create. Only a pod is refused for its security settings."""
+    found = []
+    for each in rendered:
+        if template := each.get("spec", {}).get("template"):
+            claims = [claim["metadata"]["name"] for claim in each["spec"].get("volumeClaimTemplates", [])]
+            volumes = [{"name": name, "persistentVolumeClaim": {"claimName": name}} for name in claims]
+            spec = template["spec"] | {"volumes": template["spec"].get("volumes", []) + volumes}
+            metadata = template["metadata"] | {"name": each["metadata"]["name"]}
+            found.append({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+    return found
+
+
+def size(text):
+    number, unit = text.rstrip("B")[:-2], text.rstrip("B")[-2:]
+    return int(number) * {"Mi": MiB, "Gi": GiB}[unit]
+
+
+def resident_bound(memory, disk):
+    return 1.1 * size(memory) + 256 * MiB + size(disk) / GiB * 8 * MiB
+
+
+def test_the_example_job_is_admitted(cluster):
+    namespace, rendered = cluster.restricted_namespace(), kustomize(ROOT / "deploy/example-job")
+    (pod,) = pods(rendered)
+    cluster.apply(namespace, [*rendered, pod])
+    assert pod["spec"]["initContainers"][0]["restartPolicy"] == "Always"
+
+    pod["metadata"]["name"] = "lax"
+    del pod["spec"]["initContainers"][0]["securityContext"]
+    with pytest.raises(RuntimeError, match="violates PodSecurity"):
+        cluster.apply(namespace, [pod])
+
+
+def test_the_sidecar_fits_its_resources():
+    rendered = kustomize(ROOT / "deploy/example-job")
+    settings, pod = only(rendered, "ConfigMap")["data"], only(rendered, "Job")["spec"]["template"]["spec"]
+    memory, disk = settings["NEARSIDE_CACHE__MEMORY"], settings["NEARSIDE_CACHE__DISK"]
+    assert size(pod["initContainers"][0]["resources"]["limits"]["memory"]) >= resident_bound(memory, disk)
+    assert size(pod["volumes"][0]["emptyDir"]["sizeLimit"]) > size(disk)
+
+
+def test_the_component_joins_only_labelled_workloads(cluster, tmp_path):
+    job = only(manifests((ROOT / "deploy/example-job/job.yaml").read_text()), "Job")
+    spec = job["spec"]["template"]["spec"] | {"restartPolicy": "Always"}
+
+    def workload(kind, name, labels):
+        template = {"metadata": {"labels": {"app": name}}, "spec": spec}
+        body = {"selector": {"matchLabels": {"app": name}}, "template": template}
+        return {"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name, "labels": labels}, "spec": body}
+
+    kinds = "Deployment", "StatefulSet", "DaemonSet"
+    wanted = [workload(kind, kind.lower(), job["metadata"]["labels"]) for kind in kinds]
+    (tmp_path / "work.yaml").write_text("\n---\n".join(map(json.dumps, [*wanted, workload("Deployment", "no", {})])))
+    component = os.path.relpath(ROOT / "deploy/sidecar", tmp_path)
+    head = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "nearside"}}
+    patch = {"patch": json.dumps(head | {"data": {"NEARSIDE_CACHE__MEMORY": "1GiB"}})}
+    kustomization = {"resources": ["work.yaml"], "components": [component], "patches": [patch]}
+    (tmp_path / "kustomization.yaml").write_text(json.dumps(kustomization))
+    rendered = kustomize(tmp_path)
+    cluster.apply(cluster.restricted_namespace(), rendered + pods(rendered))
+    joined = {pod["metadata"]["name"] for pod in pods(rendered) if "initContainers" in pod["spec"]}
+    assert joined == {kind.lower() for kind in kinds}
+    assert only(rendered, "ConfigMap")["data"]["NEARSIDE_CACHE__MEMORY"] == "1GiB"
+
+
+def test_the_pod_monitor_finds_the_sidecar(cluster):
+    rendered = kustomize(ROOT / "grafana")
+    cluster.apply(cluster.restricted_namespace(), rendered)
+    monitor, (pod,) = only(rendered, "PodMonitor")["spec"], pods(kustomize(ROOT / "deploy/example-job"))
+    assert monitor["selector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
+    assert monitor["podMetricsEndpoints"][0]["port"] == pod["spec"]["initContainers"][0]["ports"][0]["name"]
+
+
+@pytest.mark.parametrize("values", VALUES)
+def test_the_chart_installs_and_upgrades(cluster, values):
+    namespace, flags = cluster.restricted_namespace(), chart_flags(*VALUES[values])
+    cluster.helm("lint", "--strict", CHART, *flags)
+    cluster.helm("install", "cache", CHART, "-n", namespace, *flags)
+    cluster.helm("upgrade", "cache", CHART, "-n", namespace, *flags, "--set=nodes.replicas=4,nodes.memoryGiB=2")
+    installed = manifests(cluster.helm("get", "manifest", "cache", "-n", namespace))
+    assert len(pods(installed)) == 2
+    cluster.apply(cluster.restricted_namespace(), installed + pods(installed), "--dry-run=server")
+
+
+def test_every_selector_of_the_chart_finds_its_pods():
+    rendered = chart(*VALUES["monitored"])
+    for each in rendered:
+        if selector := each.get("spec", {}).get("selector") or each.get("spec", {}).get("podSelector"):
+            wanted = selector.get("matchLabels", selector).items()
+            assert sum(wanted <= pod["metadata"]["labels"].items() for pod in pods(rendered)) == 1, each["kind"]
+    assert only(rendered, "PrometheusRule")["spec"] == yaml.safe_load((ROOT / "grafana/alerts.yml").read_text())
+
+
+def test_a_node_fits_its_resources():
+    rendered = chart()
+    cache, nodes = tomllib.loads(config_file(rendered, "nearside.toml"))["cache"], only(rendered, "StatefulSet")["spec"]
+    limit = nodes["template"]["spec"]["containers"][0]["resources"]["limits"]["memory"]
+    assert size(limit) >= resident_bound(cache["memory"], cache["disk"])
+    assert size(nodes["volumeClaimTemplates"][0]["spec"]["resources"]["requests"]["storage"]) > size(cache["disk"])
+
+
+@pytest.mark.parametrize(
+    ("value", "named"),
+    [
+        ("image.repository=", "image.repository"),
+        ("nodes.replica=3", "replica"),
+        ("nodes.memoryGiB=8Gi", "memoryGiB"),
+        ("config.cache.memory=1GiB", "cache"),
+        ("config.auth.keys.clients.access=all", "access"),
+        ("config.auth.keys.clients.secret_access_key=plain", "secret_access_key"),
+    ],
+)
+def test_a_bad_value_is_named(value, named):
+    with pytest.raises(RuntimeError, match=named):
+        chart(value)

@@ -1,0 +1,107 @@
+"""The dashboard and the alerts against a real Prometheus, and the estimated hit ratio against real runs."""
+
+import json
+import math
+import random
+import re
+from urllib.parse import urlencode
+
+import pytest
+import yaml
+from rig.deploy import ROOT, tool
+from rig.process import Process, free_port, listening, wait_until
+from rig.s3 import Client
+from rig.steps import KiB, MiB, seed, span, together
+
+PANELS = json.loads((ROOT / "grafana/dashboard.json").read_text())["panels"]
+ALERTS = ROOT / "grafana/alerts.yml"
+VARIABLES = {"$job": ".*", "$instance": ".*", "$__rate_interval": "1m", "$__range": "1m"}
+
+
+class Prometheus:
+    def __init__(self, home, target):
+        self.client = Client(free_port())
+        job = {"job_name": "sidecars", "static_configs": [{"targets": [f"127.0.0.1:{target}"]}]}
+        config = {"global": {"scrape_interval": "500ms"}, "scrape_configs": [job]}
+        (home / "prometheus.yml").write_text(json.dumps(config))
+        flags = f"--config.file={home}/prometheus.yml", f"--storage.tsdb.path={home}/tsdb"
+        self.process = Process(
+            ["prometheus", *flags, f"--web.listen-address=127.0.0.1:{self.client.port}"], home / "log"
+        )
+        self.process.wait_for(lambda: listening(self.client.port) and self.client.get("/-/ready").status == 200, "it")
+
+    def numbers(self, query):
+        for name, value in VARIABLES.items():
+            query = query.replace(name, value)
+        reply = self.client.get(f"/api/v1/query?{urlencode({'query': query})}")
+        assert reply.status == 200, (query, reply)
+        values = (float(each["value"][1]) for each in json.loads(reply.body)["data"]["result"])
+        return [value for value in values if math.isfinite(value)]
+
+    def wait_for_scrapes(self):
+        def count():
+            return sum(self.numbers("sum_over_time(up[1h])"))
+
+        before = count()
+        wait_until(lambda: count() >= before + 2, "two scrapes", 60)
+
+
+def mixed_load(direct, client, bucket, turn):
+    path = f"/{bucket}/{turn}"
+    seed(direct, path, 8 * MiB)
+    assert all(client.get(path, span(at, 256 * KiB)).status == 206 for at in range(0, 8 * MiB, 256 * KiB))
+    assert [client.get(path).status for _ in range(3)] == [200] * 3
+    assert client.get(f"{path}?response-content-type=text/plain").status == 200
+    assert client.get(f"{path}.absent").status == 404
+
+
+def test_the_alerts():
+    assert "SUCCESS" in tool("promtool", "test", "rules", ROOT / "grafana/alerts.test.yml")
+    tested = (ROOT / "grafana/alerts.test.yml").read_text()
+    assert all(rule["alert"] in tested for rule in yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"])
+
+
+def test_the_metrics_are_well_formed_and_the_alerts_name_real_ones(start, disk, direct, bucket):
+    proxy = start(disk)
+    mixed_load(direct, proxy.client, bucket, 0)
+    text = proxy.admin.get("/metrics").body.decode()
+    tool("promtool", "check", "metrics", stdin=text)
+    named = set(re.findall(r"\b(?:nearside|process)_\w+", ALERTS.read_text()))
+    assert named <= set(re.findall(r"^\w+", text, re.MULTILINE))
+
+
+def test_every_panel_gets_data(start, disk, direct, bucket, tmp_path):
+    proxy = start(disk)
+    prometheus = Prometheus(tmp_path, proxy.admin.port)
+    try:
+        for turn in range(2):
+            mixed_load(direct, proxy.client, bucket, turn)
+            prometheus.wait_for_scrapes()
+        queries = [(panel["title"], target["expr"]) for panel in PANELS for target in panel.get("targets", [])]
+        answers = [(title, prometheus.numbers(query)) for title, query in queries]
+    finally:
+        prometheus.process.kill()
+    assert [title for title, numbers in answers if not numbers] == []
+    shown = {title: numbers[0] for title, numbers in answers}
+    assert (shown["Instances"], shown["Failed requests"], shown["Disk faults"]) == (1, 0, 0)
+    assert shown["Bytes served from the cache"] > 0.5 and shown["Download avoided"] > 8 * MiB
+
+
+@pytest.mark.parametrize("skew", [0, 0.8], ids=["uniform", "skewed"])
+def test_the_estimate_matches_real_runs_at_those_sizes(start, direct, bucket, skew):
+    paths = [f"/{bucket}/{number}" for number in range(640)]
+    together(lambda first: [seed(direct, path, 256 * KiB) for path in paths[first::4]], range(4))
+    trace = random.Random(1).choices(paths, [rank**-skew for rank in range(1, len(paths) + 1)], k=4000)
+    settings = {"freshness.max_age": "forever", "prefetch.enabled": False}
+    sizes = {"0.5x": 16, "1x": 32, "2x": 64, "4x": 128}
+    proxies = {name: start(settings | {"cache.memory": size * MiB}) for name, size in sizes.items()}
+
+    def hit_ratio(proxy):
+        assert all(proxy.client.get(path).status == 200 for path in trace)
+        return 1 - proxy.metric("served_bytes_total", source="upstream") / proxy.metric("served_bytes_total")
+
+    real = dict(zip(sizes, together(hit_ratio, proxies.values()), strict=True))
+    estimated = {name: proxies["1x"].metric("estimated_hit_ratio", size=name) for name in sizes}
+    print(f"{real=} {estimated=}")
+    assert real["4x"] > real["0.5x"] + 0.3
+    assert estimated == pytest.approx(real, abs=0.08)
