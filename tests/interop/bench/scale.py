@@ -1,0 +1,170 @@
+"""Large sizes, each against a tenth of it. The upstream is nginx, which gives the same file under any key."""
+
+from __future__ import annotations
+
+import contextlib
+import http.client
+import json
+import os
+import resource
+import shutil
+import subprocess
+from pathlib import Path
+from statistics import median
+
+from rig.peers import Origin
+from rig.proxy import Proxy, s3_upstream
+from rig.steps import KiB, MiB, blob, span
+
+from .harness import ROUNDS, SCALE, SERVER_CORE, Bench, timed
+from .wrk import CONNECTIONS, Load, load, once_each, ranges
+
+GiB = 1024 * MiB
+LARGE, SMALL = 64 * MiB, KiB
+INDEX_FOR_EACH_GIB = 8 * MiB  # as in docs/sizing.md
+HEADINGS = f"{'hits/s':>8} {'p50 ms':>7} {'p99 ms':>7} {'cached':>7} {'peak MiB':>9} {'bound MiB':>10}"
+
+
+class Subject:
+    """A proxy on one core that never reconfirms, so that only its size is in play."""
+
+    def __init__(self, bench: Bench, memory: int, disk: int = 0) -> None:
+        self.home, self.disk_path = bench.home, bench.folder() / "blocks"
+        origin = Origin(bench.folder(), {"large": blob(LARGE), "small": blob(SMALL)})
+        bench.callback(origin.process.stop)
+        settings = s3_upstream(origin.port) | {"cache.memory": memory, "freshness.max_age": "forever"}
+        if disk:
+            settings |= {"cache.disk": disk, "cache.disk_path": str(self.disk_path)}
+        self.proxy: Proxy = bench.proxy(settings, SERVER_CORE)
+        self.bound = 1.1 * memory + 256 * MiB + disk / GiB * INDEX_FOR_EACH_GIB
+        self.earlier_peak = 0
+
+    def fill(self, count: int) -> None:
+        """Reads large objects until the disk tier has them: it drops what arrives faster than it can write."""
+        for _ in range(5):
+            dropped = self.proxy.metric("disk_dropped_bytes_total")
+            once_each(self.home, self.proxy, count, 'wrk.format("GET", "/large/" .. n)', connections=1)
+            if self.proxy.metric("disk_dropped_bytes_total") - dropped < 0.02 * count * LARGE:
+                return
+
+    def restart(self) -> float:
+        self.earlier_peak = self.proxy.process.peak_rss()
+        self.proxy.process.stop()
+        return timed(self.proxy.start)[0]
+
+    def served(self) -> tuple[float, float]:
+        return self.proxy.metric("served_bytes_total"), self.proxy.metric("served_bytes_total", source="upstream")
+
+    def cached_since(self, before: tuple[float, float]) -> float:
+        total, fetched = (now - then for now, then in zip(self.served(), before, strict=True))
+        return 1 - fetched / total
+
+    def hits(self, script: str) -> str:
+        before = self.served()
+        got = Load.median(load(self.home, self.proxy, script) for _ in range(ROUNDS))
+        return f"{got.rate:8.0f} {got.p50:7.2f} {got.p99:7.2f} {self.cached_since(before):7.1%}"
+
+    def memory(self) -> str:
+        return f"{max(self.earlier_peak, self.proxy.process.peak_rss()) / MiB:9.0f} {self.bound / MiB:10.0f}"
+
+    def end(self) -> None:
+        self.proxy.process.kill()
+        shutil.rmtree(self.disk_path.parent)
+
+
+def scale(bench: Bench) -> None:
+    """connections, objects and large_disk."""
+    for each in connections, objects, large_disk:
+        each(bench)
+
+
+def connections(bench: Bench) -> None:
+    """10,000 connections: 4 KiB hits on 32 while the others are open and idle, then on all of them at once."""
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    print(f"{'connections':>11} {HEADINGS} {'all busy: hits/s':>17} {'failed':>7}")
+    for count in tenth_and_whole(10_000):
+        subject, script = Subject(bench, 256 * MiB), ranges("/large/", 1, LARGE, 4 * KiB)
+        assert subject.proxy.client.get("/large/0").status == 200
+        with contextlib.ExitStack() as idle:
+            for _ in range(count - 2 * CONNECTIONS):  # one round's connections may still be closing in the next
+                connection = http.client.HTTPConnection("127.0.0.1", subject.proxy.port)
+                idle.callback(connection.close)
+                connection.request("GET", "/large/0", headers={"range": f"bytes={span(0, 4 * KiB)}"})
+                assert len(connection.getresponse().read()) == 4 * KiB
+            hits = subject.hits(script)
+        busy = load(bench.home, subject.proxy, script, count, seconds=5, may_fail=True)
+        print(f"{count:11} {hits} {subject.memory()} {busy.rate:17.0f} {busy.failed:7.1%}")
+        subject.end()
+
+
+def objects(bench: Bench) -> None:
+    """1,000,000 objects of 1 KiB in 4 GiB of memory, read at random."""
+    print(f"{'objects':>11} {HEADINGS} {'misses/s':>9}")
+    for count in tenth_and_whole(1_000_000):
+        subject = Subject(bench, 4 * GiB)
+        seconds = once_each(bench.home, subject.proxy, count, 'wrk.format("GET", "/small/" .. n)')
+        hits = subject.hits(
+            f'function request() return wrk.format("GET", "/small/" .. math.random(0, {count - 1})) end'
+        )
+        print(f"{count:11} {hits} {subject.memory()} {count / seconds:9.0f}")
+        subject.end()
+
+
+def large_disk(bench: Bench) -> None:
+    """A disk tier of 20 GiB, nine tenths full: the time to ready after a restart, then 64 KiB hits."""
+    print(f"{'disk MiB':>11} {HEADINGS} {'ready s':>8}")
+    for size in tenth_and_whole(20 * GiB):
+        subject, count = Subject(bench, 64 * MiB, size), max(1, int(0.9 * size / LARGE))
+        subject.fill(count)
+        ready = subject.restart()
+        os.sync()
+        hits = subject.hits(ranges("/large/", count, LARGE, 64 * KiB))
+        print(f"{size // MiB:11} {hits} {subject.memory()} {ready:8.2f}")
+        subject.end()
+
+
+def drive(bench: Bench) -> None:
+    """The disk tier against fio, with the page cache out of play: 2 GiB, each range once, in random order."""
+    count = max(1, int(SCALE * 2 * GiB / LARGE))
+    subject = Subject(bench, 32 * MiB, 2 * count * LARGE + 128 * MiB)
+    subject.fill(count)
+    subject.restart()
+    print(f"{'range':>9} {'nearside MB/s':>14} {'fio MB/s':>9} {'ratio':>6} {'cached':>7} {'from the drive':>15}")
+    for size in MiB, 8 * MiB:
+        each, total, before = LARGE // size, count * LARGE, subject.served()
+        slot = f"(n * 1000003 % {count * each})"  # a prime stride visits every slot once
+        first = f"{slot} % {each} * {size}"
+        headers = f'{{Range = "bytes=" .. {first} .. "-" .. ({first} + {size - 1})}}'
+        request = f'wrk.format("GET", "/large/" .. math.floor({slot} / {each}), {headers})'
+        rounds = []
+        for _ in range(ROUNDS):
+            leave_page_cache(subject.disk_path)
+            read = bytes_from_drives(subject.proxy)
+            seconds = once_each(bench.home, subject.proxy, count * each, request)
+            share = (bytes_from_drives(subject.proxy) - read) / total
+            rounds.append((total / seconds / 1e6, fio(bench.home, total, size) / 1e6, share))
+        ours, theirs, share = map(median, zip(*rounds, strict=True))
+        shares = f"{subject.cached_since(before):7.1%} {share:15.1%}"
+        print(f"{size // KiB:5} KiB {ours:14.0f} {theirs:9.0f} {ours / theirs:6.2f} {shares}")
+
+
+def tenth_and_whole(size: int) -> list[int]:
+    return [int(size * SCALE / 10), int(size * SCALE)]
+
+
+def leave_page_cache(folder: Path) -> None:
+    os.sync()
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def bytes_from_drives(proxy: Proxy) -> int:
+    return int(Path(f"/proc/{proxy.process.child.pid}/io").read_text().split("read_bytes:")[1].split()[0])
+
+
+def fio(folder: Path, total: int, size: int) -> float:
+    """Bytes a second."""
+    job = f"--name=fio --rw=randread --direct=1 --ioengine=libaio --iodepth={CONNECTIONS} --size={total} --bs={size}"
+    report = subprocess.check_output(["fio", *job.split(), f"--directory={folder}", "--output-format=json"], text=True)
+    return float(json.loads(report[report.index("{") :])["jobs"][0]["read"]["bw_bytes"])
