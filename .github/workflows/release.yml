@@ -29,7 +29,7 @@ jobs:
       - name: Build the image
         run: |
           grep -qxF "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
-          docker build -f deploy/Containerfile --build-arg "NEARSIDE_COMMIT=${GITHUB_SHA::7}" -t nearside .
+          docker build -f deploy/Containerfile --build-arg "NEARSIDE_COMMIT=$GITHUB_SHA" -t nearside .
           docker run --rm --read-only --network none nearside demo --exit
       - name: Pack its binary
         run: |

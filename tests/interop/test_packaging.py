@@ -110,4 +110,4 @@ def test_the_image(buildah, store, direct, path, tmp_path):
         finally:
             runner.kill_tree()
     written = tool("find", root, "-user", "65532", "-printf", "%P\n").split()
-    assert "var/cache/nearside/blocks" in written and all(name.startswith("var/cache") for name in written)
+    assert "var/cache/nearside/blocks" in written and all(name.startswith("var/cache/nearside") for name in written)

@@ -33,9 +33,9 @@ class Tier(contextlib.ExitStack):
         del settings["server.listen"], settings["server.admin_listen"]
         settings |= s3_upstream(upstream_port) | {f"auth.keys.{KEY}.secret_file": str(home / "secret")}
         self.nodes: list[Proxy] = []
-        self.callback(lambda: [node.process.kill() for node in self.nodes])
         for folder in (home / f"node{number}" for number in range(3)):
             self.nodes.append(Proxy(folder, settings | {"cache.disk_path": str(folder / "blocks")}).start())
+            self.callback(self.nodes[-1].process.kill)
         self._haproxy_cfg = config_file(rendered, "haproxy.cfg")
         self._names = self.enter_context(NameServer())
         self.client, self._router = self.add_router()
