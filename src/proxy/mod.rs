@@ -1,7 +1,9 @@
 //! What each operation means: which upstream it goes to, and what the cache does about it.
 
 mod ask;
+mod buckets;
 mod busiest;
+mod copy;
 mod list;
 mod read;
 mod respond;
@@ -63,7 +65,9 @@ impl Proxy {
             Operation::ListObjects | Operation::ListObjectsV2 | Operation::ListObjectVersions => {
                 self.list(request).await
             }
+            Operation::ListBuckets => self.list_buckets(request).await,
             Operation::DeleteObjects => self.write(request).await,
+            Operation::UploadPartCopy => self.send_write(request).await.map_err(|failure| failure.error),
             operation if operation.changes_object() => self.write(request).await,
             _ => self.relay(request).await,
         }

@@ -10,7 +10,6 @@ use super::Proxy;
 use super::write_through::Copy;
 use crate::cache::{Fence, Terms};
 use crate::s3::{self, Body, Error, Name, Operation, Request, Response, Version, xml};
-use crate::upstream::Failure;
 
 /// The task and the upstream's answer, which outlive a client that leaves.
 const WEIGHT: u64 = 32 << 10;
@@ -66,10 +65,6 @@ impl Proxy {
         )));
         let opening = pass_on(body, &pieces).await;
         write.end(is_unclear || opening.is_none_or(|opening| fails_within(&opening)));
-    }
-
-    async fn send_write(&self, request: Request) -> Result<Response, Failure> {
-        self.routes.find(&request.name)?.origin.upstream.send(request).await
     }
 }
 

@@ -8,6 +8,8 @@ mod retry;
 mod s3;
 
 pub mod bridge;
+#[cfg(test)]
+pub mod conformance;
 mod mount;
 pub mod patience;
 

@@ -14,7 +14,7 @@ pub const USER_METADATA: &str = "x-amz-meta-";
 const MAX_USER_METADATA: usize = 2 << 10;
 const MAX_HEADERS: usize = 8 << 10;
 /// Those that are verified as a body comes in.
-const CHECKSUMS: [&str; 5] = ["crc32", "crc32c", "crc64nvme", "sha1", "sha256"];
+pub const CHECKSUMS: [&str; 6] = ["crc32", "crc32c", "crc64nvme", "md5", "sha1", "sha256"];
 
 pub fn unsupported(what: impl std::fmt::Display) -> Error {
     Error::not_implemented(format!("This bucket is not in an S3 store, and has no support for {what}."))
@@ -84,12 +84,7 @@ pub fn description(headers: &HeaderMap) -> Result<Description, Error> {
             continue;
         }
         let values = headers.get_all(name).iter().map(HeaderValue::as_bytes).collect::<Vec<_>>().join(&b',');
-        let mut value =
-            String::from_utf8(values).map_err(|_| Error::invalid_argument(format!("{name} is not UTF-8.")))?;
-        if name == "content-encoding" {
-            value = value.split(',').filter(|coding| coding.trim() != "aws-chunked").collect::<Vec<_>>().join(",");
-            value = value.trim().to_owned();
-        }
+        let value = String::from_utf8(values).map_err(|_| Error::invalid_argument(format!("{name} is not UTF-8.")))?;
         if !value.is_empty() || name.starts_with(USER_METADATA) {
             description.headers.insert(name.to_owned(), value);
         }

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::stream;
-use http::{HeaderMap, StatusCode};
+use http::header::TRANSFER_ENCODING;
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use http_body::Body as _;
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
 
-use crate::s3::{Body, Error, Request};
+use crate::s3::{Body, Error, Name, Operation, Payload, Request};
 
 /// S3's limit for one PUT, part or copy.
 const MAX_UPLOAD: u64 = 5 << 30;
@@ -45,6 +46,16 @@ pub fn upload(request: &mut Request) -> Result<(u64, Body), Error> {
 pub fn check_size(size: u64) -> Result<u64, Error> {
     let too_large = || Error::bad_request("EntityTooLarge", "One upload or copy takes 5 GiB at most: use parts.");
     (size <= MAX_UPLOAD).then_some(size).ok_or_else(too_large)
+}
+
+/// `body`, but failing before its end unless it has these checksums.
+pub fn verified(mut checksums: HeaderMap, body: Body) -> Result<Body, Error> {
+    if checksums.is_empty() {
+        return Ok(body);
+    }
+    checksums.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+    let mut upload = Request { headers: checksums, ..Request::new(Operation::PutObject, Method::PUT, Name::service()) };
+    Ok(Payload::decode(&mut upload, body, None)?.body)
 }
 
 /// Gives out the last of `size` bytes only once `body` has ended cleanly right after them. So a store that commits

@@ -1,5 +1,8 @@
 //! S3 over stores that are not S3. The operations are written once, over the small trait in [`store`].
 
+mod cloud;
+mod completion;
+mod file;
 mod headers;
 mod intake;
 mod listing;
@@ -10,6 +13,8 @@ mod read;
 mod reply;
 mod store;
 mod tagging;
+#[cfg(test)]
+mod tests;
 mod uploads;
 mod write;
 
@@ -23,6 +28,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
+use self::cloud::{Azure, Cloud, Gcs};
 use self::store::{Result, Store};
 use self::uploads::{ABANDONED_AFTER, Uploads};
 use super::patience::keep_client_waiting;
@@ -40,9 +46,15 @@ pub async fn open(settings: &config::Upstream) -> anyhow::Result<Arc<dyn Upstrea
     let only_bucket = settings.real_bucket.as_deref().or(settings.bucket.as_deref());
     let store: Arc<dyn Store> = match &settings.store {
         config::Store::Memory => Arc::new(memory::Memory::new(only_bucket)),
-        _ => anyhow::bail!("this kind of store is not bridged"),
+        config::Store::File(root) => Arc::new(file::Files::new(root, only_bucket)?),
+        config::Store::Gcs => Arc::new(Cloud::new(Gcs::new(settings)?, &settings.prefix)),
+        config::Store::Azure => Arc::new(Cloud::new(Azure::new(settings)?, &settings.prefix)),
+        config::Store::S3 => anyhow::bail!("S3 needs no bridge"),
     };
     let bridge = Bridge::new(store, &settings.prefix);
+    if matches!(settings.store, config::Store::File(_)) {
+        tokio::spawn(bridge.clone().tidy_all());
+    }
     Ok(Arc::new(bridge))
 }
 
@@ -146,16 +158,32 @@ impl Bridge {
     }
 
     fn tidy_if_due(&self, bucket: String) {
+        if self.is_due(&bucket) {
+            let bridge = self.clone();
+            tokio::spawn(async move { bridge.tidy(&bucket).await });
+        }
+    }
+
+    /// After a crash, a folder should not wait for the next write to get its space back.
+    async fn tidy_all(self) {
+        for (bucket, _) in self.store.buckets().await.unwrap_or_default() {
+            if self.is_due(&bucket) {
+                self.tidy(&bucket).await;
+            }
+        }
+    }
+
+    /// True once in each period.
+    fn is_due(&self, bucket: &str) -> bool {
         let mut tidied = self.tidied.lock();
-        if tidied.get(&bucket).is_some_and(|last| last.elapsed() < TIDY_EVERY) {
-            return;
+        if tidied.get(bucket).is_some_and(|last| last.elapsed() < TIDY_EVERY) {
+            return false;
         }
         if tidied.len() >= MAX_TIDIED_BUCKETS {
             tidied.clear();
         }
-        tidied.insert(bucket.clone(), Instant::now());
-        let bridge = self.clone();
-        tokio::spawn(async move { bridge.tidy(&bucket).await });
+        tidied.insert(bucket.to_owned(), Instant::now());
+        true
     }
 
     async fn tidy(&self, bucket: &str) {

@@ -1,32 +1,21 @@
-//! The operations of a multipart upload. Completing one is an ordinary write of its parts, one after another, so it
-//! is as atomic, and takes the same conditions, as a PUT.
+//! The operations of a multipart upload, but for its completion.
 
-use futures_util::{StreamExt, TryStreamExt, stream};
 use http::StatusCode;
-use http_body_util::BodyExt;
-use md5::{Digest, Md5};
 
 use super::listing::{Spelling, page_of};
 use super::page::MAX_ENTRIES;
-use super::store::{Draft, Result, Summary, Written, is_missing_key};
+use super::store::{Draft, Result, Written};
 use super::uploads::MAX_PARTS;
 use super::{Bridge, headers, intake, reply, write};
-use crate::s3::xml::{self, Element};
+use crate::s3::xml::Element;
 use crate::s3::{Body, ByteRange, Error, Name, Query, Request, Response, header};
 
-/// S3's minimum for every part but the last.
-const MIN_PART: u64 = 5 << 20;
-
-fn id_of(query: &Query) -> &str {
+pub fn id_of(query: &Query) -> &str {
     query.get("uploadId").unwrap_or_default()
 }
 
-fn about(root: &str, name: &Name) -> Element {
+pub fn about(root: &str, name: &Name) -> Element {
     Element::new(root).with_text("Bucket", name.bucket()).with_text("Key", name.key())
-}
-
-fn invalid_part() -> Error {
-    Error::bad_request("InvalidPart", "A part was not uploaded, or has another ETag.")
 }
 
 impl Bridge {
@@ -65,50 +54,6 @@ impl Bridge {
         self.uploads.check(name, id_of(query)).await?;
         let part = self.uploads.part_name(name.bucket(), id_of(query), number)?;
         self.store.write(&part, Draft { size, ..Draft::default() }, body).await
-    }
-
-    pub(super) async fn complete_upload(&self, request: Request) -> Result<Response> {
-        let (name, id) = (&request.name, id_of(&request.query));
-        let condition = headers::condition(&request.headers)?;
-        let document = xml::parse(&request.payload.body.read_all(xml::MAX_BODY).await?)?;
-        self.uploads.check(name, id).await?;
-        let mut description = self.uploads.manifest(name.bucket(), id).await?.description;
-        let parts = choose(&document, &self.uploads.parts(name.bucket(), id).await?)?;
-        let size = parts.iter().fold(0, |size: u64, (_, part)| size.saturating_add(part.size));
-        if header(&request.headers, "x-amz-mp-object-size").is_some_and(|declared| declared.parse() != Ok(size)) {
-            return Err(Error::bad_request("InvalidRequest", "The parts do not add up to x-amz-mp-object-size.").into());
-        }
-        let runs = parts.chunk_by(|(_, one), (_, next)| one.size == next.size);
-        description.parts = runs.filter_map(|run| Some((run.first()?.1.size, run.len() as u16))).collect();
-        let draft = Draft { size, description, condition, etag: etag_of(&parts) };
-
-        let turn = self.transfers.acquire().await;
-        let body = self.join(name.bucket(), id, parts)?;
-        let written = self.store.write(name, draft, intake::exactly(size, body)).await?;
-        drop(turn);
-        if let Err(failure) = self.uploads.remove(name.bucket(), id).await {
-            tracing::warn!(?name, %failure, "the parts of a completed upload stay until they count as abandoned");
-        }
-        let result = about("CompleteMultipartUploadResult", name).with_text("Location", name.to_path());
-        Ok(result.with_text("ETag", reply::quoted(&written.etag)).into_response())
-    }
-
-    /// The parts' bytes. It fails if a part has been replaced since it was chosen.
-    fn join(&self, bucket: &str, id: &str, parts: Vec<(usize, Summary)>) -> Result<Body> {
-        let named = |(number, part): (usize, Summary)| Ok((self.uploads.part_name(bucket, id, number)?, part.etag));
-        let parts = parts.into_iter().map(named).collect::<Result<Vec<_>>>()?;
-        let store = self.store.clone();
-        let bodies = stream::iter(parts).then(move |(name, etag)| {
-            let store = store.clone();
-            async move {
-                match store.read(&name, None).await {
-                    Ok((part, body)) if part.summary.etag == etag => Ok(body.into_data_stream()),
-                    Err(failure) if !is_missing_key(&failure) => Err(failure.error),
-                    _ => Err(invalid_part()),
-                }
-            }
-        });
-        Ok(Body::from_stream(bodies.try_flatten()))
     }
 
     pub(super) async fn abort_upload(&self, request: Request) -> Result<Response> {
@@ -182,39 +127,4 @@ impl Bridge {
         }));
         Ok(result.into_response())
     }
-}
-
-/// The parts that a completion names, out of those uploaded.
-fn choose(document: &Element, uploaded: &[(usize, Summary)]) -> Result<Vec<(usize, Summary)>> {
-    let mut asked = Vec::new();
-    for part in document.all("Part") {
-        let number = part.text_of("PartNumber").and_then(|text| text.trim().parse::<usize>().ok());
-        asked.push(number.zip(part.text_of("ETag")).ok_or_else(|| xml::malformed("a Part has a number and an ETag"))?);
-    }
-    if document.name != "CompleteMultipartUpload" || asked.is_empty() {
-        return Err(xml::malformed("expected CompleteMultipartUpload with at least one Part").into());
-    }
-    if !asked.is_sorted_by(|(one, _), (next, _)| one < next) {
-        return Err(Error::bad_request("InvalidPartOrder", "Parts must be listed in ascending order.").into());
-    }
-    let mut chosen = Vec::new();
-    for (number, etag) in asked {
-        let found = uploaded.binary_search_by_key(&number, |(number, _)| *number).ok().and_then(|at| uploaded.get(at));
-        chosen.push(
-            found.filter(|(_, part)| part.etag == etag.trim().trim_matches('"')).ok_or_else(invalid_part)?.clone(),
-        );
-    }
-    if chosen.iter().rev().skip(1).any(|(_, part)| part.size < MIN_PART) {
-        return Err(Error::bad_request("EntityTooSmall", "Every part but the last has at least 5 MiB.").into());
-    }
-    Ok(chosen)
-}
-
-/// S3's ETag of a multipart object, if the parts' ETags are MD5s.
-fn etag_of(parts: &[(usize, Summary)]) -> Option<String> {
-    let mut md5 = Md5::new();
-    for (_, part) in parts {
-        md5.update(hex::decode(&part.etag).ok()?);
-    }
-    Some(format!("{}-{}", hex::encode(md5.finalize()), parts.len()))
 }

@@ -214,3 +214,69 @@ fn replace_body(request: &mut Request, document: Element) {
     }
     request.payload = body.into();
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::upstream::conformance::{Client, memory};
+
+    /// Clients of the real bucket, and of its prefix `hidden/`.
+    async fn both() -> (Client, Client) {
+        let real = memory("real").await;
+        let (real_bucket, bucket) = (Some("real".into()), Some("part".into()));
+        let settings = config::Upstream { real_bucket, bucket, prefix: "hidden/".into(), ..Default::default() };
+        for key in ["before", "hidden/", "hidden/a", "hidden/b", "hidden0"] {
+            real.put(key, key).await;
+        }
+        (Client { upstream: wrap(real.upstream.clone(), &settings), bucket: "part".into() }, real)
+    }
+
+    #[tokio::test]
+    async fn the_prefix_cannot_be_left() {
+        let (part, real) = both().await;
+        let all = real.list("").await;
+        for line in [
+            "GET ../before",
+            "PUT a/..%5C..%5Cx",
+            "GET ?prefix=../",
+            "GET a?novel",
+            "DELETE",
+            "PUT ?policy",
+            "GET ?acl",
+        ] {
+            assert!([400, 403].contains(&part.send(line, &[], "").await.status), "{line}");
+        }
+        for source in ["real/before", "part/../before"] {
+            assert!([400, 403].contains(&part.send("PUT copy", &[("x-amz-copy-source", source)], "").await.status));
+        }
+        for key in ["../before", ""] {
+            assert_eq!(part.delete_many(&["a", key]).await.status, 400);
+        }
+        assert_eq!(real.list("").await, all);
+    }
+
+    #[tokio::test]
+    async fn the_prefix_cannot_be_seen() {
+        let (part, _) = both().await;
+        for query in ["list-type=2&max-keys=1", "max-keys=1", "list-type=2&delimiter=/&encoding-type=url&max-keys=1"] {
+            assert_eq!(part.list(query).await, ["a", "b"]);
+            let page = part.ok(&format!("GET ?{query}"), &[], "").await;
+            let token =
+                String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(page.one("NextContinuationToken")).unwrap()).unwrap();
+            assert!(
+                !["hidden", "real"].iter().any(|name| page.text().contains(name) || token.contains(name)),
+                "{page:?}"
+            );
+        }
+        let names = Names { bucket: "part".into(), real_bucket: "real".into(), prefix: "hidden/".into() };
+        let mut error = Element::new("Error")
+            .with_text("Message", "Not allowed on arn:aws:s3:::real/hidden/a")
+            .with_text("Key", "hidden/a")
+            .with_text("BucketName", "real")
+            .with_text("Resource", "/real/hidden/a")
+            .with_text("CanonicalRequest", "GET /real/hidden/a");
+        names.unmap_document(&mut error, &Name::new("part", "a").unwrap());
+        let fields: Vec<_> = error.children.iter().map(|field| field.text.as_str()).collect();
+        assert_eq!(fields, ["Not allowed on arn:aws:s3:::part/a", "a", "part", "/part/a"]);
+    }
+}

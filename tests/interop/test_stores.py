@@ -1,0 +1,87 @@
+"""The conformance suite's cases that need a server, and real clients over Azure."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from clients import Target
+from clients.workloads import WORKLOADS
+from rig.azurite import ACCOUNT, KEY, Azurite
+from rig.proxy import s3_upstream
+from rig.steps import MiB, blob
+from rig.store import ACCESS_KEY, SECRET_KEY
+
+PROJECT = Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="module")
+def azurite(tmp_path_factory):
+    azurite = Azurite(tmp_path_factory.mktemp("azurite"))
+    yield azurite
+    azurite.process.kill()
+
+
+@pytest.fixture(scope="module")
+def conform():
+    """Runs one of the ignored Rust tests against a server."""
+    build = ["cargo", "test", "--no-run", "--message-format=json"]
+    lines = subprocess.run(build, cwd=PROJECT, stdout=subprocess.PIPE, check=True).stdout.splitlines()
+    [program] = [it["executable"] for it in map(json.loads, lines) if it.get("executable") and "lib" in it["target"]["kind"]]
+
+    def conform(test, **server):
+        env = os.environ | {f"CONFORMANCE_{name.upper()}": value for name, value in server.items()}
+        argv = [program, "--ignored", "--exact", f"upstream::{test}"]
+        done = subprocess.run(argv, env=env, capture_output=True, text=True, check=False)
+        assert done.returncode == 0 and " 1 passed" in done.stdout, done.stdout
+
+    return conform
+
+
+def open_bucket(store):
+    """MinIO cannot check Google's credentials, so this bucket asks for none."""
+    name = store.new_bucket()
+    resources = [f"arn:aws:s3:::{name}", f"arn:aws:s3:::{name}/*"]
+    rule = {"Effect": "Allow", "Principal": "*", "Action": ["s3:*"], "Resource": resources}
+    policy = json.dumps({"Version": "2012-10-17", "Statement": [rule]})
+    assert store.client.put(f"/{name}?policy", policy.encode()).status == 204
+    return name
+
+
+@pytest.mark.timeout(900)  # the first may have to build the tests
+@pytest.mark.parametrize("case", ["in_minio", "in_a_prefix_of_minio", "in_minio_as_gcs"])
+def test_minio_conforms(conform, store, case):
+    bucket = open_bucket(store) if case.endswith("gcs") else store.new_bucket()
+    conform(f"conformance::{case}", endpoint=store.client.url, bucket=bucket, key=ACCESS_KEY, secret=SECRET_KEY)
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize(
+    "case", ["conformance::in_azurite", "conformance::in_a_prefix_of_azurite", "bridge::tests::in_azurite_with_blocks"]
+)
+def test_azurite_conforms(conform, azurite, case):
+    conform(case, endpoint=azurite.endpoint, bucket=azurite.new_container(), key=ACCOUNT, secret=KEY)
+
+
+@pytest.mark.parametrize("client", ["deltalake", "lance", "pyarrow"])
+def test_tables_on_azure(store, azurite, start, tmp_path, client):
+    """The Delta and Lance workloads race their commits, and pyarrow writes folder markers."""
+    want = WORKLOADS[client](Target(store.client.url, ACCESS_KEY, SECRET_KEY, store.new_bucket()), tmp_path)
+    container = azurite.new_container()
+    proxy = start(azurite.upstream(f"az://{container}"))
+    assert WORKLOADS[client](Target(proxy.client.url, "any", "any", container), tmp_path) == want
+
+
+def test_a_copy_goes_round_the_clouds(store, azurite, start, direct, bucket):
+    google, container, data = open_bucket(store), azurite.new_container(), blob(9 * MiB)
+    key = {"gcs_base_url": store.client.url, "disable_oauth": True}
+    key |= {"client_email": "", "private_key": "", "private_key_id": ""}
+    gcs = {"upstreams.gcs.url": f"gs://{google}", "upstreams.gcs.options.service_account_key": json.dumps(key)}
+    via = start(s3_upstream(store.port) | azurite.upstream(f"az://{container}/deep") | gcs).client
+    assert via.put(f"/{bucket}/first", data, {"content-type": "text/csv"}).status == 200
+    stops = [f"/{bucket}/first", f"/{container}/second", f"/{google}/third", f"/{bucket}/last"]
+    for source, target in zip(stops, stops[1:], strict=False):
+        assert via.put(target, headers={"x-amz-copy-source": source}).status == 200
+    last = direct.get(stops[-1])
+    assert (last.body, last.headers["content-type"]) == (data, "text/csv")
