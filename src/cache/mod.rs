@@ -59,6 +59,7 @@ pub struct Cache {
     catalog: Catalog,
     rules: ArcSwap<Rules>,
     time: Timeline,
+    last_listing: parking_lot::Mutex<Moment>,
     estimator: Estimator,
     metrics: Arc<Metrics>,
 }
@@ -74,6 +75,7 @@ impl Cache {
             catalog: Catalog::new(tiers.memory.budget.clone()),
             rules: ArcSwap::from_pointee(Rules::new(config)?),
             time: Timeline::default(),
+            last_listing: Default::default(),
             estimator: Estimator::new(config.cache.memory.max(disk)),
             tiers,
             metrics,
@@ -98,6 +100,12 @@ impl Cache {
     /// A moment later than everything that has happened so far.
     pub fn mark(&self) -> Moment {
         self.time.mark()
+    }
+
+    /// A listing also opens names that are not cached here, so a cache further up must not answer from before it.
+    pub fn note_listing(&self) {
+        let mut last = self.last_listing.lock();
+        *last = self.time.mark();
     }
 
     /// Withdraws the confirmation of every name that starts with `prefix`.

@@ -53,7 +53,9 @@ pub struct Probe {
 impl Probe {
     pub fn launch(handle: &Handle, state: &mut State, question: Question, want: Want, lease: Lease) -> Arc<Lookup> {
         let sent = handle.cache.time.mark();
-        let unchanged_for = if state.trusts(sent) { sent.since(state.writes.changed) } else { Duration::ZERO };
+        let listed = if state.known.is_none() { *handle.cache.last_listing.lock() } else { Moment::default() };
+        let unchanged_for =
+            if state.trusts(sent) { sent.since(state.writes.changed.max(listed)) } else { Duration::ZERO };
         let max_age = Duration::from_secs((want.max_age / 2).min(unchanged_for).as_secs());
         let range = match &question {
             Question::Head => None,

@@ -24,6 +24,7 @@ impl Proxy {
             return Ok(response);
         }
 
+        self.cache.note_listing();
         let (reply, mut body) = response.into_parts();
         let (mut page, mut leases) = (BytesMut::new(), Vec::new());
         while let Some(piece) = body.next_piece().await? {

@@ -3,6 +3,7 @@
 import itertools
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -14,6 +15,7 @@ from rig.wire import Fault, body_bytes
 
 SIZE = 512 * KiB
 PART = span(0, 4 * KiB)
+AWAKE = 5  # seconds; a sidecar takes no answer from before its own start, which would hide what a test looks for
 
 
 @pytest.fixture
@@ -136,6 +138,7 @@ def test_a_listing_opens_the_new_versions(reader, direct, objects, bucket):
 
 def test_a_listing_opens_the_new_versions_for_a_sidecar_that_never_read_them(tier, sidecar, direct, objects, bucket):
     newcomer = sidecar()
+    time.sleep(AWAKE)
     read_all(tier.client, objects)
     newer = {path: seed(direct, path, 8 * KiB, "newer") for path in objects}
     assert newcomer.get(f"/{bucket}?list-type=2").status == 200
@@ -159,6 +162,7 @@ def test_a_node_that_returns_does_not_serve_what_was_replaced(tier, reader, dire
 def test_a_sidecar_reads_from_the_tier_without_the_store(sidecar, wire, direct, path):
     data = seed(direct, path, 4 * MiB)
     first, second = sidecar(), sidecar()
+    time.sleep(AWAKE)
     assert first.get(path).body == data
     wire.take()
     assert second.get(path, span(MiB, 2 * MiB)).body == data[MiB : 3 * MiB]
