@@ -9,9 +9,11 @@ from urllib.parse import urlencode
 import pytest
 import yaml
 from rig.deploy import ROOT, tool
+from rig.peers import Origin
 from rig.process import Process, free_port, listening, wait_until
+from rig.proxy import s3_upstream
 from rig.s3 import Client
-from rig.steps import KiB, MiB, seed, span, together
+from rig.steps import KiB, MiB, blob, seed, span, together
 
 PANELS = json.loads((ROOT / "grafana/dashboard.json").read_text())["panels"]
 ALERTS = ROOT / "grafana/alerts.yml"
@@ -87,12 +89,18 @@ def test_every_panel_gets_data(start, disk, direct, bucket, tmp_path):
     assert shown["Bytes served from the cache"] > 0.5 and shown["Download avoided"] > 8 * MiB
 
 
+@pytest.fixture
+def origin(tmp_path_factory):
+    origin = Origin(tmp_path_factory.mktemp("origin"), {"blocks": blob(256 * KiB)})
+    yield origin
+    origin.process.stop()
+
+
 @pytest.mark.parametrize("skew", [0, 0.8], ids=["uniform", "skewed"])
-def test_the_estimate_matches_real_runs_at_those_sizes(start, direct, bucket, skew):
-    paths = [f"/{bucket}/{number}" for number in range(640)]
-    together(lambda first: [seed(direct, path, 256 * KiB) for path in paths[first::4]], range(4))
+def test_the_estimate_matches_real_runs_at_those_sizes(start, origin, skew):
+    paths = [f"/blocks/{number}" for number in range(640)]
     trace = random.Random(1).choices(paths, [rank**-skew for rank in range(1, len(paths) + 1)], k=4000)
-    settings = {"freshness.max_age": "forever", "prefetch.enabled": False}
+    settings = s3_upstream(origin.port) | {"freshness.max_age": "forever", "prefetch.enabled": False}
     sizes = {"0.5x": 16, "1x": 32, "2x": 64, "4x": 128}
     proxies = {name: start(settings | {"cache.memory": size * MiB}) for name, size in sizes.items()}
 
