@@ -104,3 +104,59 @@ impl Upstream for Hedged {
         if is_passing(&answer) { other.await } else { answer }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::s3::Operation::{GetObject, ListObjectsV2, PutObject};
+    use crate::upstream::scripted::{Scripted, status};
+
+    async fn milliseconds(store: &Scripted, operation: Operation, times: usize) -> u128 {
+        let start = Instant::now();
+        for _ in 0..times {
+            assert_eq!(store.status(operation).await, 200);
+        }
+        start.elapsed().as_millis()
+    }
+
+    fn straggling_at(slow: usize) -> Scripted {
+        Scripted::new(move |turn, _| (if turn == slow { 3000 } else { 20 }, status(200)))
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_read_is_hedged_and_only_after_a_hundred_answers() {
+        for (answers, operation, wait) in [(99, GetObject, 3000), (100, GetObject, 140), (100, PutObject, 3000)] {
+            let store = straggling_at(answers);
+            milliseconds(&store, GetObject, answers).await;
+            assert_eq!(milliseconds(&store, operation, 1).await, wait);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn slow_listings_do_not_hide_a_straggling_object() {
+        let store = Scripted::new(|turn, request| {
+            (if turn == 200 || request.operation == ListObjectsV2 { 3000 } else { 20 }, status(200))
+        });
+        milliseconds(&store, GetObject, 100).await;
+        milliseconds(&store, ListObjectsV2, 100).await;
+        assert_eq!((milliseconds(&store, GetObject, 1).await, store.sent_again("hedge")), (140, 1));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_store_that_slows_down_gets_at_most_five_percent_more() {
+        let store = Scripted::new(|turn, _| (if turn < 100 { 20 } else { 1000 }, status(200)));
+        milliseconds(&store, GetObject, 100).await;
+        futures_util::future::join_all((0..100).map(|_| store.status(GetObject))).await;
+        assert_eq!(store.requests(), 205);
+        milliseconds(&store, GetObject, 50).await;
+        assert_eq!(store.requests(), 255, "slow has become usual");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_hedge_that_fails_does_not_fail_the_read() {
+        let store =
+            Scripted::new(|turn, _| (if turn == 100 { 500 } else { 20 }, status(if turn > 100 { 503 } else { 200 })));
+        milliseconds(&store, GetObject, 100).await;
+        assert_eq!(milliseconds(&store, GetObject, 1).await, 500);
+    }
+}

@@ -71,3 +71,26 @@ impl Upstream for Metered {
         Ok(response.map(|body| self.count_bytes(body)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::upstream::scripted::{Scripted, broken, status, streamed};
+
+    #[tokio::test(start_paused = true)]
+    async fn every_try_and_every_byte_counts() {
+        let store = Scripted::new(|turn, _| match turn {
+            0 => (10, broken()),
+            1 => (250, status(503)),
+            2 => (3_600_000, status(200)),
+            _ => (250, Ok(Response::new(streamed(b"12345", false)))),
+        });
+        assert_eq!(store.status(Operation::GetObject).await, 503);
+        store.ask(Operation::GetObject).await.unwrap().into_body().read_all(5).await.unwrap();
+        let metrics = &store.metrics;
+        let count = |status| metrics.upstream_requests.with_label_values(&["test", "GetObject", status]).get();
+        assert_eq!(["error", "503", "cancelled", "200"].map(count), [1; 4]);
+        assert_eq!(metrics.upstream_bytes.with_label_values(&["test"]).get(), 5);
+        assert_eq!(metrics.upstream_duration.with_label_values(&["test"]).get_sample_sum(), 0.5);
+    }
+}

@@ -6,6 +6,8 @@ mod outline;
 mod resume;
 mod retry;
 mod s3;
+#[cfg(test)]
+mod scripted;
 
 pub mod bridge;
 #[cfg(test)]

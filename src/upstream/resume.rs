@@ -79,3 +79,61 @@ impl Download {
         (version == self.version && span == self.left).then(|| response.into_body())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::s3::{ContentRange, Request, header};
+    use crate::upstream::FILL;
+    use crate::upstream::scripted::{Scripted, request, streamed};
+
+    const DATA: &[u8] = b"0123456789";
+
+    fn asked(request: &Request) -> Range<u64> {
+        header(&request.headers, RANGE).map_or(0..10, |text| ByteRange::parse(text).unwrap().resolve(10).unwrap())
+    }
+
+    /// Breaks after `most` bytes.
+    fn reply(etag: &str, span: Range<u64>, most: usize) -> Response {
+        let data = &DATA[span.start as usize..span.end as usize];
+        let head = http::Response::builder().status(206).header(ETAG, etag);
+        let head = head.header("content-range", ContentRange { span, size: 10 }.to_string());
+        head.body(streamed(&data[..most.min(data.len())], most < data.len())).unwrap()
+    }
+
+    async fn read(store: &Scripted, request: Request) -> Result<Bytes, Error> {
+        store.upstream.send(request).await.unwrap().into_body().read_all(100).await
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_range_carries_on_pinned_to_its_version() {
+        let store = Scripted::new(|_, request| (1, Ok(reply("\"a\"", asked(request), 3))));
+        let mut get = request(Operation::GetObject);
+        get.headers.insert(RANGE, HeaderValue::from_static("bytes=-8"));
+        assert_eq!(read(&store, get).await.unwrap(), "23456789");
+        let seen = store.seen.lock();
+        assert_eq!((header(&seen[2], RANGE), header(&seen[2], IF_MATCH)), (Some("bytes=8-9"), Some("\"a\"")));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn other_bytes_are_never_spliced_in() {
+        for (first, second, ignores_range) in [("a", "b", false), ("a", "a", true), ("W/\"a\"", "W/\"a\"", false)] {
+            let store = Scripted::new(move |turn, request| match turn {
+                0 => (1, Ok(reply(first, 0..10, 3))),
+                _ => (1, Ok(reply(second, if ignores_range { 0..10 } else { asked(request) }, 10))),
+            });
+            assert_eq!(read(&store, request(Operation::GetObject)).await.unwrap_err().message, "cut");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_body_that_gets_nowhere_is_given_up_and_a_fill_is_left_alone() {
+        let store = Scripted::new(|_, request| (1, Ok(reply("a", asked(request), 0))));
+        assert!(read(&store, request(Operation::GetObject)).await.is_err());
+        assert_eq!(store.requests(), 4);
+        let mut fill = request(Operation::GetObject);
+        fill.headers.insert(FILL, HeaderValue::from_static("1"));
+        assert!(read(&store, fill).await.is_err());
+        assert_eq!(store.requests(), 5);
+    }
+}

@@ -141,3 +141,62 @@ impl Upstream for Retrying {
         Ok(if is_fill { response } else { resume::when_broken(response, request, self) })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::s3::Operation::{GetObject, ListObjectsV2, PutObject};
+    use crate::upstream::scripted::{Scripted, broken, status, streamed};
+
+    #[tokio::test(start_paused = true)]
+    async fn only_passing_faults_of_reads_are_retried() {
+        for (operation, first, requests) in [
+            (GetObject, 500, 2),
+            (GetObject, 503, 2),
+            (GetObject, 429, 2),
+            (GetObject, 501, 1),
+            (GetObject, 404, 1),
+            (PutObject, 503, 1),
+        ] {
+            let store = Scripted::new(move |turn, _| (1, status(if turn == 0 { first } else { 200 })));
+            assert_eq!(store.status(operation).await, if requests == 2 { 200 } else { first });
+            assert_eq!((store.requests(), store.sent_again("retry")), (requests, requests as u64 - 1));
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_outage_spends_the_budget_and_leaves_two_retries() {
+        let store = Scripted::new(|turn, _| (1, if turn == 322 { status(200) } else { broken() }));
+        for _ in 0..100 {
+            assert_eq!(store.status(GetObject).await, 503);
+        }
+        assert_eq!(store.requests(), 100 * 3 + 20);
+        assert_eq!(store.status(GetObject).await, 200);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn silence_gets_503_in_time() {
+        let (store, start) = (Scripted::new(|_, _| (3_600_000, status(200))), Instant::now());
+        assert_eq!((store.status(GetObject).await, store.requests()), (503, 3));
+        assert!(start.elapsed() < Duration::from_secs(15));
+        assert_eq!(store.status(PutObject).await, 200, "a write may take its time");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_try_is_not_given_up_for_a_new_one() {
+        assert_eq!(Scripted::new(|_, _| (12_000, status(200))).status(GetObject).await, 200);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_listing_that_breaks_off_is_asked_for_again() {
+        let store = Scripted::new(|turn, _| (1, Ok(Response::new(streamed(b"<List/>", turn < 2)))));
+        let listing = store.ask(ListObjectsV2).await.unwrap().into_body().read_all(100).await;
+        assert_eq!((listing.unwrap(), store.requests()), ("<List/>".into(), 3));
+    }
+
+    #[test]
+    fn pauses_double_and_vary() {
+        let pauses = |tries| (0..100).map(|_| backoff(tries)).collect::<std::collections::BTreeSet<_>>();
+        assert!(pauses(1).len() > 1 && pauses(1).last() <= pauses(2).first());
+    }
+}

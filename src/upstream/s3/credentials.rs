@@ -242,3 +242,75 @@ fn are_same(one: &Keys, other: &Keys) -> bool {
         && one.secret_access_key() == other.secret_access_key()
         && one.session_token() == other.session_token()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+
+    use aws_credential_types::credential_fn::provide_credentials_fn;
+    use aws_credential_types::provider::error::CredentialsError;
+    use futures_util::future::join_all;
+    use tokio::time::sleep;
+
+    use super::*;
+
+    const MINUTE: Duration = Duration::from_secs(60);
+
+    /// Takes a second to make keys that are named by their turn and last an hour, until turn `fails_from`.
+    fn renewing(fails_from: u32) -> (Arc<Renewing>, Arc<AtomicU32>) {
+        let turns = Arc::new(AtomicU32::new(0));
+        let counted = turns.clone();
+        let provider = provide_credentials_fn(move || {
+            let turn = counted.fetch_add(1, SeqCst);
+            async move {
+                sleep(Duration::from_secs(1)).await;
+                let keys = Keys::new(turn.to_string(), "secret", None, Some(SystemTime::now() + 60 * MINUTE), "test");
+                if turn < fails_from { Ok(keys) } else { Err(CredentialsError::provider_error("down")) }
+            }
+        });
+        (Renewing::new(SharedCredentialsProvider::new(provider)), turns)
+    }
+
+    async fn id(renewing: &Arc<Renewing>) -> String {
+        renewing.keys().await.unwrap().access_key_id().to_owned()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn one_fetch_serves_a_herd_and_nobody_waits_for_the_next() {
+        let (renewing, turns) = renewing(9);
+        assert_eq!(join_all((0..20).map(|_| id(&renewing))).await, ["0"; 20]);
+        sleep(56 * MINUTE).await;
+        assert_eq!(id(&renewing).now_or_never().unwrap(), "0");
+        sleep(MINUTE).await;
+        assert_eq!((id(&renewing).await, turns.load(SeqCst)), ("1".into(), 2));
+        sleep(61 * MINUTE).await;
+        assert_eq!(id(&renewing).await, "2", "keys that expired unused are not tried");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn keys_outlast_a_failing_provider_which_is_not_hammered() {
+        let (renewing, turns) = renewing(1);
+        id(&renewing).await;
+        sleep(56 * MINUTE).await;
+        for _ in 0..1000 {
+            assert_eq!(id(&renewing).await, "0");
+            sleep(Duration::from_millis(10)).await;
+        }
+        assert!((2..=7).contains(&turns.load(SeqCst)));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn refused_keys_are_replaced_once() {
+        let (renewing, turns) = renewing(9);
+        let refused = renewing.keys().await.unwrap();
+        assert_eq!(join_all((0..20).map(|_| renewing.replace(&refused, Doubt::Stated))).await, [true; 20]);
+        renewing.did_not_help(Doubt::Possible);
+        assert!(!renewing.replace(&renewing.current().unwrap(), Doubt::Possible).await);
+        assert_eq!(turns.load(SeqCst), 2);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn having_none_says_what_to_do() {
+        assert!(renewing(0).0.keys().await.unwrap_err().message.contains("anonymous = true"));
+    }
+}

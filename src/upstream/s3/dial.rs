@@ -26,7 +26,7 @@ pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 /// Keeps NAT gateways from forgetting a connection that waits for a long copy.
 const KEEPALIVE: Duration = Duration::from_secs(30);
 
-trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 pub struct Dialer {
@@ -103,7 +103,7 @@ pub struct Socket {
 }
 
 impl Socket {
-    fn new(stream: Box<dyn Stream>) -> Self {
+    pub fn new(stream: Box<dyn Stream>) -> Self {
         Self { stream, is_broken: false }
     }
 

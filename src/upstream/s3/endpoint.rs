@@ -101,3 +101,42 @@ fn aws_domain(region: &str) -> &'static str {
         _ => "amazonaws.com",
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn url(endpoint: &Endpoint, name: &str, region: &str) -> Result<String, Error> {
+        let (origin, target) = endpoint.locate(&Name::parse(name)?, &Query::default(), region)?;
+        Ok(origin.url(&target.to_string()).unwrap().to_string())
+    }
+
+    fn custom(url: &str, settings: config::Upstream) -> Endpoint {
+        Endpoint::new(&config::Upstream { endpoint: Some(url.parse().unwrap()), ..settings }).unwrap()
+    }
+
+    #[test]
+    fn aws_is_virtual_hosted_where_the_name_allows() {
+        for (name, region, expected) in [
+            ("lake//a/../b c", "eu-west-1", "https://lake.s3.eu-west-1.amazonaws.com//a/../b%20c"),
+            ("a.b/k", "us-east-1", "https://s3.us-east-1.amazonaws.com/a.b/k"),
+            ("Old_Name", "us-east-1", "https://s3.us-east-1.amazonaws.com/Old_Name"),
+            ("admin", "cn-north-1", "https://admin.s3.cn-north-1.amazonaws.com.cn/"),
+        ] {
+            assert_eq!(url(&Endpoint::Aws, name, region).unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn custom_endpoints() {
+        let plain = custom("https://store.test:443/s3/", config::Upstream::default());
+        assert_eq!(url(&plain, "lake/k", "auto").unwrap(), "https://store.test/s3/lake/k");
+        assert_eq!(url(&plain, "minio/admin/v3/info", "auto").unwrap_err().status, 403);
+        let hosted = custom("http://store.test:9000", config::Upstream { virtual_hosted: true, ..Default::default() });
+        assert_eq!(url(&hosted, "a.b/k", "auto").unwrap(), "http://a.b.store.test:9000/k");
+        assert_eq!(url(&hosted, "elsewhere:1/k", "auto").unwrap(), "http://store.test:9000/elsewhere%3A1/k");
+        let one =
+            custom("http://store.test", config::Upstream { real_bucket: Some("admin".into()), ..Default::default() });
+        assert_eq!(url(&one, "admin/k", "auto").unwrap(), "http://store.test/admin/k");
+    }
+}

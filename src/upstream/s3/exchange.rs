@@ -120,3 +120,122 @@ fn failure(progress: &Progress, origin: &Origin, why: &str) -> Failure {
     let error = Error::unavailable(format!("The upstream at {} gave no answer: {why}.", origin.authority));
     Failure { error, may_land: progress.is_sent() }
 }
+
+#[cfg(test)]
+mod tests {
+    use bytes::Bytes;
+    use futures_util::{Stream, StreamExt, stream};
+    use http::HeaderMap;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
+    use tokio::time::Instant;
+
+    use super::super::dial::{Dialer, Socket};
+    use super::*;
+    use crate::s3::{Body, Payload};
+
+    /// Sends a request over an in-memory connection, whose other end `store` gets.
+    async fn send<F: Future<Output: Send> + Send + 'static>(
+        operation: Operation,
+        payload: Payload,
+        store: impl FnOnce(DuplexStream) -> F,
+    ) -> (Result<Response, Failure>, tokio::task::JoinHandle<F::Output>, Arc<Pool>) {
+        let (near, far) = tokio::io::duplex(4096);
+        let (pool, store) = (Pool::new(Dialer::new(None).unwrap()), tokio::spawn(store(far)));
+        pool.give_back(Connection::over(Socket::new(Box::new(near)), &origin(), None).await.unwrap());
+        let method = if operation == Operation::GetObject { Method::GET } else { Method::PUT };
+        let mut headers = HeaderMap::new();
+        let mut request = http::Request::new(Upload::prepare(payload, &method, &mut headers).await.unwrap());
+        (*request.method_mut(), *request.headers_mut()) = (method, headers);
+        (exchange(&pool, &origin(), request, operation).await, store, pool)
+    }
+
+    fn origin() -> Origin {
+        Origin { scheme: http::uri::Scheme::HTTP, authority: "127.0.0.1:0".parse().unwrap() }
+    }
+
+    fn payload(length: u64, pieces: impl Stream<Item = Result<Bytes, Error>> + Send + 'static) -> Payload {
+        Payload { body: Body::from_stream(pieces), length: Some(length), ..Payload::default() }
+    }
+
+    fn megabyte() -> Payload {
+        payload(1 << 20, stream::repeat(Ok(Bytes::from(vec![b'x'; 1024]))).take(1024))
+    }
+
+    async fn read_until(stream: &mut DuplexStream, end: &[u8]) {
+        let mut seen = Vec::new();
+        while !seen.ends_with(end) {
+            seen.push(stream.read_u8().await.unwrap());
+        }
+    }
+
+    async fn read_all(mut stream: DuplexStream) -> String {
+        let mut seen = String::new();
+        stream.read_to_string(&mut seen).await.unwrap();
+        seen
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_body_that_fails_at_its_end_never_arrives_whole() {
+        let error = Error::bad_request("BadDigest", "No.");
+        let pieces = stream::iter([Ok("first".into()), Ok("LAST".into()), Err(error.clone())]);
+        let slowly = pieces.then(|piece| async { (sleep(Duration::from_secs(100)).await, piece).1 });
+        let (answer, store, _) = send(Operation::PutObject, payload(9, slowly), read_all).await;
+        let failure = answer.unwrap_err();
+        assert_eq!((failure.error, failure.may_land), (error, false));
+        assert!(store.await.unwrap().ends_with("first"));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_write_may_land_exactly_when_all_of_it_has_left() {
+        let hang_up_after = |end: &'static [u8]| move |mut far| async move { read_until(&mut far, end).await };
+        let whole = send(Operation::PutObject, Bytes::from("data").into(), hang_up_after(b"data")).await;
+        let part = send(Operation::PutObject, megabyte(), hang_up_after(b"xxx")).await;
+        assert_eq!([whole.0.unwrap_err().may_land, part.0.unwrap_err().may_land], [true, false]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_early_refusal_is_heard_and_its_connection_dropped() {
+        let (answer, _, pool) = send(Operation::PutObject, megabyte(), |mut far| async move {
+            read_until(&mut far, b"xxx").await;
+            far.write_all(b"HTTP/1.1 412 No\r\ncontent-length: 4\r\n\r\n<E/>").await.unwrap();
+        })
+        .await;
+        let response = answer.unwrap();
+        assert_eq!(response.status(), 412);
+        assert_eq!(response.into_body().read_all(4).await.unwrap(), "<E/>");
+        assert!(pool.reuse(&origin(), LONGEST_IDLE).await.is_none());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_copy_gets_minutes_and_a_stalled_upload_does_not() {
+        for (operation, payload, seconds, may_land) in [
+            (Operation::CopyObject, Payload::default(), 900, true),
+            (Operation::PutObject, Bytes::from("data").into(), 60, true),
+            (Operation::PutObject, megabyte(), 60, false),
+        ] {
+            let start = Instant::now();
+            let (answer, ..) =
+                send(operation, payload, |far| async { (far, std::future::pending::<()>().await) }).await;
+            assert_eq!((start.elapsed().as_secs(), answer.unwrap_err().may_land), (seconds, may_land));
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_the_stores_silence_is_a_stall() {
+        let (answer, _store, _) = send(Operation::GetObject, Payload::default(), |mut far| async move {
+            read_until(&mut far, b"\r\n\r\n").await;
+            far.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 100001\r\n\r\n").await.unwrap();
+            far.write_all(&[0; 100_000]).await.unwrap();
+            far
+        })
+        .await;
+        let (mut body, mut received) = (answer.unwrap().into_body(), 0);
+        while received < 100_000 {
+            sleep(Duration::from_secs(50)).await;
+            received += body.next_piece().await.unwrap().unwrap().len();
+        }
+        let start = Instant::now();
+        assert!(body.next_piece().await.unwrap_err().message.contains("stalled"));
+        assert_eq!(start.elapsed().as_secs(), 10);
+    }
+}

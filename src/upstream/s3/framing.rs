@@ -77,3 +77,39 @@ impl Framer {
         Ok((out.freeze(), size < CHUNK))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use http_body::Frame;
+    use http_body_util::StreamBody;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const CRC32: HeaderName = HeaderName::from_static("x-amz-checksum-crc32");
+
+    fn framed(data: &[u8], piece: usize, checksum: Option<&'static str>) -> Result<Bytes, Error> {
+        let trailers = checksum.map(|text| Frame::trailers([(CRC32, text.parse().unwrap())].into_iter().collect()));
+        let pieces = data.chunks(piece).map(|piece| Frame::data(Bytes::copy_from_slice(piece)));
+        let frames: Vec<_> = pieces.chain(trailers).map(Ok).collect();
+        frame(Body::new(StreamBody::new(stream::iter(frames))), CRC32).read_all(1 << 20).now_or_never().unwrap()
+    }
+
+    proptest! {
+        #![proptest_config(crate::s3::seeded())]
+        #[test]
+        fn the_length_is_known_ahead(chunks in 0..3usize, rest in prop_oneof![0..20usize, 0..CHUNK], piece in 500..200_000usize) {
+            let length = chunks * CHUNK + rest;
+            let framed = framed(&vec![7; length], piece, Some("AAAAAA==")).unwrap();
+            prop_assert_eq!(Some(framed.len() as u64), framed_length(length as u64, &CRC32));
+        }
+    }
+
+    #[test]
+    fn spelling() {
+        let expected = "b\r\nhello world\r\n0\r\nx-amz-checksum-crc32:DUoRhQ==\r\n\r\n";
+        assert_eq!(framed(b"hello world", 3, Some("DUoRhQ==")).unwrap(), expected);
+        assert_eq!(framed(b"hello world", 3, None).unwrap_err().code, "MalformedTrailerError");
+    }
+}

@@ -58,3 +58,36 @@ pub fn strip_hop_by_hop(headers: &mut HeaderMap) {
         headers.remove(name);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn headers(lines: &[(&'static str, &str)]) -> HeaderMap {
+        lines.iter().map(|(name, value)| (HeaderName::from_static(name), value.parse().unwrap())).collect()
+    }
+
+    #[test]
+    fn only_what_describes_the_request_is_forwarded() {
+        let kept = ["content-md5", "if-match", "range", "x-amz-meta-a", "x-amz-request-payer"];
+        let dropped = ["authorization", "accept-encoding", "cookie", "expect", "x-amz-security-token", "x-minio-force"];
+        let forwarded = to_forward(&headers(&kept.iter().chain(&dropped).map(|name| (*name, "1")).collect::<Vec<_>>()));
+        assert!(kept.iter().all(|name| forwarded.contains_key(*name)));
+        assert!(!dropped.iter().any(|name| forwarded.contains_key(*name)));
+    }
+
+    #[test]
+    fn an_answer_loses_what_its_connection_header_lists() {
+        let mut reply = headers(&[("connection", "close, X-Hop"), ("x-hop", "1"), ("keep-alive", "5"), ("etag", "a")]);
+        strip_hop_by_hop(&mut reply);
+        assert_eq!(reply, headers(&[("etag", "a")]));
+    }
+
+    #[test]
+    fn the_mark_is_found_among_other_hops() {
+        let (other, mut sent) = (headers(&[("via", "1.1 nearside-0000000000000000")]), HeaderMap::new());
+        add_via(&other, &mut sent);
+        assert!(is_own_request(&sent) && !is_own_request(&other));
+        assert!(sent[VIA].as_bytes().starts_with(other[VIA].as_bytes()));
+    }
+}

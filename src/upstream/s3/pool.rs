@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::dial::{CONNECT_TIMEOUT, Dialer};
+use super::dial::{CONNECT_TIMEOUT, Dialer, Socket};
 use super::endpoint::Origin;
 use super::upload::Upload;
 
@@ -36,6 +36,12 @@ pub struct Connection {
 }
 
 impl Connection {
+    pub async fn over(socket: Socket, origin: &Origin, proxy: Option<Intercept>) -> hyper::Result<Self> {
+        let handshake = Builder::new().max_buf_size(BUFFER).max_headers(MOST_HEADERS).handshake(TokioIo::new(socket));
+        let (sender, driver) = handshake.await?;
+        Ok(Self { sender, origin: origin.clone(), proxy, _driver: AbortOnDropHandle::new(tokio::spawn(driver)) })
+    }
+
     /// A proxy that forwards plain HTTP wants the whole URL, and perhaps a password.
     pub fn address(&self, request: &mut http::Request<Upload>) {
         let Some(proxy) = &self.proxy else { return };
@@ -77,9 +83,7 @@ impl Pool {
     pub async fn open(&self, origin: &Origin) -> anyhow::Result<Connection> {
         let dialling = timeout(CONNECT_TIMEOUT, Box::pin(self.dialer.dial(origin)));
         let (socket, proxy) = dialling.await.ok().context("connecting timed out")??;
-        let handshake = Builder::new().max_buf_size(BUFFER).max_headers(MOST_HEADERS).handshake(TokioIo::new(socket));
-        let (sender, driver) = handshake.await?;
-        Ok(Connection { sender, origin: origin.clone(), proxy, _driver: AbortOnDropHandle::new(tokio::spawn(driver)) })
+        Ok(Connection::over(socket, origin, proxy).await?)
     }
 
     pub fn give_back(&self, connection: Connection) {
