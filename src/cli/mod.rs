@@ -38,6 +38,7 @@ pub fn run() -> ExitCode {
 }
 
 fn in_runtime(command: Command) -> Result<()> {
+    crate::upstream::shed_endpoint_variable().context("cannot start over without AWS_ENDPOINT_URL: unset it")?;
     // This fails only if a provider is installed already.
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds with a C compiler alone")]
     let _ = rustls::crypto::ring::default_provider().install_default();

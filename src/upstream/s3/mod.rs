@@ -21,6 +21,7 @@ use async_trait::async_trait;
 use http::header::HOST;
 use http::{Method, StatusCode};
 
+pub use self::chain::shed_endpoint_variable;
 use self::credentials::Identity;
 use self::endpoint::Endpoint;
 pub use self::headers::is_own_request;

@@ -1,0 +1,8 @@
+//! The real binary, between a client and an in-process S3 that checks every signature.
+#![allow(clippy::unwrap_used)]
+
+mod credentials;
+mod faults;
+mod network;
+mod objects;
+mod rig;
