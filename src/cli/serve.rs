@@ -104,15 +104,15 @@ impl Running {
 
     /// Everything that can fail comes before the first change.
     async fn reload(&self, sources: Sources) -> Result<()> {
-        let (mut config, warnings) = tokio::task::spawn_blocking(move || sources.load()).await??;
+        let (config, warnings) = tokio::task::spawn_blocking(move || sources.load()).await??;
         let waiting = needs_restart(&self.config, &config);
-        // The file may name a loopback listener and drop its keys, while the running listener is still public.
-        config.server.listen = self.config.server.listen;
-        config.check_exposure()?;
         self.reloader.reload(&config)?;
         self.proxy.reload(&config);
         self.admin.reload(&config);
         warnings.iter().for_each(|warning| warn!("{warning}"));
+        if config.auth.is_open() && !self.config.auth.is_open() {
+            warn!("there are no keys and no auth.anonymous now, so any local caller may do anything");
+        }
         if !waiting.is_empty() {
             warn!("changes to {} take effect at the next start", waiting.join(", "));
         }

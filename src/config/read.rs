@@ -47,22 +47,20 @@ pub fn config(root: Table, warnings: &mut Vec<String>) -> Result<Config> {
         auth: auth::read(root.table("auth")?.only(auth::AUTH)?)?,
         upstreams: upstreams::read(root.named_tables("upstreams", upstreams::UPSTREAM)?, warnings)?,
     };
-    config.check_exposure()?;
+    check_exposure(&config)?;
     Ok(config)
 }
 
-impl Config {
-    /// Refuses to lend the upstream's credentials to a whole network by accident.
-    pub fn check_exposure(&self) -> Result<()> {
-        let listen = self.server.listen;
-        if self.auth.is_open() && !listen.ip().to_canonical().is_loopback() {
-            bail!(
-                "server.listen: {listen} is open to other machines, so say who may call: add keys as [auth.keys.NAME], \
-                 or set auth.anonymous to none, read, write or admin"
-            );
-        }
-        Ok(())
+/// Refuses to lend the upstream's credentials to a whole network by accident.
+fn check_exposure(config: &Config) -> Result<()> {
+    let listen = config.server.listen;
+    if config.auth.is_open() && !listen.ip().to_canonical().is_loopback() {
+        bail!(
+            "server.listen: {listen} is open to other machines, so say who may call: add keys as [auth.keys.NAME], \
+             or set auth.anonymous to none, read, write or admin"
+        );
     }
+    Ok(())
 }
 
 fn server(table: &Table) -> Result<Server> {

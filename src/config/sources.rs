@@ -109,9 +109,12 @@ impl File<'_> {
         let line = self.text.lines().nth(self.lines_before(offset)).unwrap_or_default();
         let is_key = |key: &&str| key.rsplit('.').next().is_some_and(read::is_setting);
         let key = line.split_once('=').map(|(key, _)| key.trim()).filter(is_key);
-        let hint = match key {
-            Some(key) => format!("; a setting is given once, and text needs straight quotes: {key} = \"...\""),
-            None => String::new(),
+        let is_pasted = |each: &char| matches!(each, '\u{A0}' | '\u{2000}'..='\u{202F}' | '\u{3000}' | '\u{FEFF}');
+        let pasted = line.chars().take_while(|each| *each != '#').find(is_pasted);
+        let hint = match (pasted, key) {
+            (Some(each), _) => format!("; retype the typographic space, dash or quote U+{:04X}", u32::from(each)),
+            (None, Some(key)) => format!("; a setting is given once, and text needs quotes: {key} = \"...\""),
+            (None, None) => String::new(),
         };
         anyhow!("{} is not valid TOML: {}{hint}", self.place(offset), error.message())
     }

@@ -150,6 +150,8 @@ fn a_refusal_names_the_key_and_what_is_valid_and_no_secret() {
         ("cahce.memory = '1GiB'", "cahce", "cache"),
         ("cache.memory = 'lots'", "line 2", "512MiB"),
         ("cache.memory = 512MiB", "cache.memory", "quotes"),
+        ("cache.memory\u{a0}= '1GiB'", "line 2", "U+00A0"),
+        ("cache.memory = \u{201c}1GiB\u{201d}", "line 2", "U+201C"),
         ("cache.memory = ['1GiB']", "cache.memory", "one value"),
         ("cache = '1GiB'", "cache", "[cache]"),
         ("cache.disk = '1GiB'", "cache.disk", "disk_path"),
@@ -233,4 +235,16 @@ fn every_example_loads() {
             assert!(warnings.iter().all(|warning| warning.contains("cgroup")), "{path:?}: {warnings:?}");
         }
     }
+}
+
+#[test]
+fn the_manual_lists_every_setting() {
+    let text = std::fs::read_to_string(in_project("docs/configuration.md")).unwrap();
+    let mut listed = BTreeSet::new();
+    for section in text.split("\n## Reloading").next().unwrap().split("### `[").skip(1) {
+        let (table, rest) = section.split_once(']').unwrap();
+        let cells = rest.lines().filter_map(|line| line.strip_prefix("| `")?.split_once("` |"));
+        listed.extend(cells.flat_map(|(keys, _)| keys.split("`, `")).map(|key| format!("{table}.{key}")));
+    }
+    assert_eq!(listed, every_setting());
 }

@@ -136,9 +136,7 @@ fn arrange(upstreams: Vec<Upstream>) -> Result<Vec<Upstream>> {
         if let Some(first) = leading.iter().take(position).find(|other| other.bucket == upstream.bucket) {
             let what = upstream.bucket.as_ref().map_or("every bucket".into(), |name| format!("the bucket {name:?}"));
             let (first, second) = (&first.name, &upstream.name);
-            bail!(
-                "upstreams.{first} and upstreams.{second} both serve {what}: give one its own name with bucket = \"...\""
-            );
+            bail!("upstreams.{first} and upstreams.{second} both serve {what}: rename one with bucket = \"NAME\"");
         }
     }
     leading.extend(behind);

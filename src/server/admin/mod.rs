@@ -177,3 +177,29 @@ fn wrong_method(allowed: &'static str) -> Response {
     response.headers_mut().insert(ALLOW, HeaderValue::from_static(allowed));
     response
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use regex_lite::Regex;
+
+    /// Each match's name, with the words of its list of labels.
+    fn metrics_in(path: &str, pattern: &str) -> BTreeSet<(String, Vec<String>)> {
+        let text = std::fs::read_to_string(format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        let word = Regex::new(r"\w+").unwrap();
+        let metric = |found: regex_lite::Captures<'_>| {
+            let labels = word.find_iter(found.get(2).map_or("", |labels| labels.as_str()));
+            (found[1].to_owned(), labels.map(|label| label.as_str().to_owned()).collect())
+        };
+        Regex::new(pattern).unwrap().captures_iter(&text).map(metric).collect()
+    }
+
+    /// It reads the source, since a registry shows a labelled metric only after its first event.
+    #[test]
+    fn the_manual_lists_every_metric_with_its_labels() {
+        let defined = metrics_in("src/metrics.rs", r#"\(\s*"(\w+)",\s*"(?:[^"\\]|\\.)+"\)?(?:,\s*&\[([^\]]*)\])?"#);
+        assert!(defined.contains(&("cache_bytes".into(), vec!["tier".into()])));
+        assert_eq!(metrics_in("docs/metrics.md", r"(?m)^\| `nearside_(\w+)` \| \w+ \|([^|]*)\|"), defined);
+    }
+}
