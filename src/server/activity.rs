@@ -3,12 +3,13 @@
 //! Its own task writes these flags and the watchdog reads them once a second, so a request sets no timer.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::{Arc, OnceLock};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::task::Poll;
 
 use futures_util::task::AtomicWaker;
+use parking_lot::Mutex;
 
 use crate::cache::Lease;
 use crate::proxy::Proxy;
@@ -26,11 +27,14 @@ pub(super) struct Activity {
     quiet_seconds: AtomicU32,
     /// Between requests, with no byte of the next head read yet.
     is_idle: AtomicBool,
+    /// How much has been read towards the next head.
+    head_bytes: AtomicUsize,
     owes_continue: AtomicBool,
     has_unread_body: AtomicBool,
+    should_rest: AtomicBool,
     is_draining: AtomicBool,
     task: AtomicWaker,
-    wide_buffer: OnceLock<Lease>,
+    wide_buffer: Mutex<Option<Lease>>,
 }
 
 /// What a connection waits for, with the whole seconds since it last made progress.
@@ -65,26 +69,37 @@ impl Activity {
             is_blocked: false.into(),
             quiet_seconds: AtomicU32::new(0),
             is_idle: false.into(),
+            head_bytes: AtomicUsize::new(0),
             owes_continue: false.into(),
             has_unread_body: false.into(),
+            should_rest: false.into(),
             is_draining: false.into(),
             task: AtomicWaker::new(),
-            wide_buffer: OnceLock::new(),
+            wide_buffer: Mutex::new(None),
         })
     }
 
     pub fn begin_request(self: &Arc<Self>) -> Running {
         self.requests.fetch_add(1, Relaxed);
         self.is_idle.store(false, Relaxed);
+        self.head_bytes.store(0, Relaxed);
         Running(self.clone())
     }
 
-    /// Only a head's first bytes count as progress, so trickling the rest gains no time.
-    pub fn note_read(&self) {
-        if self.is_idle.load(Relaxed) && !self.is_blocked.load(Relaxed) {
+    /// Gives the size of the next head so far. Only its first bytes count as progress, so trickling gains no time.
+    pub fn note_read(&self, bytes: usize) -> usize {
+        if self.is_idle() {
             self.is_idle.store(false, Relaxed);
             self.quiet_seconds.store(0, Relaxed);
         }
+        if self.requests.load(Relaxed) == 0 {
+            self.head_bytes.store(self.head_bytes.load(Relaxed).saturating_add(bytes), Relaxed);
+        }
+        self.head_bytes.load(Relaxed)
+    }
+
+    fn is_idle(&self) -> bool {
+        self.is_idle.load(Relaxed) && !self.is_blocked()
     }
 
     pub fn note_write(&self, is_blocked: bool) {
@@ -103,15 +118,35 @@ impl Activity {
         let seconds = self.quiet_seconds.fetch_add(1, Relaxed);
         match (self.is_blocked(), self.requests.load(Relaxed)) {
             (true, requests) => Awaited::Reader { seconds, is_tail: requests == 0 },
-            (false, 0) => Awaited::Head(seconds),
+            (false, 0) => {
+                if seconds == 1 {
+                    self.should_rest.store(true, Relaxed);
+                    self.task.wake();
+                }
+                Awaited::Head(seconds)
+            }
             (false, _) => Awaited::Answer,
         }
     }
 
-    /// Pays for hyper's read buffer at its largest, which may never shrink again. False if there is no room.
+    /// Whether the connection has been idle for a second, with nothing left to read or write.
+    pub fn should_rest(&self) -> bool {
+        self.should_rest.load(Relaxed)
+            && self.should_rest.swap(false, Relaxed)
+            && self.is_idle()
+            && self.requests.load(Relaxed) == 0
+            && !self.has_unread_body()
+    }
+
+    /// Pays for hyper's read buffer at its largest, which may not shrink again. False if there is no room.
     pub fn widen_buffer(&self) -> bool {
-        self.wide_buffer.get().is_some()
-            || self.proxy.lease(2 * MAX_BUFFER as u64).map(|lease| self.wide_buffer.set(lease)).is_some()
+        let mut lease = self.wide_buffer.lock();
+        *lease = lease.take().or_else(|| self.proxy.lease(2 * MAX_BUFFER as u64));
+        lease.is_some()
+    }
+
+    pub fn note_buffers_freed(&self) {
+        *self.wide_buffer.lock() = None;
     }
 
     /// Has the socket send `100 Continue`, which hyper does not do for an empty body.
@@ -137,7 +172,7 @@ impl Activity {
         self.has_unread_body.store(is_unread, Relaxed);
     }
 
-    /// Lets [`Self::drain`] wake the current task. A spawned task keeps its waker, so once is enough.
+    /// Lets the watchdog wake the current task. A spawned task keeps its waker, so once is enough.
     pub async fn register_task(&self) {
         std::future::poll_fn(|cx| {
             self.task.register(cx.waker());

@@ -1,7 +1,10 @@
 //! One connection, from its handshake to its close.
+//!
+//! It has hyper's buffers only while it is active. Before its first request, and after an idle second, it rests.
 
 use std::convert::Infallible;
-use std::pin::{Pin, pin};
+use std::mem::MaybeUninit;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -25,61 +28,111 @@ const HANDSHAKE: Duration = Duration::from_secs(10);
 /// How long a refused client may pause before we stop listening to it. The watchdog bounds the total.
 const LINGER: Duration = Duration::from_secs(2);
 
+/// hyper's buffers: one for writing, one that holds the running request's head, and one for the next.
+pub(super) const ACTIVE_BYTES: u64 = 32 << 10;
+/// rustls's state, and the record that it is reading.
+const TLS_BYTES: u64 = 32 << 10;
+/// What rustls may hold on top of that: a handshake message, or records to send.
+const TLS_QUEUE_BYTES: u64 = 64 << 10;
+
+/// Why hyper is done with a connection.
+enum End {
+    Closed,
+    /// The client may still be sending.
+    Refused,
+    /// With what hyper had read of a next request, if anything.
+    Idle(Bytes),
+}
+
 pub(super) async fn serve_tls(
     stream: impl Stream,
     tls: Arc<rustls::ServerConfig>,
     endpoint: Arc<Endpoint>,
     activity: Arc<Activity>,
 ) {
-    match timeout(HANDSHAKE, TlsAcceptor::from(tls).accept(stream)).await.unwrap_or_else(|late| Err(late.into())) {
-        Ok(stream) => serve(stream, endpoint, activity).await,
+    let lease = |bytes| endpoint.proxy.lease(bytes);
+    let (Some(_state), Some(queue)) = (lease(TLS_BYTES), lease(TLS_QUEUE_BYTES)) else { return };
+    let handshake = timeout(HANDSHAKE, TlsAcceptor::from(tls).accept(stream)).await;
+    drop(queue);
+    match handshake.unwrap_or_else(|late| Err(late.into())) {
+        Ok(stream) => serve(stream, ACTIVE_BYTES + TLS_QUEUE_BYTES, endpoint, activity).await,
         Err(error) => tracing::debug!(peer = %activity.peer, %error, "TLS handshake failed"),
     }
 }
 
-pub(super) async fn serve(mut stream: impl Stream, endpoint: Arc<Endpoint>, activity: Arc<Activity>) {
+pub(super) async fn serve(
+    mut stream: impl Stream,
+    active_bytes: u64,
+    endpoint: Arc<Endpoint>,
+    activity: Arc<Activity>,
+) {
     activity.register_task().await;
-    let result = speak_http(&mut stream, &endpoint, &activity).await;
-    if let Err(error) = &result {
-        tracing::debug!(peer = %activity.peer, %error, "connection broke");
+    while let Some(mut input) = rest(&mut stream, &activity).await {
+        let Some(buffers) = endpoint.proxy.lease(active_bytes) else {
+            drop(input);
+            return Box::pin(refuse(stream, &endpoint)).await;
+        };
+        // Boxed, so that a resting connection's task is small.
+        let end = loop {
+            match Box::pin(speak_http(Socket::new(&mut stream, input, &activity), &endpoint, &activity)).await {
+                End::Idle(unparsed) if !unparsed.is_empty() => input = unparsed,
+                end => break end,
+            }
+        };
+        drop(buffers);
+        activity.note_buffers_freed();
+        match end {
+            End::Idle(_) => {}
+            End::Closed => return,
+            End::Refused => return Box::pin(linger(stream)).await,
+        }
     }
-    if result.map_or_else(|error| error.is_parse(), |()| activity.has_unread_body()) {
-        linger(stream).await;
-    }
+    let _ = stream.shutdown().await;
 }
 
-async fn speak_http(stream: &mut impl Stream, endpoint: &Endpoint, activity: &Arc<Activity>) -> hyper::Result<()> {
+/// Waits for the first bytes of a request; `None` if the client closes or a drain begins.
+async fn rest(stream: &mut impl Stream, activity: &Activity) -> Option<Bytes> {
+    std::future::poll_fn(|cx| match poll_input::<1024, _>(stream, cx, Bytes::copy_from_slice) {
+        Poll::Pending if activity.is_draining() => Poll::Ready(None),
+        input => input,
+    })
+    .await
+}
+
+async fn speak_http(socket: Socket<'_, impl Stream>, endpoint: &Endpoint, activity: &Arc<Activity>) -> End {
     let service = service_fn(|request| async move {
         let running = activity.begin_request();
         let response = endpoint.answer(request, activity).await;
         Ok::<_, Infallible>(response.map(|body| Reply { body, _running: running }))
     });
-    let mut connection = pin!(
-        http1::Builder::new()
-            .header_read_timeout(None)
-            .max_header_size(MAX_HEAD)
-            .max_buf_size(MAX_BUFFER)
-            .serve_connection(TokioIo::new(Socket::new(stream, activity)), service)
-    );
+    let mut connection = http1::Builder::new()
+        .header_read_timeout(None)
+        .max_header_size(MAX_HEAD)
+        .max_buf_size(MAX_BUFFER)
+        .serve_connection(TokioIo::new(socket), service);
     let mut is_closing = false;
-    std::future::poll_fn(|cx| {
+    let result = std::future::poll_fn(|cx| {
         // Polled first, so that a request that has already arrived is answered.
-        let state = connection.as_mut().poll(cx);
-        if state.is_ready() || is_closing || !activity.is_draining() {
-            return state;
+        let mut state = Pin::new(&mut connection).poll(cx);
+        if state.is_pending() && activity.is_draining() && !std::mem::replace(&mut is_closing, true) {
+            Pin::new(&mut connection).graceful_shutdown();
+            state = Pin::new(&mut connection).poll(cx);
         }
-        is_closing = true;
-        connection.as_mut().graceful_shutdown();
-        connection.as_mut().poll(cx)
-    })
-    .await
+        if state.is_pending() && !is_closing && activity.should_rest() { Poll::Ready(None) } else { state.map(Some) }
+    });
+    match result.await {
+        None => End::Idle(connection.into_parts().read_buf),
+        Some(Ok(())) if activity.has_unread_body() => End::Refused,
+        Some(Ok(())) => End::Closed,
+        Some(Err(error)) => {
+            tracing::debug!(peer = %activity.peer, %error, "connection broke");
+            if error.is_parse() { End::Refused } else { End::Closed }
+        }
+    }
 }
 
 /// Answers SlowDown without the buffers that it would take to parse the request.
-pub(super) async fn refuse(mut stream: impl Stream, endpoint: Arc<Endpoint>) {
-    if !discard_some(&mut stream).await {
-        return;
-    }
+async fn refuse(mut stream: impl Stream, endpoint: &Endpoint) {
     let response = Error::slow_down().into_response();
     let status = response.status();
     endpoint.recorder.count_unread(status);
@@ -96,19 +149,22 @@ pub(super) async fn refuse(mut stream: impl Stream, endpoint: Arc<Endpoint>) {
 /// Closing with input unread would reset the connection, and the client might never see our answer.
 async fn linger(mut stream: impl Stream) {
     let _ = stream.shutdown().await;
-    while discard_some(&mut stream).await {}
+    loop {
+        let discard = std::future::poll_fn(|cx| poll_input::<{ 32 << 10 }, _>(&mut stream, cx, |_| ()));
+        let Ok(Some(())) = timeout(LINGER, discard).await else { return };
+    }
 }
 
-/// False once the client has closed or gone quiet.
-async fn discard_some(stream: &mut impl Stream) -> bool {
-    // The buffer lives on the stack, so waiting costs no memory.
-    let read = std::future::poll_fn(|cx| {
-        let mut space = [std::mem::MaybeUninit::uninit(); 32 << 10];
-        let mut buffer = ReadBuf::uninit(&mut space);
-        let result = ready!(Pin::new(&mut *stream).poll_read(cx, &mut buffer));
-        Poll::Ready(result.is_ok() && !buffer.filled().is_empty())
-    });
-    timeout(LINGER, read).await.unwrap_or(false)
+/// Reads into the stack, so that waiting costs no memory. `None` once the client has closed.
+fn poll_input<const SIZE: usize, T>(
+    stream: &mut impl Stream,
+    cx: &mut Context<'_>,
+    take: impl FnOnce(&[u8]) -> T,
+) -> Poll<Option<T>> {
+    let mut space = [MaybeUninit::uninit(); SIZE];
+    let mut buffer = ReadBuf::uninit(&mut space);
+    let result = ready!(Pin::new(stream).poll_read(cx, &mut buffer));
+    Poll::Ready((result.is_ok() && !buffer.filled().is_empty()).then(|| take(buffer.filled())))
 }
 
 /// A response's body, which keeps its request running until hyper has taken all of it.

@@ -16,6 +16,9 @@ use crate::metrics::Metrics;
 use crate::proxy::{Outcome, Proxy};
 use crate::s3::{Error, Operation, Response};
 
+/// What a head takes, once parsed and copied, if it has more headers or a longer target than SDKs send.
+const BULKY_HEAD_BYTES: u64 = 32 << 10;
+
 pub(super) struct Endpoint {
     pub proxy: Arc<Proxy>,
     pub recorder: Recorder,
@@ -41,7 +44,12 @@ impl Endpoint {
             && head.headers.get(EXPECT).is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"100-continue"));
         activity.set_unread_body(!body.is_end_stream());
 
-        let admitted = self.gate.load().admit(head, &mut visit);
+        let is_bulky = head.headers.len() > 24 || head.uri.path_and_query().is_some_and(|all| all.as_str().len() > 512);
+        let lease = is_bulky.then(|| self.proxy.lease(BULKY_HEAD_BYTES));
+        let admitted = match lease {
+            Some(None) => Err(Error::slow_down()),
+            _ => self.gate.load().admit(head, &mut visit),
+        };
         let (mut response, outcome) = match admitted {
             Ok(Admitted { request, paths: None, .. }) if is_plain_read => self.proxy.handle(request).await,
             // Boxed, so that a hit does not carry this future's size.

@@ -39,7 +39,7 @@ pub(super) async fn receive(
     if !is_data && request.payload.length.is_some_and(|length| length > xml::MAX_BODY as u64) {
         return Err(too_long());
     }
-    if wire_length > NARROW_BUFFER as u64 / 2 && !activity.widen_buffer() {
+    if wire_length > NARROW_BUFFER as u64 && !activity.widen_buffer() {
         return Err(Error::slow_down());
     }
     // An empty upload has no last bytes to withhold, so it too is verified before it goes on.

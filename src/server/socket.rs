@@ -4,12 +4,13 @@ use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
+use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::activity::Activity;
 
-/// hyper's read buffer stays within this unless a head is large or a client sends in bulk.
-pub(super) const NARROW_BUFFER: usize = 16 << 10;
+/// hyper's read buffer starts at this size. It stays within twice that until a head or a single read is this large.
+pub(super) const NARROW_BUFFER: usize = 8 << 10;
 const CONTINUE: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
 
 pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
@@ -18,13 +19,15 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for S {}
 
 pub(super) struct Socket<'a, S> {
     stream: &'a mut S,
+    /// Taken from the stream already, but not yet seen by hyper.
+    read_ahead: Bytes,
     activity: &'a Activity,
     unsent_continue: &'static [u8],
 }
 
 impl<'a, S: Stream> Socket<'a, S> {
-    pub fn new(stream: &'a mut S, activity: &'a Activity) -> Self {
-        Self { stream, activity, unsent_continue: CONTINUE }
+    pub fn new(stream: &'a mut S, read_ahead: Bytes, activity: &'a Activity) -> Self {
+        Self { stream, read_ahead, activity, unsent_continue: CONTINUE }
     }
 
     /// hyper flushes its stream only when its own queue is empty, so this never lands inside another answer.
@@ -43,12 +46,20 @@ impl<'a, S: Stream> Socket<'a, S> {
 
 impl<S: Stream> AsyncRead for Socket<'_, S> {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        if buffer.remaining() > NARROW_BUFFER && !self.activity.widen_buffer() {
-            return Poll::Ready(Err(io::ErrorKind::OutOfMemory.into()));
+        let room = buffer.remaining();
+        let pay_if = |is_wide: bool, activity: &Activity| match is_wide && !activity.widen_buffer() {
+            true => Err(io::Error::from(io::ErrorKind::OutOfMemory)),
+            false => Ok(()),
+        };
+        pay_if(room > 2 * NARROW_BUFFER, self.activity)?;
+        if self.read_ahead.is_empty() {
+            ready!(Pin::new(&mut *self.stream).poll_read(cx, buffer))?;
+        } else {
+            let length = room.min(self.read_ahead.len());
+            buffer.put_slice(&self.read_ahead.split_to(length));
         }
-        let result = ready!(Pin::new(&mut *self.stream).poll_read(cx, buffer));
-        self.activity.note_read();
-        Poll::Ready(result)
+        let head_bytes = self.activity.note_read(room - buffer.remaining());
+        Poll::Ready(pay_if(head_bytes > NARROW_BUFFER, self.activity))
     }
 }
 

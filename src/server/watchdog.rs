@@ -9,7 +9,7 @@ use tokio::task::{AbortHandle, Id, JoinSet};
 use tokio::time::{Interval, MissedTickBehavior};
 
 use super::activity::{Activity, Awaited, MAX_BUFFER};
-use super::connection;
+use super::connection::{self, ACTIVE_BYTES};
 use super::endpoint::Endpoint;
 use super::socket::Stream;
 use crate::cache::Lease;
@@ -20,14 +20,8 @@ pub(super) const STALL_SECONDS: u32 = 60;
 /// How long a stalled client may hold memory that the budget has no room for.
 const UNPAID_SECONDS: u32 = 2;
 
-/// hyper's two buffers of 8 KiB, and the task.
-const CONNECTION_BYTES: u64 = 16 << 10;
-/// rustls's buffers, on top of that.
-const TLS_BYTES: u64 = 96 << 10;
 /// hyper's queue and one more block, which stay alive even if the cache evicts them.
 const TAIL_BYTES: u64 = MAX_BUFFER as u64 + (256 << 10);
-/// So many connections are part of the fixed overhead, so that a full budget does not stop what needs none.
-pub(super) const FREE_CONNECTIONS: usize = 128;
 
 pub(super) struct Connections {
     endpoint: Arc<Endpoint>,
@@ -39,7 +33,6 @@ pub(super) struct Connections {
 struct Open {
     task: AbortHandle,
     activity: Arc<Activity>,
-    _buffers: Option<Lease>,
     tail: Option<Lease>,
 }
 
@@ -50,22 +43,18 @@ impl Connections {
         Self { endpoint, tasks: JoinSet::new(), open: HashMap::new(), clock }
     }
 
-    /// Serves a new connection, or refuses it if there is no room.
+    /// Serves a new connection, or closes it if there are too many.
     pub fn open(&mut self, stream: impl Stream, peer: SocketAddr, tls: Option<Arc<rustls::ServerConfig>>) {
         if self.open.len() >= MAX_CONNECTIONS {
             return;
         }
         let endpoint = self.endpoint.clone();
         let activity = Activity::new(peer, endpoint.proxy.clone());
-        let buffers = endpoint.proxy.lease(CONNECTION_BYTES + if tls.is_some() { TLS_BYTES } else { 0 });
-        let has_room = buffers.is_some() || self.open.len() < FREE_CONNECTIONS;
-        let task = match (has_room, tls) {
-            (true, None) => self.tasks.spawn(connection::serve(stream, endpoint, activity.clone())),
-            (true, Some(tls)) => self.tasks.spawn(connection::serve_tls(stream, tls, endpoint, activity.clone())),
-            (false, None) => self.tasks.spawn(connection::refuse(stream, endpoint)),
-            (false, Some(_)) => return,
+        let task = match tls {
+            None => self.tasks.spawn(connection::serve(stream, ACTIVE_BYTES, endpoint, activity.clone())),
+            Some(tls) => self.tasks.spawn(connection::serve_tls(stream, tls, endpoint, activity.clone())),
         };
-        self.open.insert(task.id(), Open { task, activity, _buffers: buffers, tail: None });
+        self.open.insert(task.id(), Open { task, activity, tail: None });
         self.endpoint.recorder.count_connections(self.open.len());
     }
 

@@ -1,6 +1,7 @@
 use tokio::time::{Instant, sleep};
 
-use super::super::watchdog::{FREE_CONNECTIONS, MAX_CONNECTIONS};
+use super::super::connection::ACTIVE_BYTES;
+use super::super::watchdog::MAX_CONNECTIONS;
 use super::*;
 use crate::cache::Lease;
 
@@ -99,21 +100,24 @@ fn take_all_memory(rig: &Rig) -> Vec<Lease> {
 #[tokio::test(start_paused = true)]
 async fn past_the_budget_is_slow_down_until_there_is_room() {
     let rig = Rig::open().await;
+    let for_connections = rig.proxy.lease(ACTIVE_BYTES);
     let all = take_all_memory(&rig);
-    for text in ["PUT /b/k", "PUT /b?policy"] {
-        for size in [1, 100_000] {
-            assert_eq!(rig.ask(head(text), &"x".repeat(size)).await.code(), "SlowDown", "{text} {size}");
-        }
-    }
-    assert_eq!(rig.ask(head("GET /b/k?tagging"), "").await.status, 200);
-    let large_head = rig.begin(&format!("GET /b/k\nx-padding: {}", "x".repeat(60_000)), "").await;
-    assert_eq!(seconds_until_closed(large_head).await, 0);
-
-    let mut idle = Vec::new();
-    for _ in 0..FREE_CONNECTIONS {
-        idle.push(rig.connect().await);
-    }
     assert_eq!(rig.ask(head("GET /b/k?tagging"), "").await.code(), "SlowDown");
+
+    drop(for_connections);
+    let bulky = format!("GET /b/{}?tagging", "k".repeat(1000));
+    for (text, size, code) in [
+        ("GET /b/k?tagging", 0, ""),
+        (&bulky, 0, "SlowDown"),
+        ("PUT /b/k", 1, "SlowDown"),
+        ("PUT /b/k", 100_000, "SlowDown"),
+        ("PUT /b?policy", 1, "SlowDown"),
+    ] {
+        assert_eq!(rig.ask(head(text), &"x".repeat(size)).await.code(), code, "{text} {size}");
+        sleep(seconds(1)).await;
+    }
+    let large_head = rig.begin(&format!("GET /b/k\nx-padding: {}", "x".repeat(9000)), "").await;
+    assert_eq!(seconds_until_closed(large_head).await, 0);
     drop(all);
     assert_eq!(rig.ask(head("PUT /b/k"), &"x".repeat(100_000)).await.status, 200);
 }
@@ -135,11 +139,31 @@ async fn the_smallest_cache_has_room_for_64_uploads_and_gets_it_back() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_idle_connection_gives_its_buffers_back_and_loses_no_input() {
+    let rig = Rig::open().await;
+    let room = take_all_memory(&rig).len();
+    let mut client = rig.connect().await;
+    assert_eq!(ask(&mut client, head("PUT /b?policy"), &"x".repeat(100_000)).await.status, 200);
+    assert_ne!(take_all_memory(&rig).len(), room);
+    sleep(seconds(3)).await;
+    assert_eq!(take_all_memory(&rig).len(), room);
+
+    client.write_all(b"GET /b/k?tagging HTTP/1.1\r\n\r\nGET /b/k?ta").await.unwrap();
+    assert_eq!(read(&mut client).await.status, 200);
+    sleep(seconds(3)).await;
+    client.write_all(b"gging HTTP/1.1\r\n\r\n").await.unwrap();
+    assert_eq!(read(&mut client).await.status, 200);
+    assert!((30..=31).contains(&seconds_until_closed(client).await));
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_unread_end_of_an_answer_is_paid_for_or_dropped() {
     let rig = Rig::open().await;
     let _paid = rig.begin("GET /b/large?partNumber=1", "").await;
     sleep(seconds(2)).await;
+    let for_connections = rig.proxy.lease(4 * ACTIVE_BYTES);
     let _all = take_all_memory(&rig);
+    drop(for_connections);
     let _unpaid = rig.begin("GET /b/large?partNumber=1", "").await;
     for (wait, open) in [(1, 2), (4, 1), (50, 1), (6, 0)] {
         sleep(seconds(wait)).await;
