@@ -85,6 +85,7 @@ impl Catalog {
             name: name.clone(),
             state: RwLock::new(State::new(shard.evicted)),
             was_used: AtomicBool::new(false),
+            followed_until: Default::default(),
             _charge: self.budget.charge(Use::Catalog, weight as u64),
         });
         shard.table.insert_unique(hash, entry.clone(), |entry| self.hasher.hash_one(entry.name.as_str()));

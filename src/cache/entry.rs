@@ -14,7 +14,7 @@ use super::content::Content;
 use super::freshness::Limits;
 use super::lookup::Lookup;
 use super::origin::Terms;
-use super::time::Moment;
+use super::time::{Moment, SharedMoment};
 use crate::s3::{Head, Name};
 
 /// How long after its outcome was lost a write is taken to be able to land.
@@ -36,6 +36,7 @@ pub struct Entry {
     pub state: RwLock<State>,
     /// For the catalog's eviction.
     pub was_used: AtomicBool,
+    pub followed_until: SharedMoment,
     pub _charge: Lease,
 }
 

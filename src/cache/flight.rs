@@ -12,6 +12,7 @@ use bytes::{Buf, Bytes};
 use super::Object;
 use super::block::{Block, Lost, Pending, Progress, Source, Stage};
 use super::budget::Lease;
+use super::lookup;
 use super::origin::Bytestream;
 use super::span::{self, BLOCK, Span};
 use crate::s3::Error;
@@ -50,7 +51,12 @@ pub struct Flight {
 impl Flight {
     /// Claims the first gap of `span`; `None` if there is none. For `Source::Disk`, `span` lies in one stored block.
     pub fn claim(object: &Object, span: &Span, source: Source, fare: Fare) -> Option<Self> {
-        Self::new(object, span, source, fare, None)
+        if source == Source::Disk {
+            return Self::new(object, span, source, fare, None);
+        }
+        // Held while claiming, since a look-up chooses its bytes under this lock.
+        let state = object.handle.entry.state.read();
+        Self::new(object, lookup::unpromised(&state, span, object.size()).first()?, source, fare, None)
     }
 
     /// Claims what is missing of `span`, from a body that is open already.
@@ -70,10 +76,14 @@ impl Flight {
         self.blocks.front().zip(self.blocks.back()).map_or(0..0, |(first, last)| first.span.start..last.span.end)
     }
 
-    pub fn launch(mut self) -> Arc<Progress> {
+    pub fn launch(self) -> Arc<Progress> {
         let progress = self.progress.clone();
-        tokio::spawn(async move { self.fly().await.unwrap_or_else(|why| self.give_up(why)) });
+        tokio::spawn(self.run());
         progress
+    }
+
+    pub async fn run(mut self) {
+        self.fly().await.unwrap_or_else(|why| self.give_up(why));
     }
 
     fn give_up(&mut self, why: Lost) {

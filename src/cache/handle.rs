@@ -8,15 +8,20 @@ use http::{HeaderMap, StatusCode};
 
 use super::Cache;
 use super::block::{Lost, Source};
+use super::budget::Lease;
 use super::content::Content;
 use super::entry::{Entry, Exchange, Known};
 use super::flight::{self, Fare, Flight};
 use super::freshness::Limits;
+use super::lookup;
 use super::origin::{Bytestream, Origin, Terms};
 use super::span::{self, Span};
 use super::tiers::Tiers;
 use super::time::Moment;
 use crate::s3::{Head, Name, Version};
+
+/// How long the prefetcher waits for a client to come to what it guessed.
+const FOLLOW: Duration = Duration::from_secs(30);
 
 /// A name, its upstream, and the terms on which a client asks for it.
 #[derive(Clone)]
@@ -30,10 +35,6 @@ pub struct Handle {
 impl Handle {
     pub fn name(&self) -> &Name {
         &self.entry.name
-    }
-
-    pub fn terms(&self) -> &Terms {
-        &self.terms
     }
 
     /// Another name of the same upstream, on the same terms.
@@ -57,6 +58,30 @@ impl Handle {
         let limits = rules.limits(self.name());
         self.entry.state.write().limits = Some((rules.generation, limits));
         (limits, is_uncacheable)
+    }
+
+    /// Has hits on this name reported to the prefetcher for a while. Other hits skip it, and its lock.
+    pub fn follow(&self) {
+        self.entry.followed_until.store(self.cache.time.now().after(FOLLOW));
+    }
+
+    pub fn is_followed(&self) -> bool {
+        let until = self.entry.followed_until.load();
+        let is_followed = until != Moment::default() && self.cache.time.now() < until;
+        if !is_followed && until != Moment::default() {
+            self.entry.followed_until.store(Moment::default());
+        }
+        is_followed
+    }
+
+    pub fn age_of(&self, moment: Moment) -> Duration {
+        self.cache.time.now().since(moment)
+    }
+
+    /// Room for work that is only a guess, if there is some to spare.
+    pub fn spare(&self, bytes: u64) -> Option<[Lease; 2]> {
+        let memory = &self.cache.tiers.memory;
+        Some([memory.lease_guess(bytes)?, memory.displace(bytes)])
     }
 
     /// The version last heard of, however long ago.
@@ -201,21 +226,22 @@ impl Object {
         self.tiers().gaps(self.content(), span).is_empty()
     }
 
-    /// Fetches what is missing of `span` on a guess, in requests of `run` bytes at most. Returns how many bytes it
-    /// asked for, or `None` if it ran out of spare room.
-    pub fn guess(&self, span: &Span, run: u64) -> Option<u64> {
-        let mut asked = 0;
-        for gap in self.tiers().gaps(self.content(), &span::overlap(span, &(0..self.size()))) {
-            let mut start = gap.start;
-            while start < gap.end {
-                let part = span::first_run(&(start..gap.end.min(start + run)));
-                let bytes = span::length(&part);
-                let fare = Fare::Guess(self.tiers().memory.lease_guess(bytes + flight::weight(bytes))?);
-                Flight::claim(self, &part, Source::Upstream, fare).map(Flight::launch);
-                (start, asked) = (part.end, asked + bytes);
+    /// The parts of `span` that are in no tier, and that neither a flight nor a look-up is bringing.
+    pub(super) fn gaps(&self, span: &Span) -> Vec<Span> {
+        let unpromised = lookup::unpromised(&self.handle.entry.state.read(), span, self.size());
+        unpromised.iter().flat_map(|part| self.tiers().gaps(self.content(), part)).collect()
+    }
+
+    /// Fetches what is missing of one run on a guess, and waits for it. False if there was no spare room.
+    pub async fn guess(&self, run: &Span) -> bool {
+        for gap in self.gaps(&span::overlap(run, &(0..self.size()))) {
+            let bytes = span::length(&gap);
+            let Some(lease) = self.tiers().memory.lease_guess(bytes + flight::weight(bytes)) else { return false };
+            if let Some(flight) = Flight::claim(self, &gap, Source::Upstream, Fare::Guess(lease)) {
+                flight.run().await;
             }
         }
-        Some(asked)
+        true
     }
 
     /// Tells the estimator of hit ratios about a client's read.

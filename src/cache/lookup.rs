@@ -32,6 +32,8 @@ pub struct Lookup {
     pub terms: Terms,
     /// The bytes that it may bring.
     pub range: Option<ByteRange>,
+    /// It brings them only if the object has changed.
+    pub is_conditional: bool,
     pub answer: watch::Sender<Option<Answer>>,
 }
 
@@ -209,19 +211,28 @@ impl Handle {
         }
     }
 
-    /// Waits for look-ups that may bring some of `span`, so that no flight fetches the same bytes beside them.
-    pub async fn settle(&self, span: &Span, size: u64) {
-        let lookups: Vec<_> = {
-            let state = self.entry.state.read();
-            let brings = |lookup: &&Arc<Lookup>| {
-                state.still_stands(lookup.sent) && lookup.may_bring(ByteRange::of(span), Some(size))
-            };
-            state.lookups.iter().filter(brings).cloned().collect()
-        };
+    /// Waits for the look-ups that are bringing some of `span`.
+    pub(super) async fn settle(&self, span: &Span, size: u64) {
+        let overlaps = |(_, own): &(&Arc<Lookup>, Span)| !span::overlap(own, span).is_empty();
+        let lookups: Vec<_> =
+            bringing(&self.entry.state.read(), size).filter(overlaps).map(|(lookup, _)| lookup.clone()).collect();
         for lookup in lookups {
             lookup.answer().await;
         }
     }
+}
+
+/// The look-ups under way that bring bytes, and which ones of an object of `size`.
+fn bringing(state: &State, size: u64) -> impl Iterator<Item = (&Arc<Lookup>, Span)> {
+    let lookups = state.lookups.iter().filter(|lookup| !lookup.is_conditional && state.still_stands(lookup.sent));
+    lookups.filter_map(move |lookup| Some((lookup, lookup.range?.resolve(size)?)))
+}
+
+/// What is left of `span` for flights, so that none fetches the same bytes beside a look-up.
+pub fn unpromised(state: &State, span: &Span, size: u64) -> Vec<Span> {
+    let mut promised: Vec<Span> = bringing(state, size).map(|(_, span)| span).collect();
+    promised.sort_by_key(|span| span.start);
+    span::gaps(span, promised)
 }
 
 /// The range to ask of an object whose size is not known.

@@ -141,12 +141,6 @@ impl Cache {
         Err(Error::slow_down())
     }
 
-    /// Room for work that is only a guess, if there is some to spare.
-    pub fn spare(&self, bytes: u64) -> Option<[Lease; 2]> {
-        let memory = &self.tiers.memory;
-        Some([memory.lease_guess(bytes)?, memory.displace(bytes)])
-    }
-
     /// Keeps a response's bytes on the budget until a client, however slow, has taken them.
     pub fn hold(&self, data: Vec<u8>) -> bytes::Bytes {
         let charge = self.tiers.memory.budget.charge(budget::Use::Work, data.capacity() as u64);

@@ -62,7 +62,8 @@ impl Probe {
             Question::Bytes(range) | Question::IfChanged(_, range) => Some(*range),
         };
         let (terms, answer) = (handle.terms.clone(), watch::Sender::new(None));
-        let lookup = Arc::new(Lookup { sent, oldest: sent.before(max_age), terms, range, answer });
+        let is_conditional = matches!(question, Question::IfChanged(..));
+        let lookup = Arc::new(Lookup { is_conditional, sent, oldest: sent.before(max_age), terms, range, answer });
         state.lookups.push(lookup.clone());
         let probe = Self { handle: handle.clone(), lookup: lookup.clone(), want, max_age, _lease: lease };
         tokio::spawn(async move {

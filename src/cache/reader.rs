@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use super::Object;
 use super::block::{Block, Lost, Progress, Source};
 use super::budget::Lease;
@@ -19,7 +21,7 @@ const LARGEST_GRAB: u64 = 2 * RUN;
 /// The most that an admitted reader holds: one flight, and the blocks in its connection's buffer.
 const READER: u64 = 1 << 20;
 /// How often a reader asks anew for one block.
-const ATTEMPTS: u32 = 4;
+const ATTEMPTS: u32 = 8;
 
 /// The body, if all of `span` is in memory. It takes no lease, as it allocates no block.
 pub fn grab(object: &Object, span: &Span) -> Option<Body> {
@@ -105,6 +107,16 @@ impl Reader {
         Ok(())
     }
 
+    /// The bytes, which count as neither served nor used.
+    pub async fn peek(mut self) -> Result<Bytes, Error> {
+        let mut data = Vec::with_capacity(span::length(&self.rest) as usize);
+        while let Some((block, _)) = self.next_block().await? {
+            data.extend_from_slice(&block.slice(&span::overlap(&self.rest, &block.span())));
+            self.rest.start = block.span().end;
+        }
+        Ok(data.into())
+    }
+
     /// The block that holds the next byte, and its source if it had to be waited for.
     async fn next_block(&mut self) -> Result<Option<(Arc<Block>, Option<Source>)>, Error> {
         if self.rest.is_empty() {
@@ -122,7 +134,10 @@ impl Reader {
             let pending = match slot {
                 Some(Slot::Here(block)) => return Ok(Some((block, None))),
                 Some(Slot::Coming(pending)) => pending,
-                None => continue,
+                None => {
+                    self.object.handle.settle(&(offset..offset + 1), self.object.size()).await;
+                    continue;
+                }
             };
             let is_own = self.own.iter().any(|(_, own)| Arc::ptr_eq(own, &pending.progress));
             if !is_own && !self.brought.contains(&offset) && pending.progress.source == Source::Upstream {
@@ -162,7 +177,7 @@ impl Reader {
             }
         }
         let run = span::first_run(&span::widen(&self.rest, content.size));
-        let gap = tiers.gaps(content, &run).into_iter().find(|gap| gap.contains(&offset));
+        let gap = object.gaps(&run).into_iter().find(|gap| gap.contains(&offset));
         gap.and_then(|gap| self.launch(&gap));
         content.slot_at(offset)
     }
@@ -174,8 +189,8 @@ impl Reader {
         while self.planned < self.rest.end && self.planned + RUN <= self.rest.start + WINDOW {
             let from = if self.planned == self.rest.start { wanted.start } else { self.planned };
             let run = span::first_run(&(from..wanted.end));
-            let gaps = self.object.tiers().gaps(self.object.content(), &run);
-            self.planned = match gaps.into_iter().find(|gap| gap.end > self.rest.start) {
+            let gaps = self.object.gaps(&run);
+            self.planned = match gaps.into_iter().find(|gap| !span::overlap(gap, &self.rest).is_empty()) {
                 None => run.end,
                 // A gap that reaches the run's end may go on beyond it: measure again from its start.
                 Some(gap) if gap.start > self.planned && gap.end == run.end && run.end < wanted.end => gap.start,

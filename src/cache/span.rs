@@ -29,13 +29,21 @@ pub fn first_run(span: &Span) -> Span {
     span.start..span.end.min((span.start / BLOCK * BLOCK).saturating_add(RUN))
 }
 
+/// `span`, cut into the pieces that one request each fetches.
+pub fn runs(span: Span) -> impl Iterator<Item = Span> {
+    cut(span, |rest| first_run(rest).end)
+}
+
 /// `span`, cut at every block boundary.
 pub fn blocks(span: Span) -> impl Iterator<Item = Span> {
-    let mut start = span.start;
+    cut(span, |rest| rest.end.min((rest.start / BLOCK + 1).saturating_mul(BLOCK)))
+}
+
+fn cut(mut rest: Span, first_end: impl Fn(&Span) -> u64) -> impl Iterator<Item = Span> {
     std::iter::from_fn(move || {
-        let block = start..span.end.min((start / BLOCK + 1).saturating_mul(BLOCK));
-        start = block.end;
-        (!block.is_empty()).then_some(block)
+        let piece = rest.start..first_end(&rest);
+        rest.start = piece.end;
+        (!piece.is_empty()).then_some(piece)
     })
 }
 

@@ -1,7 +1,7 @@
 //! Moments that never tie, so that "sent after" has one answer however coarse the clock is.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI64, AtomicU64};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -25,6 +25,19 @@ impl Moment {
 
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0).max(0).unsigned_abs())
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct SharedMoment(AtomicI64);
+
+impl SharedMoment {
+    pub fn load(&self) -> Moment {
+        Moment(self.0.load(Relaxed))
+    }
+
+    pub fn store(&self, moment: Moment) {
+        self.0.store(moment.0, Relaxed);
     }
 }
 

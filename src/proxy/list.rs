@@ -18,6 +18,9 @@ impl Proxy {
         let origin = &self.routes.find(&request.name)?.origin;
         let (bucket, terms) = (request.name.clone(), Terms::of(&request.headers));
         let scope = format!("{}{}", bucket.as_str(), request.query.get("prefix").unwrap_or_default());
+        let continues = ["continuation-token", "marker", "key-marker"]
+            .iter()
+            .any(|name| request.query.get(name).is_some_and(|value| !value.is_empty()));
         let sent = self.cache.mark();
         let response = self.relay(request).await?;
         if !response.status().is_success() {
@@ -42,8 +45,10 @@ impl Proxy {
                 for listed in &listing.objects {
                     if let Some(handle) = self.cache.existing(origin, &listed.name, &terms) {
                         handle.listed(listed.version.as_ref(), listed.modified, exchange);
+                        handle.follow();
                     }
                 }
+                self.prefetcher.iter().for_each(|prefetcher| prefetcher.listed(&scope, &listing, continues, sent));
             }
             // The client may read more out of it than we can.
             None => self.cache.doubt_all(&scope),

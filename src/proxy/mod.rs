@@ -5,6 +5,7 @@ mod buckets;
 mod busiest;
 mod copy;
 mod list;
+mod prefetch;
 mod read;
 mod respond;
 mod route;
@@ -22,11 +23,13 @@ use crate::upstream::Upstream;
 pub use respond::Outcome;
 
 use self::busiest::Busiest;
+use self::prefetch::Prefetcher;
 use self::route::Routes;
 
 pub struct Proxy {
     routes: Routes,
     cache: Arc<Cache>,
+    prefetcher: Option<Arc<Prefetcher>>,
     /// The largest upload that is kept for later reads.
     write_through: u64,
     busiest: Busiest,
@@ -43,6 +46,7 @@ impl Proxy {
         Ok(Arc::new(Self {
             routes: Routes::new(&config.upstreams, &upstreams, &metrics),
             cache: Cache::open(config, metrics.clone()).await?,
+            prefetcher: config.prefetch.enabled.then(Arc::default),
             write_through: write_through::limit(config),
             busiest: Busiest::default(),
             metrics,

@@ -78,6 +78,9 @@ impl Proxy {
     fn hit(self: &Arc<Self>, object: &Object, ask: &Ask<'_>, age: Duration) -> Option<Response> {
         let Selection::Bytes(span) = select(object, ask) else { return None };
         let body = if ask.is_head { Body::Empty } else { cache::grab(object, &span)? };
+        if object.handle.is_followed() {
+            self.foresee(object, ask, &span);
+        }
         Some(self.answer(object, ask, &span, age, body))
     }
 
@@ -88,8 +91,9 @@ impl Proxy {
         mut max_age: Duration,
         limits: Limits,
     ) -> Result<Served, Unserved> {
+        let range = self.prefetcher.as_ref().map_or(ask.bytes(), |prefetcher| prefetcher.opening(&handle, ask.bytes()));
         for _ in 0..STARTS {
-            let (found, is_stale) = match handle.find(Want { max_age, range: ask.bytes(), is_guess: false }).await {
+            let (found, is_stale) = match handle.find(Want { max_age, range, is_guess: false }).await {
                 Ok(found) => (found, false),
                 Err(answer) => match stale(&handle, ask, &answer, max_age, limits.stale_if_error) {
                     Some(found) => (found, true),
@@ -117,15 +121,25 @@ impl Proxy {
             Selection::Refusal(_) => return Err(Unserved::StartOver),
             Selection::Disputed(why) => return Err(Unserved::Bypass(why)),
         };
-        let (body, outcome) = if ask.is_head {
-            (Body::Empty, unfetched)
-        } else {
-            let outcome = survey(&object, &span, &brought).unwrap_or(unfetched);
-            (body(&object, &span, brought, is_confirmed).await?, outcome)
-        };
+        let fetched = if ask.is_head { None } else { survey(&object, &span, &brought) };
+        if fetched.is_some() && span::length(&span) < object.size() {
+            object.handle.follow();
+        }
+        if asked || object.handle.is_followed() {
+            self.foresee(&object, ask, &span);
+        }
+        let body = if ask.is_head { Body::Empty } else { body(&object, &span, brought, is_confirmed).await? };
         let mut response = self.answer(&object, ask, &span, age, body);
         response.headers_mut().extend(request_id.map(|id| (http::HeaderName::from_static("x-amz-request-id"), id)));
-        Ok((response, outcome))
+        Ok((response, fetched.unwrap_or(unfetched)))
+    }
+
+    fn foresee(&self, object: &Object, ask: &Ask<'_>, span: &Span) {
+        match &self.prefetcher {
+            Some(prefetcher) if ask.is_head => prefetcher.headed(object),
+            Some(prefetcher) => prefetcher.read(object, span),
+            None => {}
+        }
     }
 
     fn answer(self: &Arc<Self>, object: &Object, ask: &Ask<'_>, span: &Span, age: Duration, body: Body) -> Response {
@@ -186,9 +200,6 @@ fn select(object: &Object, ask: &Ask<'_>) -> Selection {
 async fn body(object: &Object, span: &Span, brought: Span, is_confirmed: bool) -> Result<Body, Unserved> {
     if let Some(body) = cache::grab(object, span) {
         return Ok(body);
-    }
-    if !object.expects(&span::first_run(span)) || span::length(span) > span::RUN {
-        object.handle.settle(span, object.size()).await;
     }
     // A look-up that brought the first bytes has shown already that the upstream answers for this version.
     let has_answered = is_confirmed && brought.contains(&span.start);

@@ -68,8 +68,8 @@ impl Proxy {
             && !request.headers.contains_key("x-amz-write-offset-bytes")
             && s3::may_store(&request.headers);
         let origin = &self.routes.find(&request.name).ok().filter(|_| is_plain)?.origin;
-        let (limits, _) = self.cache.handle(origin, &request.name, Terms::default()).limits();
-        let room = limits.cache.then(|| self.cache.spare(size))??;
+        let handle = self.cache.handle(origin, &request.name, Terms::default());
+        let room = handle.limits().0.cache.then(|| handle.spare(size))??;
 
         let blocks = Arc::new(Mutex::new(Blocks { filled: Vec::new(), expected: size.cast_signed() }));
         let sink = blocks.clone();
