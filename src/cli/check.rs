@@ -99,13 +99,18 @@ async fn store(settings: &Upstream, metrics: &Metrics) -> Result<Finding> {
     let answer = timeout(PATIENCE, list(&*store, settings.bucket.as_deref())).await;
     match answer.unwrap_or_else(|_| Err(Error::unavailable("There was no answer in time."))) {
         Ok(()) => Ok(Finding::Fine(format!("{place} answered a listing in {} ms", started.elapsed().as_millis()))),
-        // A bad key has codes of its own, and good keys are often bound to a few buckets.
-        Err(error) if settings.bucket.is_none() && matches!(&*error.code, "AccessDenied" | "NotImplemented") => {
+        Err(error) if settings.bucket.is_none() && only_forbids_listing(&error) => {
             let advice = "to try a bucket, name it in url";
             Ok(Finding::Warning(format!("{place} answers, but does not list its buckets ({}); {advice}", error.code)))
         }
         Err(error) => bail!("{place}: {error} To fix: {}.", remedy(&error, settings)),
     }
+}
+
+/// Good keys are often bound to a few buckets. A bad key has a code of its own in S3, and elsewhere at least a message.
+fn only_forbids_listing(error: &Error) -> bool {
+    let blames_key = ["signature", "key"].iter().any(|word| error.message.to_lowercase().contains(word));
+    error.code == "NotImplemented" || error.code == "AccessDenied" && !blames_key
 }
 
 async fn list(store: &dyn upstream::Upstream, bucket: Option<&str>) -> Result<(), Error> {
@@ -143,7 +148,7 @@ fn remedy(error: &Error, settings: &Upstream) -> &'static str {
         ("AuthorizationHeaderMalformed" | "PermanentRedirect", ..) => "set region to the bucket's region",
         _ if matches!(settings.store, Store::File(_)) => "make sure that the folder exists and this user may read it",
         (_, 401 | 403, Credentials::Anonymous) => "give this upstream credentials, since the store is not public",
-        ("AccessDenied", ..) => "let these credentials list and read the bucket",
+        ("AccessDenied", ..) => "give it valid credentials that may list and read the bucket",
         ("InvalidAccessKeyId" | "SignatureDoesNotMatch", _, Credentials::Static { .. }) => {
             "correct access_key_id and secret_access_key"
         }
@@ -167,6 +172,13 @@ mod tests {
         assert_eq!(fs::read_dir(&home).unwrap().count(), 0);
         fs::write(home.path().join("file"), "").unwrap();
         assert!(try_disk("file", 1).is_err() && try_disk("file/below", 1).is_err());
+    }
+
+    #[test]
+    fn a_bad_key_is_told_from_a_narrow_one() {
+        let forbids = |code, message| only_forbids_listing(&Error::new(http::StatusCode::FORBIDDEN, code, message));
+        assert!(forbids("AccessDenied", "Access Denied"));
+        assert!(!forbids("AccessDenied", "Invalid signature") && !forbids("InvalidAccessKeyId", ""));
     }
 
     #[test]
