@@ -1,11 +1,13 @@
-//! Counts the requests that go to a store, and the bytes that come back.
+//! Counts the requests that go to a store and the bytes that come back, and logs why none do.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use http::StatusCode;
 use http_body::Body as _;
 use http_body_util::BodyExt;
+use parking_lot::Mutex;
 use prometheus::{Histogram, IntCounter, IntCounterVec};
 use tokio::time::Instant;
 
@@ -13,12 +15,16 @@ use super::{Failure, Upstream};
 use crate::metrics::Metrics;
 use crate::s3::{Body, Operation, Request, Response};
 
+/// An outage fails every request, and one line now and then says as much.
+const LOG_INTERVAL: Duration = Duration::from_secs(10);
+
 pub struct Metered {
     store: Arc<dyn Upstream>,
     name: String,
     requests: IntCounterVec,
     bytes: IntCounter,
     duration: Histogram,
+    quiet_until: Mutex<Instant>,
 }
 
 impl Metered {
@@ -29,6 +35,16 @@ impl Metered {
             requests: metrics.upstream_requests.clone(),
             bytes: metrics.upstream_bytes.with_label_values(&[name]),
             duration: metrics.upstream_duration.with_label_values(&[name]),
+            quiet_until: Instant::now().into(),
+        }
+    }
+
+    fn log(&self, failure: &Failure) {
+        let (mut quiet_until, now) = (self.quiet_until.lock(), Instant::now());
+        if failure.error.status == StatusCode::SERVICE_UNAVAILABLE && *quiet_until <= now {
+            *quiet_until = now + LOG_INTERVAL;
+            drop(quiet_until);
+            tracing::warn!(upstream = self.name, why = ?failure.error.message, "a request to the upstream failed");
         }
     }
 
@@ -65,7 +81,10 @@ impl Upstream for Metered {
     async fn send(&self, request: Request) -> Result<Response, Failure> {
         let mut sent = Sent { meter: self, operation: request.operation, status: Err("cancelled") };
         let start = Instant::now();
-        let response = self.store.send(request).await.inspect_err(|_| sent.status = Err("error"))?;
+        let response = self.store.send(request).await.inspect_err(|failure| {
+            sent.status = Err("error");
+            self.log(failure);
+        })?;
         self.duration.observe(start.elapsed().as_secs_f64());
         sent.status = Ok(response.status());
         Ok(response.map(|body| self.count_bytes(body)))

@@ -18,7 +18,7 @@ use super::{FILL, Failure, Upstream, resume};
 use crate::s3::{Body, Error, Operation, Request, Response};
 
 /// For a read's head, all tries together. Clients are promised an answer within 15 s.
-const DEADLINE: Duration = Duration::from_secs(14);
+pub(super) const DEADLINE: Duration = Duration::from_secs(14);
 /// After this long a silent try gets company. It is not given up: the store may only be slow.
 const SILENCE: Duration = Duration::from_secs(5);
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);

@@ -60,12 +60,11 @@ async fn keys_that_are_withdrawn_early_are_replaced_and_never_logged() {
         assert_eq!(issued.load(SeqCst), fetches);
         withdraw();
     }
-    store.take_methods();
-    assert_eq!(
-        [proxy.client.put("/lake/a", b"1").await.status, proxy.client.put("/lake/a", b"2").await.status],
-        [503, 200]
-    );
-    assert_eq!(store.take_methods(), ["PUT", "PUT"]);
+    assert_eq!(proxy.client.put("/lake/a", b"small").await.status, 200);
+    withdraw();
+    let large = blob(70_000);
+    assert_eq!(proxy.client.put("/lake/a", &large).await.status, 503, "a stream is the client's to send again");
+    assert_eq!(proxy.client.put("/lake/a", &large).await.status, 200);
     assert!(!proxy.log().contains("hidden-"));
 }
 

@@ -44,7 +44,7 @@ async fn every_payload_form_arrives_signed_or_anonymous() {
         for data in [0, 1, 65_536, 300_001].map(blob) {
             assert_eq!(proxy.client.put_with_trailer("/lake/trailer", &data, &crc32(&data)).await.status, 200);
             assert!(last("content-encoding").ends_with("gzip"));
-            assert!(last("x-amz-trailer") == "x-amz-checksum-crc32" || last("x-amz-checksum-crc32") == crc32(&data));
+            assert_eq!(last("x-amz-trailer") == "x-amz-checksum-crc32", !is_anonymous && !data.is_empty());
             assert_eq!(proxy.client.put_signed_chunks("/lake/chunks", &data).await.status, 200);
             assert_eq!((last("content-encoding"), last("authorization").is_empty()), (String::new(), is_anonymous));
             assert_eq!(proxy.client.put("/lake/hashed", &data).await.status, 200);

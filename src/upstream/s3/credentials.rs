@@ -72,6 +72,14 @@ impl Identity {
         }
     }
 
+    pub fn is_anonymous(&self) -> bool {
+        matches!(self.source, Source::Anonymous)
+    }
+
+    pub fn can_renew(&self) -> bool {
+        matches!(self.source, Source::Chain)
+    }
+
     pub fn has_configured_region(&self) -> bool {
         self.configured_region.is_some()
     }

@@ -21,8 +21,6 @@ use tower_service::Service;
 use super::endpoint::Origin;
 use super::tls::Trust;
 
-/// For the name's lookup, TCP and TLS together. Three tries fit into the 15 s that clients are promised.
-pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 /// Keeps NAT gateways from forgetting a connection that waits for a long copy.
 const KEEPALIVE: Duration = Duration::from_secs(30);
 

@@ -106,7 +106,6 @@ async fn open(pool: &Pool, origin: &Origin, most_dials: u32) -> Result<Connectio
 }
 
 fn unreachable(origin: &Origin, why: &str) -> Error {
-    tracing::debug!(host = %origin.authority, why, "cannot reach the upstream");
     Error::unavailable(format!("The upstream at {} cannot be reached: {why}.", origin.authority))
 }
 
@@ -116,7 +115,6 @@ fn failure(progress: &Progress, origin: &Origin, why: &str) -> Failure {
     if let Some(error) = progress.error() {
         return error.into();
     }
-    tracing::debug!(host = %origin.authority, why, "no answer from the upstream");
     let error = Error::unavailable(format!("The upstream at {} gave no answer: {why}.", origin.authority));
     Failure { error, may_land: progress.is_sent() }
 }

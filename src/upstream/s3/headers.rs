@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use http::header::{CONNECTION, USER_AGENT, VIA};
+use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING, USER_AGENT, VIA};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 const AGENT: HeaderValue = HeaderValue::from_static(concat!("nearside/", env!("CARGO_PKG_VERSION")));
@@ -51,6 +51,10 @@ fn is_forwarded(name: &str) -> bool {
 }
 
 pub fn strip_hop_by_hop(headers: &mut HeaderMap) {
+    if headers.contains_key(TRANSFER_ENCODING) {
+        // It was the chunks that counted.
+        headers.remove(CONTENT_LENGTH);
+    }
     let listed = headers.get_all(CONNECTION).iter().filter_map(|value| value.to_str().ok());
     let listed: Vec<HeaderName> =
         listed.flat_map(|list| list.split(',')).filter_map(|name| name.trim().parse().ok()).collect();

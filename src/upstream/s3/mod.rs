@@ -20,6 +20,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use http::header::HOST;
 use http::{Method, StatusCode};
+use tokio::time::{sleep, timeout};
 
 pub use self::chain::shed_endpoint_variable;
 use self::credentials::Identity;
@@ -30,12 +31,14 @@ use self::refusal::Refusal;
 use self::regions::Regions;
 use self::upload::{Replayable, Upload};
 use super::outline::Outline;
+use super::retry::{DEADLINE, backoff, is_passing};
 use super::{Failure, Upstream};
 use crate::config;
 use crate::s3::{Error, Name, Operation, Payload, Request, Response};
 
 /// The first try, one for the right region and one for new credentials.
 const MOST_TRIES: usize = 3;
+const PROBES: u32 = 3;
 
 pub struct Client {
     endpoint: Endpoint,
@@ -51,15 +54,15 @@ impl Client {
         Ok(Self { endpoint, identity, regions: Regions::default(), pool })
     }
 
-    /// Sends a request where it belongs. It is sent again only if the store refused it unread, for its region or,
-    /// if it is a read, for its credentials.
+    /// Sends a request where it belongs. Its `copy` follows only if the store turned it away at the door, for its
+    /// region or its credentials, and so cannot have acted on it.
     async fn deliver(
         &self,
         request: &Outline,
         payload: Payload,
         copy: Option<Replayable>,
     ) -> Result<Response, Failure> {
-        let (bucket, is_read) = (request.name.bucket(), matches!(request.method, Method::GET | Method::HEAD));
+        let bucket = request.name.bucket();
         let (mut payload, mut renewed) = (Some(payload), false);
         for _ in 0..MOST_TRIES {
             let Some(payload) = payload.take().or_else(|| copy.as_ref().map(Replayable::payload)) else { break };
@@ -77,7 +80,7 @@ impl Client {
                     self.identity.renewal_did_not_help(doubt);
                 } else if self.identity.renew(&keys, doubt).await {
                     renewed = true;
-                    if is_read {
+                    if copy.is_some() {
                         continue;
                     }
                     return Err(Error::unavailable("The proxy's credentials had expired. Send this again.").into());
@@ -135,11 +138,18 @@ impl Client {
             probe = Request::new(Operation::ListObjects, Method::GET, name);
             probe.query.set("max-keys", "0");
         }
-        let (probe, payload) = Outline::split(probe);
-        let asking = tokio::time::timeout(dial::CONNECT_TIMEOUT / 2, self.deliver(&probe, payload, None));
-        // If this fails, the request that waits for it will too, and will say why.
-        let _ = asking.await;
-        Ok(())
+        let (probe, _) = Outline::split(probe);
+        let ask = || self.deliver(&probe, Payload::default(), Some(Replayable::default()));
+        let asking = async {
+            for tries in 1..PROBES {
+                if !is_passing(&ask().await) {
+                    return Ok(());
+                }
+                sleep(backoff(tries)).await;
+            }
+            ask().await.map(drop).map_err(|failure| failure.error)
+        };
+        timeout(DEADLINE, asking).await.map_err(|_| Error::unavailable("The upstream did not answer."))?
     }
 }
 
@@ -147,19 +157,23 @@ impl Client {
 impl Upstream for Client {
     async fn send(&self, request: Request) -> Result<Response, Failure> {
         let is_read = request.is_read();
-        let (request, payload) = Outline::split(request);
+        let (mut request, mut payload) = Outline::split(request);
         if is_read {
             return self.deliver(&request, Payload::default(), Some(Replayable::default())).await;
         }
-        if self.regions.get(request.name.bucket()).is_none() {
-            if Replayable::has_room_for(&payload) {
-                let copy = Replayable::read(payload).await?;
-                return self.deliver(&request, copy.payload(), Some(copy)).await;
-            }
-            // A stream cannot be sent again, so it must not go out on a guess.
-            if self.endpoint.is_aws() || !self.identity.has_configured_region() {
-                self.find_region(request.name.bucket()).await?;
-            }
+        // MinIO takes no trailer without a signature. It has been verified here, and only a part needs it later.
+        if self.identity.is_anonymous() && request.operation == Operation::PutObject && payload.trailer.take().is_some()
+        {
+            request.headers.remove("x-amz-sdk-checksum-algorithm");
+        }
+        let is_guess = self.regions.get(request.name.bucket()).is_none();
+        if (is_guess || self.identity.can_renew()) && Replayable::has_room_for(&payload) {
+            let copy = Replayable::read(payload).await?;
+            return self.deliver(&request, copy.payload(), Some(copy)).await;
+        }
+        // A stream cannot be sent again, so it must not go out on a guess.
+        if is_guess && (self.endpoint.is_aws() || !self.identity.has_configured_region()) {
+            self.find_region(request.name.bucket()).await?;
         }
         self.deliver(&request, payload, None).await
     }

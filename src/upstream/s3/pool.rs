@@ -13,10 +13,12 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::dial::{CONNECT_TIMEOUT, Dialer, Socket};
+use super::dial::{Dialer, Socket};
 use super::endpoint::Origin;
 use super::upload::Upload;
 
+/// For the name's lookup, TCP and TLS together. Three tries fit into the 15 s that clients are promised.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 const MOST_IDLE: usize = 256;
 /// S3 closes a connection that has been idle for about 20 s.
 pub const LONGEST_IDLE: Duration = Duration::from_secs(15);

@@ -184,7 +184,7 @@ impl Progress {
     }
 }
 
-/// A small payload, read and verified, that can follow its bucket to another region.
+/// A small payload, read and verified, that can be signed again for another region or with new keys.
 #[derive(Default)]
 pub struct Replayable {
     data: Bytes,
