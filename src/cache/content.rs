@@ -45,11 +45,13 @@ pub struct Content {
 
 fn overlapping<'a>(slots: &'a Slots, span: &Span) -> impl Iterator<Item = &'a Slot> + use<'a> {
     let (mut is_through, end) = (span.is_empty(), span.end);
-    // Stops without looking at the slot after the last, which would cost a hit a cache miss.
-    slots.range(span.start + 1..).map_while(move |(slot_end, slot)| {
-        let was_through = std::mem::replace(&mut is_through, *slot_end >= end);
-        (!was_through && slot.span().start < end).then_some(slot)
-    })
+    // Neither the search nor the walk looks further than it must, since each node is a cache miss for a hit.
+    slots.range(span.start + 1..=end.max(span.start + 1).next_multiple_of(span::BLOCK)).map_while(
+        move |(slot_end, slot)| {
+            let was_through = std::mem::replace(&mut is_through, *slot_end >= end);
+            (!was_through && slot.span().start < end).then_some(slot)
+        },
+    )
 }
 
 impl Content {

@@ -110,7 +110,7 @@ impl State {
 
     /// Whether an answer that differs from `known` is certainly the newer of the two.
     pub fn is_superseded_by(&self, exchange: Exchange) -> bool {
-        exchange.sent > self.heard && self.still_stands(exchange.sent)
+        exchange.true_at > self.heard && self.still_stands(exchange.sent)
     }
 
     /// The version, unless a write may have changed its metadata while it was being asked for.
@@ -129,7 +129,7 @@ impl State {
                 }
             }
             // The two answers overlapped, so either may be the newer. A client has seen each: trust neither.
-            Some(_) if exchange.sent < self.heard => return self.doubt(exchange.answered),
+            Some(_) if exchange.true_at < self.heard => return self.doubt(exchange.answered),
             _ => self.heard = exchange.answered,
         }
         (self.known, self.is_hearsay, self.is_uncacheable) = (Some(seen.clone()), !is_trusted, false);

@@ -74,10 +74,6 @@ impl Handle {
         is_followed
     }
 
-    pub fn age_of(&self, moment: Moment) -> Duration {
-        self.cache.time.now().since(moment)
-    }
-
     /// Room for work that is only a guess, if there is some to spare.
     pub fn spare(&self, bytes: u64) -> Option<[Lease; 2]> {
         let memory = &self.cache.tiers.memory;
@@ -112,14 +108,14 @@ impl Handle {
     pub fn listed(&self, version: Option<&Version>, modified: Option<SystemTime>, exchange: Exchange) {
         let mut state = self.entry.state.write();
         state.name_to_client(exchange.sent);
-        match state.known.as_ref() {
-            Some(known) if Some(&known.head.version) != version => {
-                drop(state);
-                self.lose(exchange);
-            }
-            Some(known) if known.head.modified == modified && known.terms == self.terms => state.confirm(exchange),
-            Some(known) if known.head.modified == modified => {}
-            _ => state.doubt(exchange.answered),
+        match state
+            .known
+            .as_ref()
+            .filter(|known| Some(&known.head.version) == version && known.head.modified == modified)
+        {
+            Some(known) if known.terms == self.terms => state.confirm(exchange),
+            Some(_) => {}
+            None => state.doubt(exchange.answered),
         }
     }
 

@@ -140,16 +140,18 @@ impl Handle {
                 }
                 Step::Queue(lookup) => {
                     asked = true;
-                    lookup.answer().await;
-                    continue;
+                    match lookup.answer().await {
+                        unreachable @ Answer::Failed(_) => return Err(unreachable),
+                        _ => continue,
+                    }
                 }
                 Step::Share(lookup) => match lookup.answer().await {
                     Answer::Version { known, true_at, brought, request_id } => {
                         asked = true;
                         (known, true_at, brought, request_id)
                     }
-                    // An error is no version: it holds only for those who were here when it was asked for.
-                    _ if lookup.sent < arrived => continue,
+                    // A refusal is no version: it holds only for those who were here when it was asked for.
+                    Answer::Refused(_) if lookup.sent < arrived => continue,
                     other => return Err(other),
                 },
             };

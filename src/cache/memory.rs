@@ -112,7 +112,7 @@ impl Memory {
     }
 
     pub fn bytes(&self) -> u64 {
-        (self.budget.used(Use::Blocks) + self.budget.used(Use::Catalog)).min(self.budget.capacity())
+        self.policy.lock().bytes() + self.budget.used(Use::Catalog)
     }
 
     /// Frees the blocks of retired versions now, instead of when room is needed.

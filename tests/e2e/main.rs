@@ -3,6 +3,7 @@
 
 mod credentials;
 mod faults;
+mod layers;
 mod network;
 mod objects;
 mod rig;

@@ -46,14 +46,18 @@ impl Fetcher {
         }
     }
 
-    /// Finds the version, with a confirmation no older than `max_age`, and fetches `range` of it.
-    pub async fn open(&self, handle: &Handle, range: ByteRange, max_age: Duration) -> Option<Object> {
+    /// Finds the version, with a confirmation that will still be good when the client comes, and fetches `range` of it.
+    pub async fn open(&self, handle: &Handle, range: ByteRange) -> Option<Object> {
         let (limits, is_uncacheable) = handle.limits();
         if !limits.cache || is_uncacheable {
             return None;
         }
         let turn = self.turn().await?;
-        let object = handle.find(Want { max_age, range: Some(range), is_guess: true }).await.ok()?.object;
+        let object = handle
+            .find(Want { max_age: limits.range_max_age / 2, range: Some(range), is_guess: true })
+            .await
+            .ok()?
+            .object;
         drop(turn);
         self.fetch(&object, &span::first_run(&range.resolve(object.size())?)).await?;
         Some(object)

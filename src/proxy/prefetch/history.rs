@@ -67,10 +67,8 @@ pub struct Scan {
     scope: String,
     extension: String,
     pub order: Order,
-    /// When its latest page was asked for.
+    /// When its first page was asked for.
     pub listed: Moment,
-    /// When its first was.
-    pub began: Moment,
     bytes: usize,
 }
 
@@ -142,7 +140,7 @@ impl History {
             }
             let Some(scan) = self.scan_for(scope, extension(listed.name.key()), sent) else { continue };
             scan.order.push(listed.name.clone(), version.size);
-            (scan.listed, scan.bytes, bytes) = (sent, scan.bytes + weight, bytes + weight);
+            (scan.bytes, bytes) = (scan.bytes + weight, bytes + weight);
         }
     }
 
@@ -159,7 +157,7 @@ impl History {
             self.scans.pop_front();
         }
         let (scope, extension) = (scope.to_owned(), extension.to_owned());
-        self.scans.push_back(Scan { scope, extension, order: Order::default(), listed: sent, began: sent, bytes: 0 });
+        self.scans.push_back(Scan { scope, extension, order: Order::default(), listed: sent, bytes: 0 });
         self.scans.back_mut()
     }
 }

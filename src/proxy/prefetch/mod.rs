@@ -14,7 +14,6 @@ mod sequence;
 mod thrift;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -84,7 +83,7 @@ impl Prefetcher {
             let is_missing = !object.expects(&(object.size().saturating_sub(TRAILER)..object.size()));
             if is_missing && !file.has_tail_bet && table.tails.bet() {
                 (file.has_tail_bet, file.version) = (true, None);
-                self.open_ahead(object.handle.clone(), ByteRange::Suffix(TAIL), Duration::MAX);
+                self.open_ahead(object.handle.clone(), ByteRange::Suffix(TAIL));
             }
         }
     }
@@ -108,7 +107,7 @@ impl Prefetcher {
         };
         if !file.has_tail_bet && table.tails.bet() {
             file.has_tail_bet = true;
-            self.open_ahead(handle.clone(), guess, Duration::MAX);
+            self.open_ahead(handle.clone(), guess);
         }
     }
 
@@ -186,10 +185,8 @@ impl Prefetcher {
         for next in scan.order.ahead_of(&run, cost) {
             let Some(listed) = scan.order.files().get(next) else { continue };
             let handle = object.handle.sibling(&listed.name);
-            handle.name_to_client(scan.began);
-            // Young enough to still be good when the client comes, and no older than the listing.
-            let max_age = (handle.limits().0.range_max_age / 2).min(handle.age_of(scan.listed));
-            self.open_ahead(handle, range, max_age);
+            handle.name_to_client(scan.listed);
+            self.open_ahead(handle, range);
         }
     }
 
@@ -231,11 +228,11 @@ impl Prefetcher {
         }
     }
 
-    fn open_ahead(self: &Arc<Self>, handle: Handle, range: ByteRange, max_age: Duration) {
+    fn open_ahead(self: &Arc<Self>, handle: Handle, range: ByteRange) {
         handle.follow();
         let this = self.clone();
         self.fetcher.spawn(async move {
-            let object = this.fetcher.open(&handle, range, max_age).await?;
+            let object = this.fetcher.open(&handle, range).await?;
             if matches!(range, ByteRange::Suffix(_)) {
                 this.ask_for_footer(&mut this.history.lock(), &object);
             }

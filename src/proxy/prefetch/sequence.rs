@@ -3,7 +3,7 @@
 use crate::cache::span::{self, RUN, Span};
 
 const MAX_STREAMS: usize = 16;
-/// Two adjacent reads happen by chance; three are a pattern.
+/// Two adjacent reads happen by chance; three are a pattern. So are two large ones from the object's start.
 const READS_TO_TRUST: u32 = 3;
 /// The window is this many times what the stream has read, so a reader that stops early wastes little.
 const GROWTH: u64 = 4;
@@ -44,7 +44,8 @@ impl Streams {
             None => Stream { read: span.start..span.start, reads: 0, ahead: 0 },
         };
         (stream.read.end, stream.reads) = (span.end, stream.reads.saturating_add(1));
-        let sequence = match stream.reads >= READS_TO_TRUST && span::length(&stream.read) >= least {
+        let is_download = stream.read.start == 0 && stream.reads == 2 && stream.read.end >= RUN / 8;
+        let sequence = match (stream.reads >= READS_TO_TRUST || is_download) && span::length(&stream.read) >= least {
             _ if stream.ahead > span.start => Sequence::Followed,
             true => Sequence::Found,
             false => Sequence::No,
