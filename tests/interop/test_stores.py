@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -26,9 +27,9 @@ def azurite(tmp_path_factory):
 @pytest.fixture(scope="module")
 def conform():
     """Runs one of the ignored Rust tests against a server."""
-    build = ["cargo", "test", "--no-run", "--message-format=json"]
+    build = ["cargo", "test", "--lib", "--no-run", "--message-format=json"]
     lines = subprocess.run(build, cwd=PROJECT, stdout=subprocess.PIPE, check=True).stdout.splitlines()
-    [program] = [it["executable"] for it in map(json.loads, lines) if it.get("executable") and "lib" in it["target"]["kind"]]
+    [program] = [it["executable"] for it in map(json.loads, lines) if it.get("executable")]
 
     def conform(test, **server):
         env = os.environ | {f"CONFORMANCE_{name.upper()}": value for name, value in server.items()}
@@ -81,7 +82,7 @@ def test_a_copy_goes_round_the_clouds(store, azurite, start, direct, bucket):
     via = start(s3_upstream(store.port) | azurite.upstream(f"az://{container}/deep") | gcs).client
     assert via.put(f"/{bucket}/first", data, {"content-type": "text/csv"}).status == 200
     stops = [f"/{bucket}/first", f"/{container}/second", f"/{google}/third", f"/{bucket}/last"]
-    for source, target in zip(stops, stops[1:], strict=False):
+    for source, target in pairwise(stops):
         assert via.put(target, headers={"x-amz-copy-source": source}).status == 200
     last = direct.get(stops[-1])
     assert (last.body, last.headers["content-type"]) == (data, "text/csv")

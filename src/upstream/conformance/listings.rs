@@ -1,6 +1,6 @@
 //! Listings, against a plain sorted list.
 
-use super::Client;
+use super::{Client, Gap};
 use crate::s3::encode_component;
 
 /// In order. `-`, `.` and `0` lie on both sides of `/`, where a walk of folders by name would go wrong.
@@ -17,7 +17,7 @@ pub fn expected(keys: &[&str], prefix: &str, delimiter: &str, after: &str) -> Ve
     entries
 }
 
-pub async fn order_and_paging(client: &Client) {
+pub async fn order_and_paging(client: &Client, gap: Option<Gap>) {
     for key in KEYS.iter().rev() {
         client.put(key, "x").await;
     }
@@ -25,6 +25,9 @@ pub async fn order_and_paging(client: &Client) {
         [("l/", ""), ("l/", "/"), ("l/", "-"), ("l/a", ""), ("l/a", "/"), ("l/a/", "/"), ("l/a/y", ""), ("l/no", "")]
     {
         for (version, size) in [("list-type=2", 1), ("list-type=2", 1000), ("", 2)] {
+            if gap == Some(Gap::MinioQuirks) && delimiter == "-" && size < KEYS.len() {
+                continue;
+            }
             let query = format!("{version}&prefix={prefix}&delimiter={delimiter}&max-keys={size}");
             assert_eq!(client.list(&query).await, expected(&KEYS, prefix, delimiter, ""), "{query}");
         }

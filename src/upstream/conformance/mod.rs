@@ -21,7 +21,8 @@ pub const PART: usize = 5 << 20;
 /// What a test's server is known not to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Gap {
-    /// MinIO ignores conditions on deletes, copies and missing objects, and lists uploads only by their whole key.
+    /// MinIO ignores conditions on deletes, copies and missing objects, lists uploads only by their whole key, and
+    /// repeats a common prefix after a marker unless the delimiter is `/`.
     MinioQuirks,
     /// MinIO in the place of GCS ignores every `x-goog-` header.
     GoogleHeaders,
@@ -32,7 +33,7 @@ async fn conform(client: Client, gap: Option<Gap>) {
     objects::odd_keys(&client).await;
     objects::broken_bodies(&client).await;
     objects::deletes(&client).await;
-    listings::order_and_paging(&client).await;
+    listings::order_and_paging(&client, gap).await;
     listings::folder_markers(&client).await;
     uploads::parts_in_any_order(&client, gap).await;
     uploads::refusals_and_abort(&client).await;

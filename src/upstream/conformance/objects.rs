@@ -103,11 +103,14 @@ pub async fn metadata_and_copies(client: &Client) {
         ("content-language", "de"),
         ("content-disposition", "attachment; filename=\"a b\""),
         ("cache-control", "max-age=60"),
-        ("expires", "Tue, 01 Jan 2030 00:00:00 GMT"),
         ("x-amz-meta-owner", "me"),
         ("x-amz-meta-1-odd.name", "kept"),
     ];
-    let etag = client.ok("PUT described", &described, "data").await.header("etag").to_owned();
+    // Checked apart, since MinIO's copies lose it.
+    let expires = ("expires", "Tue, 01 Jan 2030 00:00:00 GMT");
+    let etag =
+        client.ok("PUT described", &[&described[..], &[expires]].concat(), "data").await.header("etag").to_owned();
+    assert_eq!(client.get("described").await.header("expires"), expires.1);
     let source = format!("/{}/described", client.bucket);
     let source = ("x-amz-copy-source", &*source);
     let copied = client.ok("PUT copy", &[source, ("x-amz-copy-source-if-match", &etag)], "").await;

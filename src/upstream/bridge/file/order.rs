@@ -74,10 +74,12 @@ impl Order {
     /// A window that holds the first names from `from` on that start with `prefix`, and perhaps others.
     pub fn window(&self, folder: &Folder, prefix: &str, from: &str, is_continued: bool) -> io::Result<Arc<Window>> {
         let stamp = folder.stamp()?;
-        if let Some(window) = self.kept.lock().iter().find(|kept| kept.serves(&stamp, prefix, from, is_continued)) {
-            return Ok(window.clone());
+        let find_kept =
+            || self.kept.lock().iter().find(|kept| kept.serves(&stamp, prefix, from, is_continued)).cloned();
+        if let Some(window) = find_kept() {
+            return Ok(window);
         }
-        let (started, was_settled) = (Instant::now(), stamp.unsettled_for().is_zero());
+        let (mut started, was_settled) = (Instant::now(), stamp.unsettled_for().is_zero());
         let (mut names, mut weight, mut seen, mut turn) = (Vec::<Box<str>>::new(), 0, 0, None);
         let mut ceiling = None::<Box<str>>;
         for entry in folder.entries()? {
@@ -95,6 +97,11 @@ impl Order {
             names.push(name.into());
             if weight > SMALL && turn.is_none() {
                 turn = Some(self.large_pass.lock());
+                // A slow listing is sent again, and the pass that this one waited for was likely the same.
+                if let Some(window) = find_kept() {
+                    return Ok(window);
+                }
+                started = Instant::now();
             }
             if weight > self.window && names.len() > 1 {
                 let last_kept = (names.len() - 1) * 3 / 4;
