@@ -6,6 +6,8 @@ mod busiest;
 mod copy;
 mod list;
 mod prefetch;
+#[cfg(test)]
+mod model;
 mod read;
 mod respond;
 mod route;

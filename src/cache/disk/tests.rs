@@ -436,3 +436,31 @@ async fn a_new_working_set_takes_over_and_what_was_just_read_is_there() {
     }
     assert!(pass(&disk, 0..700).await > 0.95);
 }
+
+/// The data files are sparse, since a start reads only the index files.
+#[tokio::test]
+#[ignore = "a measurement for docs/disk.md"]
+async fn start_of_a_large_tier() {
+    const BLOCKS_PER_SEGMENT: u32 = 4000;
+    const SEGMENTS: u32 = 320;
+    let (rig, mut rng) = (Rig::new(), fastrand::Rng::with_seed(1));
+    rig.open(MIB).await.close().await;
+    for segment in 1..=SEGMENTS {
+        let mut index = vec![b'M'];
+        for block in 0..BLOCKS_PER_SEGMENT {
+            let key = Key { id: id(rng.u64(..)), offset: 0 };
+            Record { key, position: block * 16_388, length: 16_384 }.encode(&mut index);
+        }
+        fs::write(rig.folder().join(format!("{segment:08x}.index")), index).unwrap();
+        File::create(rig.folder().join(format!("{segment:08x}.data"))).unwrap().set_len(4000 * 16_388).unwrap();
+    }
+    let resident = || {
+        let families = rig.metrics.registry.gather();
+        let family = families.iter().find(|family| family.name() == "process_resident_memory_bytes");
+        family.map_or(0.0, |family| family.get_metric()[0].get_gauge().get_value())
+    };
+    let (before, began, blocks) = (resident(), std::time::Instant::now(), SEGMENTS * BLOCKS_PER_SEGMENT);
+    let disk = rig.open(20 * 1024 * MIB).await;
+    eventually("a whole index", || disk.shared.data_files.load().len() == SEGMENTS as usize);
+    println!("{blocks} blocks in {:?}, {:.0} bytes each", began.elapsed(), (resident() - before) / f64::from(blocks));
+}
