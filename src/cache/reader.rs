@@ -102,6 +102,8 @@ impl Reader {
             self.rest.start = block.span().end;
             if let Some(disk) = &self.object.tiers().disk {
                 disk.wait_for_room().await;
+                // Fetches run ahead of this loop, so the disk may have had no room for the block when it came.
+                self.object.tiers().persist(self.object.content(), &block);
             }
         }
         Ok(())

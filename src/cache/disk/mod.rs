@@ -180,9 +180,9 @@ impl Disk {
         });
         if dropped > 0 {
             faults.count_dropped(dropped);
-            if queue.is_stalled() {
-                faults.report(Fault::Timeout, "a write has not returned");
-            }
+        }
+        if queue.is_stalled() {
+            faults.report(Fault::Timeout, "a write has not returned");
         }
     }
 

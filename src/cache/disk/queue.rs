@@ -18,7 +18,7 @@ const OVERHEAD: usize = 256;
 /// The writer takes this much at a time, which is also the most that is written and not yet in an index file.
 const BATCH_BYTES: usize = 1 << 20;
 const MAX_WAITERS: usize = 64;
-/// A writer that has not finished one batch in this time counts as hanging.
+/// A writer that has made no progress in this time counts as hanging.
 const STALL: Duration = Duration::from_secs(5);
 
 pub type Reply = SyncSender<io::Result<()>>;
@@ -88,6 +88,11 @@ impl Queue {
         self.state.lock().bytes
     }
 
+    /// Tells long work on many files from a call that hangs.
+    pub fn note_progress(&self) {
+        self.state.lock().busy_since = Some(Instant::now());
+    }
+
     pub fn is_stalled(&self) -> bool {
         self.state.lock().busy_since.is_some_and(|since| since.elapsed() > STALL)
     }
@@ -106,6 +111,7 @@ impl Queue {
     pub fn take(&self, patience: Duration) -> Batch {
         let mut state = self.state.lock();
         let is_idle = |state: &mut State| state.blocks.is_empty() && state.saves.is_empty() && !state.is_closed;
+        state.busy_since = None;
         self.has_work.wait_while_for(&mut state, is_idle, patience);
         state.busy_since = Some(Instant::now());
         let mut batch = Batch { saves: std::mem::take(&mut state.saves), ..Batch::default() };
@@ -124,7 +130,6 @@ impl Queue {
     pub fn finish(&self, batch: &Batch) {
         let mut state = self.state.lock();
         state.bytes -= batch.bytes;
-        state.busy_since = None;
         if state.bytes <= ROOMY_BYTES {
             self.has_room.notify_waiters();
         }

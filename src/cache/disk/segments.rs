@@ -106,6 +106,7 @@ impl Segments {
     /// Takes in a segment of an earlier run, or deletes it if nothing in it is of use.
     pub fn load(&mut self, number: u32) -> io::Result<()> {
         let shared = self.shared.clone();
+        shared.queue.note_progress();
         let files = shared.folder.open_data(number)?.zip(shared.folder.read_index(number)?);
         let Some(((data, data_length), index)) = files.filter(|_| number != QUEUED) else {
             shared.faults.report(Fault::Damaged, format_args!("segment {number:08x} lacks a file"));
@@ -186,6 +187,7 @@ impl Segments {
 
     /// A segment that cannot be deleted stays, and still gives hits.
     pub fn delete(&mut self, number: u32, evicted: impl FnMut(Stored)) -> io::Result<()> {
+        self.shared.queue.note_progress();
         self.shared.folder.delete(number)?;
         self.forget(number, evicted);
         Ok(())
