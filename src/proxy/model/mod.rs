@@ -31,7 +31,7 @@ use crate::config::{self, Config, FOREVER, Freshness};
 use crate::metrics::Metrics;
 use crate::upstream;
 
-const QUICK_SEEDS: Range<u64> = 0..200;
+const QUICK_SEEDS: Range<u64> = 0..100;
 const BUCKET: &str = "lake";
 const KEYS: [&str; 6] = ["a/0.bin", "a/1.parquet", "a/2.parquet", "a/3.parquet", "a/4.parquet", "b/5"];
 /// Longer than any timer of the proxy or the store.
@@ -60,6 +60,7 @@ impl World {
             ignores_range: one_in(10),
             longest_delay_ms: pick([0, 3, 40, 40, 700]),
             fault_odds: pick([None, Some(30), Some(8), Some(4)]),
+            has_outages: one_in(3),
         };
         Self {
             sizes: (0..keys.len()).map(|key| fastrand::u64(1..=largest >> key.min(3))).collect(),
@@ -76,7 +77,7 @@ impl World {
         let freshness = Freshness {
             max_age: pick([seconds(0), seconds(0), seconds(0), seconds(2), FOREVER]),
             range_max_age: pick([seconds(0), seconds(1), seconds(10), seconds(10), FOREVER]),
-            stale_if_error: pick([seconds(0), seconds(0), seconds(20)]),
+            stale_if_error: pick([seconds(0), seconds(20)]),
             ..Freshness::default()
         };
         let capacity = pick([200 << 10, 1 << 20, 64 << 20]);

@@ -30,6 +30,8 @@ pub struct Quirks {
     pub longest_delay_ms: u64,
     /// Each chance of a fault is taken once in this many times.
     pub fault_odds: Option<u32>,
+    /// Every chance is taken for two seconds in eight, which outlasts the retries.
+    pub has_outages: bool,
 }
 
 pub struct Store(pub Arc<World>);
@@ -51,7 +53,8 @@ impl Upstream for Store {
 
 impl Store {
     fn fails(&self) -> bool {
-        !self.0.is_calm.load(Relaxed) && self.0.quirks.fault_odds.is_some_and(one_in)
+        let is_down = self.0.quirks.has_outages && self.0.history.lock().stamp().time.as_secs() % 8 >= 6;
+        !self.0.is_calm.load(Relaxed) && (is_down || self.0.quirks.fault_odds.is_some_and(one_in))
     }
 
     fn delay(&self) -> Duration {
