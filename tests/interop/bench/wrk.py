@@ -87,6 +87,7 @@ function request()
   local n = built % {count}
   built = built + 1
   if built >= {count + connections} then os.exit(0) end
+  if built > {count} then return "" end
   return {request}
 end
 """
