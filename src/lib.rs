@@ -1,5 +1,4 @@
 //! Nearside, an S3-compatible caching proxy. The product is the `nearside` program: this library has no stable API.
-#![allow(dead_code, unused_imports)]
 
 mod cache;
 mod cli;

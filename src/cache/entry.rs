@@ -113,7 +113,7 @@ impl State {
         exchange.true_at > self.heard && self.still_stands(exchange.sent)
     }
 
-    /// The version, unless a write may have changed its metadata while it was being asked for.
+    /// The version, unless a write may have changed its metadata, which a 304 would not show.
     pub fn reliable(&self) -> Option<&Arc<Known>> {
         self.known.as_ref().filter(|_| !self.is_hearsay)
     }
@@ -160,7 +160,7 @@ impl State {
 
     pub fn begin_write(&mut self) {
         self.writers += 1;
-        self.confirmed = None;
+        (self.confirmed, self.is_hearsay) = (None, true);
     }
 
     pub fn end_write(&mut self, may_still_land: bool, now: Moment) {

@@ -32,7 +32,7 @@ pub fn weight(bytes: u64) -> u64 {
 
 pub enum Fare {
     /// A reader wants these bytes. The lease covers the flight itself; blocks find room as they come.
-    Read(Arc<Lease>),
+    Read(#[expect(dead_code, reason = "held until the flight ends")] Arc<Lease>),
     /// The lease covers the flight and all of its blocks.
     Guess(Lease),
 }
@@ -107,6 +107,9 @@ impl Flight {
                 }
                 _ => self.download(&pending.span).await?,
             };
+            if let (Source::Upstream, Some(disk)) = (self.progress.source, &self.object.tiers().disk) {
+                disk.let_writer_catch_up().await;
+            }
             self.land(&pending, data, ahead);
         }
         // Seeing the body's end frees its connection for the next request.

@@ -5,9 +5,9 @@ mod buckets;
 mod busiest;
 mod copy;
 mod list;
-mod prefetch;
 #[cfg(test)]
 mod model;
+mod prefetch;
 mod read;
 mod respond;
 mod route;

@@ -18,7 +18,7 @@ pub use body::Body;
 pub use conditions::{Conditions, Verdict};
 pub use error::Error;
 pub use head::{Head, Version, may_store};
-pub use listing::{Listed, Listing};
+pub use listing::Listing;
 pub use name::{Name, encode_component, encode_path};
 pub use operation::Operation;
 pub use query::Query;

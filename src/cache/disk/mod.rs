@@ -51,6 +51,7 @@ const READ_TIMEOUT: Duration = Duration::from_secs(2);
 /// While a read hangs, no other is tried for this long.
 const REST: Duration = Duration::from_secs(30);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
+const CATCH_UP: Duration = Duration::from_millis(3);
 /// Enough to keep an NVMe disk busy, and the most threads that a hanging disk can hold.
 const CONCURRENT_READS: usize = 64;
 
@@ -186,9 +187,18 @@ impl Disk {
         }
     }
 
-    /// Lets a bulk load go at the disk's pace, so that none of it is dropped.
+    /// Lets a bulk load go at the disk's pace, with room for all that it has in flight.
     pub async fn wait_for_room(&self) {
-        _ = timeout(WRITE_TIMEOUT, self.shared.queue.room()).await;
+        _ = timeout(WRITE_TIMEOUT, self.shared.queue.room(queue::MAX_BYTES / 8)).await;
+    }
+
+    /// Pauses a fetch while the queue is nearly full. That is enough for a writer that only lacks a core, and leaves a
+    /// connection most of its speed if the disk is slow.
+    pub async fn let_writer_catch_up(&self) {
+        const NEARLY_FULL: usize = queue::MAX_BYTES / 4 * 3;
+        if self.shared.queue.bytes() > NEARLY_FULL {
+            _ = timeout(CATCH_UP, self.shared.queue.room(NEARLY_FULL)).await;
+        }
     }
 
     /// Notes that the block at `offset` was read from memory.

@@ -11,8 +11,6 @@ use tokio::sync::Notify;
 use super::format::Key;
 
 pub const MAX_BYTES: usize = 32 << 20;
-/// Below this, a bulk load may go on, and still leave room for all that it has in flight.
-const ROOMY_BYTES: usize = MAX_BYTES / 8;
 /// What a queued block costs besides its bytes.
 const OVERHEAD: usize = 256;
 /// The writer takes this much at a time, which is also the most that is written and not yet in an index file.
@@ -97,10 +95,11 @@ impl Queue {
         self.state.lock().busy_since.is_some_and(|since| since.elapsed() > STALL)
     }
 
-    pub async fn room(&self) {
+    /// Waits until at most `level` bytes are queued, unless the writer hangs.
+    pub async fn room(&self, level: usize) {
         loop {
             let changed = self.has_room.notified();
-            if self.bytes() <= ROOMY_BYTES || self.is_stalled() {
+            if self.bytes() <= level || self.is_stalled() {
                 return;
             }
             changed.await;
@@ -128,10 +127,7 @@ impl Queue {
     }
 
     pub fn finish(&self, batch: &Batch) {
-        let mut state = self.state.lock();
-        state.bytes -= batch.bytes;
-        if state.bytes <= ROOMY_BYTES {
-            self.has_room.notify_waiters();
-        }
+        self.state.lock().bytes -= batch.bytes;
+        self.has_room.notify_waiters();
     }
 }

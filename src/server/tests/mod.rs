@@ -1,6 +1,7 @@
 //! The listener before a stand-in store, with clients that write raw HTTP.
 
 mod access;
+mod hit_path;
 mod limits;
 mod listener;
 
