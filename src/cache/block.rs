@@ -85,7 +85,7 @@ impl Block {
 pub enum Lost {
     /// The name no longer has this version.
     Changed,
-    /// Nobody was waiting for it, or the disk did not have it after all. Asking again is worthwhile.
+    /// Nobody was waiting for it. Asking again is worthwhile.
     Dropped,
     Failed(Error),
 }
@@ -93,7 +93,6 @@ pub enum Lost {
 /// What the readers of a fetch can see of it, and tell it.
 #[derive(Debug)]
 pub struct Progress {
-    pub source: Source,
     /// Sent anew whenever a block lands, too.
     pub state: watch::Sender<Stage>,
     /// The end of the furthest block that a reader is waiting for.
@@ -108,8 +107,8 @@ pub enum Stage {
 }
 
 impl Progress {
-    pub fn new(source: Source) -> Arc<Self> {
-        Arc::new(Self { source, state: watch::Sender::new(Stage::Asking), demand: watch::Sender::new(0) })
+    pub fn new() -> Arc<Self> {
+        Arc::new(Self { state: watch::Sender::new(Stage::Asking), demand: watch::Sender::new(0) })
     }
 
     /// Waits until the upstream has shown that it still has the version.

@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::buffers;
+
 const MIB: u64 = 1 << 20;
 /// What requests in progress may use beyond `cache.memory`. The rest of the promised 256 MiB is for the program,
 /// idle upstream connections and the allocator's waste.
@@ -95,6 +97,12 @@ struct Buffer {
 impl AsRef<[u8]> for Buffer {
     fn as_ref(&self) -> &[u8] {
         &self.data
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        buffers::recycle(std::mem::take(&mut self.data));
     }
 }
 

@@ -12,9 +12,9 @@ use bytes::{Buf, Bytes};
 use super::Object;
 use super::block::{Block, Lost, Pending, Progress, Source, Stage};
 use super::budget::Lease;
-use super::lookup;
 use super::origin::Bytestream;
 use super::span::{self, BLOCK, Span};
+use super::{buffers, lookup};
 use crate::s3::Error;
 
 /// A connection's buffer, beside the block being filled.
@@ -49,23 +49,20 @@ pub struct Flight {
 }
 
 impl Flight {
-    /// Claims the first gap of `span`; `None` if there is none. For `Source::Disk`, `span` lies in one stored block.
-    pub fn claim(object: &Object, span: &Span, source: Source, fare: Fare) -> Option<Self> {
-        if source == Source::Disk {
-            return Self::new(object, span, source, fare, None);
-        }
+    /// Claims the first gap of `span`; `None` if there is none.
+    pub fn claim(object: &Object, span: &Span, fare: Fare) -> Option<Self> {
         // Held while claiming, since a look-up chooses its bytes under this lock.
         let state = object.handle.entry.state.read();
-        Self::new(object, lookup::unpromised(&state, span, object.size()).first()?, source, fare, None)
+        Self::new(object, lookup::unpromised(&state, span, object.size()).first()?, fare, None)
     }
 
     /// Claims what is missing of `span`, from a body that is open already.
     pub fn adopt(object: &Object, span: &Span, stream: Bytestream, fare: Fare) -> Option<Self> {
-        Self::new(object, &span::overlap(span, &stream.span), Source::Upstream, fare, Some(stream))
+        Self::new(object, &span::overlap(span, &stream.span), fare, Some(stream))
     }
 
-    fn new(object: &Object, span: &Span, source: Source, fare: Fare, stream: Option<Bytestream>) -> Option<Self> {
-        let progress = Progress::new(source);
+    fn new(object: &Object, span: &Span, fare: Fare, stream: Option<Bytestream>) -> Option<Self> {
+        let progress = Progress::new();
         let blocks = VecDeque::from(object.content().claim(span, stream.is_none(), &progress));
         let (object, piece) = (object.clone(), Bytes::new());
         (!blocks.is_empty()).then(|| Self { object, blocks, progress, fare, stream, piece, ending: Lost::Dropped })
@@ -95,19 +92,14 @@ impl Flight {
     }
 
     async fn fly(&mut self) -> Result<(), Lost> {
-        if self.progress.source == Source::Upstream && self.stream.is_none() {
+        if self.stream.is_none() {
             self.stream = Some(self.object.fetch(&self.span()).await?);
         }
         self.progress.state.send_replace(Stage::Answered);
         while let Some(pending) = self.blocks.front().cloned() {
             let ahead = self.find_room(&pending.span).await?;
-            let data = match (self.progress.source, &self.object.tiers().disk) {
-                (Source::Disk, Some(disk)) => {
-                    disk.read(self.object.content().id, pending.span.clone()).await.ok_or(Lost::Dropped)?
-                }
-                _ => self.download(&pending.span).await?,
-            };
-            if let (Source::Upstream, Some(disk)) = (self.progress.source, &self.object.tiers().disk) {
+            let data = self.download(&pending.span).await?;
+            if let Some(disk) = &self.object.tiers().disk {
                 disk.let_writer_catch_up().await;
             }
             self.land(&pending, data, ahead);
@@ -137,7 +129,7 @@ impl Flight {
     }
 
     async fn download(&mut self, block: &Span) -> Result<Vec<u8>, Lost> {
-        let (mut data, mut resumes) = (Vec::with_capacity(span::length(block) as usize), 0);
+        let (mut data, mut resumes) = (buffers::with_capacity(span::length(block) as usize), 0);
         loop {
             let offset = block.start + data.len() as u64;
             if offset == block.end {
@@ -178,15 +170,13 @@ impl Flight {
     fn land(&mut self, pending: &Pending, data: Vec<u8>, ahead: Option<Lease>) {
         let (tiers, content) = (self.object.tiers(), self.object.content());
         let (is_ahead, is_guess) = (ahead.is_some(), matches!(self.fare, Fare::Guess(_)));
-        let source = if is_guess { Source::Memory } else { self.progress.source };
+        let source = if is_guess { Source::Memory } else { Source::Upstream };
         let block = Arc::new(Block::new(pending.span.start, data, source, ahead, &tiers.memory.budget));
         if is_guess {
             block.guessed.store(block.data.len() as u32, Relaxed);
             tiers.guessed.inc_by(block.data.len() as u64);
         }
-        if self.progress.source == Source::Upstream {
-            tiers.persist(content, &block);
-        }
+        tiers.persist(content, &block);
         content.fulfil(pending, &block);
         self.blocks.pop_front();
         tiers.memory.keep(content, &block, is_ahead);

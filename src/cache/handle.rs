@@ -233,7 +233,7 @@ impl Object {
         for gap in self.gaps(&span::overlap(run, &(0..self.size()))) {
             let bytes = span::length(&gap);
             let Some(lease) = self.tiers().memory.lease_guess(bytes + flight::weight(bytes)) else { return false };
-            if let Some(flight) = Flight::claim(self, &gap, Source::Upstream, Fare::Guess(lease)) {
+            if let Some(flight) = Flight::claim(self, &gap, Fare::Guess(lease)) {
                 flight.run().await;
             }
         }

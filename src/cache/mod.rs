@@ -7,6 +7,7 @@
 mod address;
 mod block;
 mod budget;
+mod buffers;
 mod catalog;
 mod content;
 mod disk;

@@ -14,7 +14,7 @@ use crate::s3::{Body, Error};
 
 /// How far a long read fetches ahead of its client: four runs are under way while one is being read.
 const WINDOW: u64 = 5 * RUN;
-/// How far it loads ahead from the disk, which takes a queue of several reads to reach its speed.
+/// How far it has the kernel load ahead from the disk, which takes a queue of several reads to reach its speed.
 const DISK_WINDOW: u64 = 8 * BLOCK;
 /// A longer hit is streamed, so that a stalled client does not keep more than this from being evicted.
 const LARGEST_GRAB: u64 = 2 * RUN;
@@ -70,10 +70,9 @@ impl Reader {
 
     /// Waits for the first answer that this read depends on, so that most failures come before the response's head.
     pub async fn first_answer(&self) -> Result<(), Lost> {
-        let is_upstream = |progress: &Arc<Progress>| progress.source == Source::Upstream;
         let first =
             self.object.content().slots_in(&(self.rest.start..self.planned)).into_iter().find_map(|slot| match slot {
-                Slot::Coming(pending) => Some(pending.progress.clone()).filter(is_upstream),
+                Slot::Coming(pending) => Some(pending.progress.clone()),
                 Slot::Here(_) => None,
             });
         match (self.own.first(), first) {
@@ -129,10 +128,10 @@ impl Reader {
         self.plan();
         let mut failure = Error::unavailable("The object's bytes could not be fetched.");
         for _ in 0..ATTEMPTS {
-            let slot = match self.object.content().slot_at(offset) {
-                Some(slot) => Some(slot),
-                None => self.fetch_next(),
-            };
+            let mut slot = self.object.content().slot_at(offset);
+            if slot.is_none() {
+                slot = self.read_from_disk().await.map(Slot::Here).or_else(|| self.fetch_next());
+            }
             let pending = match slot {
                 Some(Slot::Here(block)) => return Ok(Some((block, None))),
                 Some(Slot::Coming(pending)) => pending,
@@ -142,11 +141,11 @@ impl Reader {
                 }
             };
             let is_own = self.own.iter().any(|(_, own)| Arc::ptr_eq(own, &pending.progress));
-            if !is_own && !self.brought.contains(&offset) && pending.progress.source == Source::Upstream {
+            if !is_own && !self.brought.contains(&offset) {
                 self.object.tiers().coalesced.inc();
             }
             match pending.wait().await {
-                Ok(block) => return Ok(Some((block, Some(pending.progress.source)))),
+                Ok(block) => return Ok(Some((block, Some(Source::Upstream)))),
                 Err(Lost::Changed) => return Err(Error::unavailable("The object changed while it was being read.")),
                 Err(Lost::Failed(error)) if is_own => return Err(error),
                 // Another's flight may have failed on other terms than ours.
@@ -157,27 +156,24 @@ impl Reader {
         Err(failure)
     }
 
-    /// Gets the next byte's block from the disk or on its way, on the reader's own lease.
+    /// The next byte's block, if the disk has it. Readers of one block need not share: the page cache does that.
+    async fn read_from_disk(&self) -> Option<Arc<Block>> {
+        let (tiers, content, offset) = (self.object.tiers(), self.object.content(), self.rest.start);
+        let disk = tiers.disk.as_ref()?;
+        let next = |reach: u64| span::widen(&(offset..self.rest.end.min(offset / BLOCK * BLOCK + reach)), content.size);
+        let gap = content.gaps(&next(BLOCK)).into_iter().find(|gap| gap.contains(&offset))?;
+        let span = disk.spans(content.id, gap).into_iter().find(|span| span.contains(&offset))?;
+        let data = match disk.read_cached(content.id, span.clone()) {
+            Some(data) => data,
+            None => disk.read(content.id, span.clone(), content.gaps(&next(DISK_WINDOW))).await?,
+        };
+        Some(tiers.offer(content, span.start, data, Source::Disk))
+    }
+
+    /// Gets the next byte's block on its way, on the reader's own lease.
     fn fetch_next(&mut self) -> Option<Slot> {
         let object = self.object.clone();
-        let (tiers, content, offset) = (object.tiers(), object.content(), self.rest.start);
-        if let Some(disk) = &tiers.disk {
-            let stored = |reach: u64| {
-                let near = span::widen(&(offset..self.rest.end.min(offset + reach)), content.size);
-                let spans = content.gaps(&near).into_iter().flat_map(|gap| disk.spans(content.id, gap));
-                spans.filter(move |span| span.end > offset)
-            };
-            if let Some(first) = stored(BLOCK).next().filter(|first| first.contains(&offset)) {
-                if let Some(data) = disk.read_cached(content.id, first.clone()) {
-                    return Some(Slot::Here(tiers.offer(content, first.start, data, Source::Disk)));
-                }
-                for span in stored(DISK_WINDOW + offset.next_multiple_of(BLOCK) - offset) {
-                    let Some(fare) = self.fare(&span) else { break };
-                    Flight::claim(&object, &span, Source::Disk, fare).map(Flight::launch);
-                }
-                return content.slot_at(offset);
-            }
-        }
+        let (content, offset) = (object.content(), self.rest.start);
         let run = span::first_run(&span::widen(&self.rest, content.size));
         let gap = object.gaps(&run).into_iter().find(|gap| gap.contains(&offset));
         gap.and_then(|gap| self.launch(&gap));
@@ -206,7 +202,7 @@ impl Reader {
 
     /// Returns how far the gap is taken care of; `None` if there is no room.
     fn launch(&mut self, gap: &Span) -> Option<u64> {
-        let Some(flight) = Flight::claim(&self.object, gap, Source::Upstream, self.fare(gap)?) else {
+        let Some(flight) = Flight::claim(&self.object, gap, self.fare(gap)?) else {
             return Some(gap.end);
         };
         let end = flight.span().end;

@@ -73,10 +73,7 @@ impl Tiers {
 
     /// How many bytes of `span` no tier has yet.
     pub fn lacking(&self, content: &Content, span: &Span) -> u64 {
-        let is_here = |slot: &Slot| match slot {
-            Slot::Here(_) => true,
-            Slot::Coming(pending) => pending.progress.source == Source::Disk,
-        };
+        let is_here = |slot: &Slot| matches!(slot, Slot::Here(_));
         let here = content.slots_in(span).into_iter().filter(is_here).map(|slot| slot.span());
         self.not_on_disk(content, span::gaps(span, here)).iter().map(span::length).sum()
     }

@@ -21,6 +21,10 @@ use crate::proxy::Proxy;
 
 /// Room for a herd that connects all at once. The kernel lowers it to `net.core.somaxconn`.
 const BACKLOG: u32 = 16_384;
+/// What the kernel holds of an answer that it cannot send yet. With its default of megabytes, the bytes leave the CPU's
+/// cache before the client reads them, and one large read starves the others.
+#[cfg(target_os = "linux")]
+const MOST_UNSENT: u32 = 128 << 10;
 /// Out of descriptors, `accept` fails at once for as long as a client waits.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
@@ -104,6 +108,9 @@ impl Reloader {
 fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
+    // Connections inherit it. Some sandboxes lack the option, which costs only speed.
+    #[cfg(target_os = "linux")]
+    let _ = socket2::SockRef::from(&socket).set_tcp_notsent_lowat(MOST_UNSENT);
     socket.bind(address)?;
     socket.listen(BACKLOG)
 }

@@ -3,6 +3,7 @@
 import json
 import math
 import random
+from statistics import mean
 import re
 from urllib.parse import urlencode
 
@@ -104,12 +105,22 @@ def test_the_estimate_matches_real_runs_at_those_sizes(start, origin, skew):
     sizes = {"0.5x": 16, "1x": 32, "2x": 64, "4x": 128}
     proxies = {name: start(settings | {"cache.memory": size * MiB}) for name, size in sizes.items()}
 
-    def hit_ratio(proxy):
-        assert all(proxy.client.get(path).status == 200 for path in trace)
-        return 1 - proxy.metric("served_bytes_total", source="upstream") / proxy.metric("served_bytes_total")
+    def read(proxy, paths):
+        """Bytes served so far, and those of them that came from the upstream."""
+        assert all(proxy.client.get(path).status == 200 for path in paths)
+        return proxy.metric("served_bytes_total"), proxy.metric("served_bytes_total", source="upstream")
 
-    real = dict(zip(sizes, together(hit_ratio, proxies.values()), strict=True))
-    estimated = {name: proxies["1x"].metric("estimated_hit_ratio", size=name) for name in sizes}
+    def run(proxy):
+        """The estimate follows recent reads, so both figures are taken over the second half."""
+        before, estimates = read(proxy, trace[:2000]), []
+        for at in range(2000, len(trace), 200):
+            after = read(proxy, trace[at : at + 200])
+            estimates.append({name: proxy.metric("estimated_hit_ratio", size=name) for name in sizes})
+        return 1 - (after[1] - before[1]) / (after[0] - before[0]), estimates
+
+    runs = dict(zip(sizes, together(run, proxies.values()), strict=True))
+    real = {name: ratio for name, (ratio, _) in runs.items()}
+    estimated = {name: mean(each[name] for each in runs["1x"][1]) for name in sizes}
     print(f"{real=} {estimated=}")
     assert real["4x"] > real["0.5x"] + 0.3
     assert estimated == pytest.approx(real, abs=0.08)

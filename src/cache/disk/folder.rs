@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
+use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -177,6 +178,14 @@ impl Folder {
     #[cfg(not(target_os = "linux"))]
     pub fn read_cached_at(&self, _: &File, _: &mut [IoSliceMut<'_>], _: u64) -> io::Result<usize> {
         Err(io::ErrorKind::Unsupported.into())
+    }
+
+    /// Only a hint: the read that follows meets any fault.
+    pub fn load_ahead(&self, _file: &File, _extent: Range<u64>) {
+        #[cfg(target_os = "linux")]
+        if let length @ Some(_) = std::num::NonZero::new(_extent.end - _extent.start) {
+            _ = rustix::fs::fadvise(_file, _extent.start, length, rustix::fs::Advice::WillNeed);
+        }
     }
 
     pub fn free_bytes(&self) -> io::Result<u64> {

@@ -7,6 +7,7 @@ use bytes::{Buf, BufMut};
 use crc_fast::{CrcAlgorithm, Digest, crc32_iscsi};
 
 use crate::cache::address::{ContentId, Scheme};
+use crate::cache::buffers;
 
 const MAGIC: &[u8] = b"nearside";
 const VERSION: u32 = 1;
@@ -76,6 +77,17 @@ impl Record {
         u64::from(self.position) + stored_length(self.length as usize)
     }
 
+    /// The whole chunks that hold `wanted`. Both count from the block's start.
+    fn covering(&self, wanted: &Range<usize>) -> Range<usize> {
+        wanted.start / CHUNK * CHUNK..wanted.end.next_multiple_of(CHUNK).min(self.length as usize)
+    }
+
+    /// What a read of `wanted` takes from the data file.
+    pub fn extent(&self, wanted: &Range<usize>) -> Range<u64> {
+        let (covered, position) = (self.covering(wanted), u64::from(self.position));
+        position + stored_length(covered.start)..position + stored_length(covered.end)
+    }
+
     /// Reads and checks `wanted`, counted from the block's start, in one call of `read_at`, which scatters the bytes
     /// straight to their places. Damage is `InvalidData`, and too few bytes are `UnexpectedEof`.
     pub fn read(
@@ -84,8 +96,8 @@ impl Record {
         read_at: impl FnOnce(&mut [IoSliceMut<'_>], u64) -> io::Result<usize>,
     ) -> io::Result<Vec<u8>> {
         let chunks = wanted.start / CHUNK..wanted.end.div_ceil(CHUNK);
-        let covered = chunks.start * CHUNK..(chunks.end * CHUNK).min(self.length as usize);
-        let (mut data, mut margins) = (vec![0; wanted.len()], vec![0; covered.len() - wanted.len()]);
+        let (covered, extent) = (self.covering(&wanted), self.extent(&wanted));
+        let (mut data, mut margins) = (buffers::to_overwrite(wanted.len()), vec![0; covered.len() - wanted.len()]);
         let mut checksums = [[0; CHECKSUM]; CHUNKS];
         let (before, after) = margins.split_at_mut(wanted.start - covered.start);
         let mut sources = [before, &mut data[..], after];
@@ -99,8 +111,7 @@ impl Record {
             }
             slices.push(IoSliceMut::new(checksum));
         }
-        let position = u64::from(self.position) + stored_length(covered.start);
-        if (read_at(&mut slices, position)? as u64) < stored_length(covered.len()) {
+        if (read_at(&mut slices, extent.start)? as u64) < extent.end - extent.start {
             return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "a data file is cut short"));
         }
         for (chunk, [parts @ .., checksum]) in chunks.zip(slices.as_chunks::<4>().0) {

@@ -156,12 +156,12 @@ impl Disk {
         Some(self.served(id, span.start, data))
     }
 
-    /// Reads a span of one block. `None` is a miss.
-    pub async fn read(&self, id: ContentId, span: Range<u64>) -> Option<Vec<u8>> {
+    /// Reads a span of one block. `None` is a miss. The kernel loads `soon` meanwhile, for [`Self::read_cached`].
+    pub async fn read(&self, id: ContentId, span: Range<u64>, soon: Vec<Range<u64>>) -> Option<Vec<u8>> {
         let data = match self.shared.index.find(id, &span)? {
             Found::Queued(data) => data.to_vec(),
             Found::InSegment(segment, record) => {
-                self.read_in_time(segment, record, within_block(record.key, &span)).await?
+                self.read_in_time(segment, record, within_block(record.key, &span), soon).await?
             }
         };
         Some(self.served(id, span.start, data))
@@ -226,7 +226,13 @@ impl Disk {
         }
     }
 
-    async fn read_in_time(&self, segment: u32, record: Record, wanted: Range<usize>) -> Option<Vec<u8>> {
+    async fn read_in_time(
+        &self,
+        segment: u32,
+        record: Record,
+        wanted: Range<usize>,
+        soon: Vec<Range<u64>>,
+    ) -> Option<Vec<u8>> {
         if self.is_resting() {
             return None;
         }
@@ -238,6 +244,7 @@ impl Disk {
         let shared = self.shared.clone();
         let mut read = spawn_blocking(move || {
             let _held_until_the_disk_answers = permit;
+            shared.load_ahead(record.key.id, soon);
             shared.read(segment, record, wanted)
         });
         if let Ok(joined) = timeout(READ_TIMEOUT, &mut read).await {
@@ -284,6 +291,23 @@ impl Shared {
             self.faults.report(Fault::of(error), format_args!("segment {segment:08x}: {error}"));
         })
         .ok()
+    }
+
+    /// Blocks only to queue the reads. Blocks that lie side by side in a file take one.
+    fn load_ahead(&self, id: ContentId, spans: Vec<Range<u64>>) {
+        let mut extents = Vec::<(u32, Range<u64>)>::new();
+        for span in spans.into_iter().flat_map(|span| self.index.spans(id, span)) {
+            let Some(Found::InSegment(segment, record)) = self.index.find(id, &span) else { continue };
+            let extent = record.extent(&within_block(record.key, &span));
+            match extents.last_mut() {
+                Some((same, last)) if *same == segment && last.end == extent.start => last.end = extent.end,
+                _ => extents.push((segment, extent)),
+            }
+        }
+        let files = self.data_files.load_full();
+        for (segment, extent) in extents {
+            files.get(&segment).inspect(|file| self.folder.load_ahead(file, extent));
+        }
     }
 
     /// Only the writer calls this.

@@ -123,7 +123,7 @@ async fn pass(disk: &Disk, objects: impl IntoIterator<Item = u64>) -> f64 {
     for number in objects {
         let expected = content(number, 0..8 * KIB);
         let found = match disk.read_cached(id(number), 0..8 * KIB) {
-            None => disk.read(id(number), 0..8 * KIB).await,
+            None => disk.read(id(number), 0..8 * KIB, vec![]).await,
             found => found,
         };
         hits += u32::from(found.inspect(|found| assert!(*found == expected, "wrong bytes")).is_some());
@@ -175,10 +175,10 @@ async fn overlapping_blocks_are_read_back_in_any_span_and_after_a_restart() {
                 let start = rng.u64(span.clone());
                 for part in [start..rng.u64(start..span.end) + 1, span.clone()] {
                     let expected = content(number, part.clone());
-                    assert!(disk.read(id(number), part.clone()).await.unwrap() == expected);
+                    assert!(disk.read(id(number), part.clone(), vec![span.clone()]).await.unwrap() == expected);
                     assert!(disk.read_cached(id(number), part).is_none_or(|found| found == expected));
                 }
-                assert_eq!(disk.read(id(number), span.start..span.end + 1).await, None);
+                assert_eq!(disk.read(id(number), span.start..span.end + 1, vec![]).await, None);
             }
         }
         disk.close().await;
@@ -365,8 +365,8 @@ async fn a_hanging_disk_holds_up_one_read_and_no_write() {
     let disk = rig.open(256 * MIB).await;
     pass(&disk, 0..2).await;
     rig.injector.set(Condition::Hanging);
-    let (read, ()) = tokio::join!(disk.read(id(0), 0..10), tokio::time::advance(READ_TIMEOUT * 2));
-    let next = disk.read(id(1), 0..10).await;
+    let (read, ()) = tokio::join!(disk.read(id(0), 0..10, vec![]), tokio::time::advance(READ_TIMEOUT * 2));
+    let next = disk.read(id(1), 0..10, vec![]).await;
     (100..300).for_each(|number| disk.write(id(number), 0, content(number, 0..256 * KIB)));
     let (queued, first) = (disk.shared.queue.bytes(), disk.read_cached(id(100), 5..10));
     rig.injector.set(Condition::Healthy);

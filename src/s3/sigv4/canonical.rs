@@ -3,11 +3,12 @@
 use std::cell::RefCell;
 
 use http::HeaderMap;
+use http::header::HOST;
 use http::request::Parts;
 use percent_encoding::percent_decode_str;
 use sha2::{Digest, Sha256};
 
-use super::{Claim, to_hex};
+use super::{Claim, mismatch, to_hex};
 use crate::s3::payload::CONTENT_SHA256;
 use crate::s3::{Error, Query, encode_component, encode_path};
 
@@ -57,34 +58,33 @@ fn push_query(text: &mut Vec<u8>, query: &str, is_presigned: bool) -> Result<(),
 
 /// Also refuses a signature that leaves out `host` or an `x-amz-` header.
 fn push_headers(text: &mut Vec<u8>, headers: &HeaderMap, signed_names: &str) -> Result<(), Error> {
-    let (mut previous, mut has_host, mut signed_amz) = ("", false, 0);
-    for name in signed_names.split(';') {
-        // No name stands twice, so the text cannot outgrow the head and no header is counted twice.
-        if name <= previous || name.bytes().any(|byte| byte.is_ascii_uppercase()) {
-            return Err(Error::invalid_argument("SignedHeaders must be lower-case names in ascending order."));
+    // A request has a handful of headers and a hundred at most, so a search is quicker than parsing and hashing a name.
+    let mut unsigned = Vec::with_capacity(headers.len());
+    unsigned.extend(headers.iter().map(|(name, value)| (name.as_str(), value)));
+    let mut previous: &[u8] = &[];
+    for name in signed_names.as_bytes().split(|byte| *byte == b';') {
+        if name <= previous {
+            return Err(Error::invalid_argument("SignedHeaders must be names in ascending order."));
+        }
+        text.extend_from_slice(name);
+        let mut separator = b':';
+        for (_, value) in unsigned.extract_if(.., |(each, _)| each.as_bytes() == name) {
+            text.push(std::mem::replace(&mut separator, b','));
+            push_value(text, value.as_bytes());
+        }
+        if separator == b':' {
+            return Err(mismatch("The signature covers a header that the request does not have."));
         }
         previous = name;
-        has_host |= name == "host";
-        text.extend_from_slice(name.as_bytes());
-        for (position, value) in headers.get_all(name).iter().enumerate() {
-            text.push(if position == 0 { b':' } else { b',' });
-            push_value(text, value.as_bytes());
-            signed_amz += usize::from(position == 0 && name.starts_with("x-amz-"));
-        }
         text.push(b'\n');
     }
     text.push(b'\n');
-    if !has_host {
+    if !headers.contains_key(HOST) || unsigned.iter().any(|(name, _)| *name == "host") {
         return Err(Error::access_denied("The signature must cover the Host header."));
     }
-    let amz_headers = || headers.keys().filter(|name| name.as_str().starts_with("x-amz-"));
-    if amz_headers().count() == signed_amz {
-        return Ok(());
-    }
     // As in S3. Either it is the canonical request's last line, or it only adds a check to a presigned upload.
-    let is_covered = |name: &str| name == CONTENT_SHA256 || signed_names.split(';').any(|signed| signed == name);
-    match amz_headers().find(|name| !is_covered(name.as_str())) {
-        Some(name) => Err(Error::access_denied(format!("The request has a header that is not signed: {name}."))),
+    match unsigned.iter().find(|(name, _)| name.starts_with("x-amz-") && *name != CONTENT_SHA256) {
+        Some((name, _)) => Err(Error::access_denied(format!("The request has a header that is not signed: {name}."))),
         None => Ok(()),
     }
 }

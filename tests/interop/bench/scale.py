@@ -83,7 +83,7 @@ def connections(bench: Bench) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     print(f"{'connections':>11} {HEADINGS} {'all busy: hits/s':>17} {'failed':>7}")
     for count in tenth_and_whole(10_000):
-        subject, script = Subject(bench, 256 * MiB), ranges("/large/", 1, LARGE, 4 * KiB)
+        subject, script = Subject(bench, GiB), ranges("/large/", 1, LARGE, 4 * KiB)
         assert subject.proxy.client.get("/large/0").status == 200
         with contextlib.ExitStack() as idle:
             for _ in range(count - 2 * CONNECTIONS):  # one round's connections may still be closing in the next
