@@ -102,20 +102,20 @@ impl Addresses {
         ContentId { name, version: finish(hash) }
     }
 
-    /// Gives new addresses to the names that start with `prefix`. After an error that holds too, but perhaps not
-    /// past a restart.
-    pub async fn purge(&self, prefix: &str) -> io::Result<()> {
-        if prefix.len() > MAX_NAME {
-            return Ok(());
+    /// Gives new addresses to the names that start with `prefix`, at once. The future makes that hold past a restart.
+    pub fn purge(&self, prefix: &str) -> impl Future<Output = io::Result<()>> {
+        if prefix.len() <= MAX_NAME {
+            self.scheme.rcu(|scheme| {
+                let mut scheme = Scheme::clone(scheme);
+                scheme.purge(prefix.as_bytes());
+                scheme
+            });
         }
-        self.scheme.rcu(|scheme| {
-            let mut scheme = Scheme::clone(scheme);
-            scheme.purge(prefix.as_bytes());
-            scheme
-        });
-        match &self.keeper {
-            Some(keeper) => keeper.save().await,
-            None => Ok(()),
+        async {
+            match &self.keeper {
+                Some(keeper) => keeper.save().await,
+                None => Ok(()),
+            }
         }
     }
 }

@@ -18,6 +18,8 @@ use crate::s3::Name;
 const SHARDS: usize = 64;
 /// The work that one insertion does at most to make room.
 const EVICTION_STEPS: usize = 64;
+/// How many entries it looks over otherwise. So one in this many may be a name that has no object.
+const TIDYING_STEPS: usize = 8;
 /// An entry's places in the table and the queue, and the allocator's rounding.
 const OVERHEAD: usize = 96;
 
@@ -93,15 +95,22 @@ impl Catalog {
         entry
     }
 
-    /// Names and heads may take two thirds of the memory, which only very small objects bring about.
+    /// Names and heads may take two thirds of the memory, as very small objects need. Writes and 404s leave names with
+    /// no head, which go much sooner.
     fn make_room(&self, shard: &mut Shard) {
         for step in 0..EVICTION_STEPS.min(shard.queue.len()) {
-            if self.budget.used(Use::Catalog) <= self.budget.capacity() / 3 * 2 {
+            let (used, capacity) = (self.budget.used(Use::Catalog), self.budget.capacity());
+            let is_full = used > capacity / 3 * 2;
+            if !is_full && (used <= capacity / 32 || step >= TIDYING_STEPS) {
                 return;
             }
             let Some(oldest) = shard.queue.pop_front() else { return };
-            let is_held = Arc::strong_count(&oldest) > 2;
-            if is_held || oldest.was_used.swap(false, Relaxed) && step < EVICTION_STEPS / 2 {
+            let stays = match Arc::strong_count(&oldest) > 2 {
+                true => true,
+                false if is_full => oldest.was_used.swap(false, Relaxed) && step < EVICTION_STEPS / 2,
+                false => !oldest.state.read().is_blank(),
+            };
+            if stays {
                 shard.queue.push_back(oldest);
                 continue;
             }

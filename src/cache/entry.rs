@@ -30,6 +30,14 @@ pub struct Known {
     pub _charge: Lease,
 }
 
+impl Known {
+    /// Whether its metadata may have been replaced within the second of `Last-Modified`, which neither a 304 nor a
+    /// listing would show, and a new head would settle that.
+    pub fn is_due_a_head(&self, now: Moment) -> bool {
+        !self.head.is_settled && now.since(self.learned).as_secs() >= 2
+    }
+}
+
 #[derive(Debug)]
 pub struct Entry {
     pub name: Name,
@@ -96,6 +104,11 @@ impl State {
     /// The version and its confirmation, if there is one on these terms.
     pub fn confirmed(&self, terms: &Terms) -> Option<(&Arc<Known>, Moment)> {
         self.known.as_ref().filter(|known| known.terms == *terms).zip(self.confirmed)
+    }
+
+    /// Whether forgetting the name would lose nothing of worth.
+    pub fn is_blank(&self) -> bool {
+        self.known.is_none() && self.writes.fenced_until == Moment::default()
     }
 
     /// Whether the answer to a request sent then says anything about now.

@@ -16,12 +16,10 @@ use tokio::time::Instant;
 
 use super::address::ContentId;
 use super::policy::{Clock, Item, Policy, Usage};
+use super::span::{BLOCK, GRAIN};
 
 /// Labels, and sizes in halves of the real one.
 const SIZES: [(&str, u64); 4] = [("0.5x", 1), ("1x", 2), ("2x", 4), ("4x", 8)];
-const BLOCK: u64 = 256 << 10;
-/// What is kept of a block that was not read whole.
-const PIECE: u64 = 16 << 10;
 /// The sample of a full cache at its real size. The error is about one over its root.
 const ITEMS: u64 = 4096;
 /// About what it costs to keep an object of no size.
@@ -65,8 +63,8 @@ impl Estimator {
                 if whole.is_sampled(quantum) {
                     self.push(stripe, Sample { unit: whole, read });
                 }
-            } else if (Unit { length: length.min(PIECE), ..whole }).is_sampled(quantum) {
-                for (piece, read) in cells(span.start.max(block.start)..span.end.min(block.end), PIECE, size) {
+            } else if (Unit { length: length.min(GRAIN), ..whole }).is_sampled(quantum) {
+                for (piece, read) in cells(span.start.max(block.start)..span.end.min(block.end), GRAIN, size) {
                     let unit = Unit { piece: Some(piece.start), length: piece.end - piece.start, ..whole };
                     self.push(stripe, Sample { unit, read });
                 }
@@ -218,7 +216,7 @@ impl Miniature {
     fn play(&mut self, &Sample { unit, read }: &Sample, quantum: u64) {
         let whole = Unit { piece: None, ..unit };
         if let Some(item) = self.items.get(&whole.key()).or_else(|| self.items.get(&unit.key())) {
-            item.usage.touch(&self.clock, read as u32, item.length());
+            item.usage.touch(self.clock.now(), read as u32, item.length());
             return;
         }
         self.missed += read as f64 * (quantum as f64 / unit.weight() as f64).max(1.0);
@@ -228,7 +226,7 @@ impl Miniature {
     fn insert(&mut self, unit: Unit, read: u64, quantum: u64) {
         let item = Arc::new(Simulated { unit, weight: unit.weight().max(quantum), usage: Usage::default() });
         self.policy.insert(item.clone(), &self.clock);
-        item.usage.touch(&self.clock, read as u32, item.length());
+        item.usage.touch(self.clock.now(), read as u32, item.length());
         self.items.insert(unit.key(), item);
         while let Some(gone) = self.policy.evict(self.capacity, &self.clock) {
             self.items.remove(&gone.key());

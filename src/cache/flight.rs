@@ -8,14 +8,17 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
+use tokio::time::Instant;
 
 use super::Object;
 use super::block::{Block, Lost, Pending, Progress, Source, Stage};
 use super::budget::Lease;
+use super::memory::PATIENCE;
 use super::origin::Bytestream;
 use super::span::{self, BLOCK, Span};
 use super::{buffers, lookup};
 use crate::s3::Error;
+use crate::upstream::backoff;
 
 /// A connection's buffer, beside the block being filled.
 const CONNECTION: u64 = 128 << 10;
@@ -46,6 +49,7 @@ pub struct Flight {
     /// Taken from `stream`, and not yet in a block. It starts at `stream.span.start`.
     piece: Bytes,
     ending: Lost,
+    launched: Instant,
 }
 
 impl Flight {
@@ -64,8 +68,8 @@ impl Flight {
     fn new(object: &Object, span: &Span, fare: Fare, stream: Option<Bytestream>) -> Option<Self> {
         let progress = Progress::new();
         let blocks = VecDeque::from(object.content().claim(span, stream.is_none(), &progress));
-        let (object, piece) = (object.clone(), Bytes::new());
-        (!blocks.is_empty()).then(|| Self { object, blocks, progress, fare, stream, piece, ending: Lost::Dropped })
+        let (object, piece, ending, launched) = (object.clone(), Bytes::new(), Lost::Dropped, Instant::now());
+        (!blocks.is_empty()).then(|| Self { object, blocks, progress, fare, stream, piece, ending, launched })
     }
 
     /// From its first block to its last.
@@ -118,8 +122,11 @@ impl Flight {
             return Ok(lease.split(span::length(block)));
         }
         let mut demand = self.progress.demand.subscribe();
+        let (memory, bytes) = (&self.object.tiers().memory, span::length(block));
         for _ in 0..LONGEST_PAUSE.div_duration_f32(ROOM_POLL) as u32 {
-            let lease = self.object.tiers().memory.lease_ahead(span::length(block));
+            // A flight that has had to wait is far ahead of its reader, so its blocks are worth no more than others'.
+            let is_new = self.launched.elapsed() < PATIENCE / 2;
+            let lease = if is_new { memory.lease_ahead(bytes) } else { memory.budget.try_ahead(bytes) };
             if lease.is_some() || *demand.borrow_and_update() > block.start {
                 return Ok(lease);
             }
@@ -153,6 +160,7 @@ impl Flight {
                 if resumes > RESUMES {
                     return Err(Lost::Failed(broke));
                 }
+                tokio::time::sleep(backoff(resumes)).await;
                 continue;
             }
             // Bytes before `offset` are there already, or come from a store that ignores `Range`.

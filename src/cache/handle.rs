@@ -42,6 +42,10 @@ impl Handle {
         self.cache.handle(&self.origin, name, self.terms.clone())
     }
 
+    pub fn has_replicas(&self) -> bool {
+        !self.origin.replicas.is_empty()
+    }
+
     pub fn at(self, known: Arc<Known>) -> Object {
         Object { handle: self, known }
     }
@@ -113,7 +117,9 @@ impl Handle {
             .as_ref()
             .filter(|known| Some(&known.head.version) == version && known.head.modified == modified)
         {
-            Some(known) if known.terms == self.terms => state.confirm(exchange),
+            Some(known) if known.terms == self.terms && !known.is_due_a_head(exchange.answered) => {
+                state.confirm(exchange)
+            }
             Some(_) => {}
             None => state.doubt(exchange.answered),
         }

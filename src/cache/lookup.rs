@@ -5,6 +5,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::select_all;
+use http::HeaderValue;
 use tokio::sync::watch;
 
 use super::entry::{Known, State};
@@ -54,13 +56,15 @@ impl Lookup {
 }
 
 /// What a reader wants to learn.
-#[derive(Clone, Copy, Debug)]
-pub struct Want {
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Want<'a> {
     /// The oldest confirmation that will do.
     pub max_age: Duration,
     /// The bytes that it will read; `None` for the head alone.
     pub range: Option<ByteRange>,
     pub is_guess: bool,
+    /// The proxies that its request has passed, by which each knows a loop.
+    pub via: &'a [HeaderValue],
 }
 
 pub struct Found {
@@ -70,14 +74,14 @@ pub struct Found {
     pub asked: bool,
     /// What that request brought of the object's bytes.
     pub brought: Span,
-    pub request_id: Option<http::HeaderValue>,
+    pub request_id: Option<HeaderValue>,
 }
 
 enum Step {
     Done(Arc<Known>, Moment),
     Share(Arc<Lookup>),
-    /// Wait for this one to end, and think again.
-    Queue(Arc<Lookup>),
+    /// Wait for one of these to end, and think again.
+    Queue(Vec<Arc<Lookup>>),
     Ask(Question),
 }
 
@@ -107,13 +111,13 @@ impl Handle {
         let mut state = self.entry.state.write();
         if now >= state.next_refresh {
             state.next_refresh = now.after(max_age / 8);
-            let want = Want { max_age: max_age / 4, range: None, is_guess: true };
+            let want = Want { max_age: max_age / 4, is_guess: true, ..Want::default() };
             Probe::launch(self, &mut state, Question::Head, want, lease);
         }
     }
 
     /// The version, or the answer that came instead of one.
-    pub async fn find(&self, want: Want) -> Result<Found, Answer> {
+    pub async fn find(&self, want: Want<'_>) -> Result<Found, Answer> {
         let arrived = self.cache.time.mark();
         let oldest = arrived.before(want.max_age);
         let (mut lease, mut asked) = (None, false);
@@ -130,17 +134,16 @@ impl Handle {
             let (known, at, brought, request_id) = match step {
                 Step::Done(known, at) => (known, at, 0..0, None),
                 Step::Ask(_) if want.is_guess => {
-                    lease =
-                        Some(self.cache.tiers.memory.lease_guess(WEIGHT).ok_or(Answer::Failed(Error::slow_down()))?);
+                    lease = Some(self.cache.tiers.memory.lease_guess(WEIGHT).ok_or(Answer::NoRoom)?);
                     continue;
                 }
                 Step::Ask(_) => {
-                    lease = Some(self.cache.admit(WEIGHT).await.map_err(Answer::Failed)?);
+                    lease = Some(self.cache.admit(WEIGHT).await.map_err(|_| Answer::NoRoom)?);
                     continue;
                 }
-                Step::Queue(lookup) => {
+                Step::Queue(lookups) => {
                     asked = true;
-                    match lookup.answer().await {
+                    match select_all(lookups.iter().map(|lookup| Box::pin(lookup.answer()))).await.0 {
                         unreachable @ Answer::Failed(_) => return Err(unreachable),
                         _ => continue,
                     }
@@ -160,7 +163,7 @@ impl Handle {
         }
     }
 
-    fn next_step(&self, state: &State, want: Want, arrived: Moment, oldest: Moment) -> Step {
+    fn next_step(&self, state: &State, want: Want<'_>, arrived: Moment, oldest: Moment) -> Step {
         if let Some((known, at)) = state.confirmed(&self.terms).filter(|(_, at)| *at >= oldest) {
             return Step::Done(known.clone(), at);
         }
@@ -178,15 +181,15 @@ impl Handle {
             .filter(|lookup| lookup.terms == self.terms && is_late_enough(lookup))
             .max_by_key(|lookup| (overlaps(lookup), std::cmp::Reverse(lookup.sent)));
         let is_full = standing().count() >= if brings_bytes { MAX_LOOKUPS } else { MAX_CONFIRMATIONS };
-        match (shared, standing().next()) {
-            (Some(shared), _) if !brings_bytes || is_full => Step::Share(shared.clone()),
-            (_, Some(first)) if is_full => Step::Queue(first.clone()),
+        match shared {
+            Some(shared) if !brings_bytes || is_full => Step::Share(shared.clone()),
+            None if is_full => Step::Queue(standing().cloned().collect()),
             _ => Step::Ask(question),
         }
     }
 
     /// One request that both settles the version and brings the first bytes that are missing.
-    fn question(&self, state: &State, want: Want) -> Question {
+    fn question(&self, state: &State, want: Want<'_>) -> Question {
         let Some(range) = want.range else { return Question::Head };
         let Some(known) = state.reliable() else {
             let start = match range {
@@ -204,10 +207,7 @@ impl Handle {
         match gaps.iter().find(|gap| !span::overlap(gap, &wanted).is_empty()) {
             Some(gap) if *gap == near => Question::Bytes(first_fetch(range)),
             Some(gap) => Question::Bytes(ByteRange::of(&span::first_run(gap))),
-            // A 304 would not show metadata that was replaced within the second of `Last-Modified`.
-            None if !known.head.is_settled && self.cache.time.now().since(known.learned).as_secs() >= 2 => {
-                Question::Head
-            }
+            None if known.is_due_a_head(self.cache.time.now()) => Question::Head,
             None if known.terms != self.terms || want.is_guess => Question::Head,
             None => Question::IfChanged(known.clone(), first_fetch(range)),
         }

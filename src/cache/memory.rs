@@ -15,7 +15,7 @@ use super::span::length;
 
 /// When room is short, a block that has waited this long for its reader becomes an ordinary one. So a stalled reader
 /// or a wrong guess holds nobody up.
-const PATIENCE: Duration = Duration::from_secs(2);
+pub const PATIENCE: Duration = Duration::from_secs(2);
 /// After this long it does so in any case.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 /// One ghost for this many bytes of capacity: they cover four times the cache even in blocks of 16 KiB.
@@ -123,20 +123,25 @@ impl Memory {
     }
 
     fn reclaiming(&self, take: impl Fn() -> Option<Lease>) -> Option<Lease> {
-        take().or_else(|| {
-            self.end_waits(PATIENCE);
-            take()
-        })
+        loop {
+            let lease = take();
+            if lease.is_some() || !self.end_oldest_wait(PATIENCE) {
+                return lease;
+            }
+        }
     }
 
     fn end_waits(&self, older_than: Duration) {
+        while self.end_oldest_wait(older_than) {}
+    }
+
+    fn end_oldest_wait(&self, older_than: Duration) -> bool {
         let is_over = |oldest: &mut Waiting| {
             oldest.since.elapsed() >= older_than || oldest.block.upgrade().is_none_or(|block| !block.is_ahead())
         };
-        let next = || self.waiting.lock().pop_front_if(is_over);
-        while let Some(oldest) = next() {
-            oldest.block.upgrade().inspect(|block| self.end_wait(&oldest.content, block));
-        }
+        let Some(oldest) = self.waiting.lock().pop_front_if(is_over) else { return false };
+        oldest.block.upgrade().inspect(|block| self.end_wait(&oldest.content, block));
+        true
     }
 
     fn make_room(&self, new: Option<Resident>) {

@@ -116,14 +116,14 @@ impl Cache {
 
     /// Forgets every name that starts with `prefix`, and its bytes.
     pub async fn purge(&self, prefix: &str) -> std::io::Result<()> {
-        let stored = self.tiers.addresses.purge(prefix).await;
+        let storing = self.tiers.addresses.purge(prefix);
         self.catalog.for_each(prefix, |entry| {
             let mut state = entry.state.write();
             state.known.iter().for_each(|known| self.tiers.retire(known.content.id.name));
             state.forget(self.time.mark());
         });
         self.tiers.memory.sweep();
-        stored
+        storing.await
     }
 
     /// Room for a request's own buffers; `None` if the proxy is full.

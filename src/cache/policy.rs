@@ -11,12 +11,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 /// The window's share of the capacity. A loop over twice the capacity hits half of the rest.
-const WINDOW_SHARE: u64 = 8;
+pub const WINDOW_SHARE: u64 = 8;
 const TICKS_PER_CAPACITY: u64 = 4096;
 /// How many residents an item challenges before it is dropped.
 const CHALLENGES: usize = 4;
 /// Reads beyond this many prove no more, so a hot item's counter stops being written.
 const MAX_READS: u32 = 4;
+/// In place of the bytes served, for an item that was loaded on request and is still unread.
+const PRIZED: u32 = u32::MAX;
 /// After this long, an item that was read only once is no longer taken for the start of a loop.
 const PATIENCE_SECONDS: u32 = 300;
 
@@ -59,18 +61,37 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// For an item that has just been read once.
+    pub fn new(now: u32, length: u32) -> Self {
+        Self { last: now.into(), served: length.into() }
+    }
+
     /// Notes that `served` bytes were read of an item of `length`. Counting bytes keeps one pass in many small
     /// reads from looking like many passes. True if the clock has moved since the last read.
-    pub fn touch(&self, clock: &Clock, served: u32, length: u32) -> bool {
-        let now = clock.now();
+    pub fn touch(&self, now: u32, served: u32, length: u32) -> bool {
         let is_later = self.last.load(Relaxed) != now;
         if is_later {
             self.last.store(now, Relaxed);
         }
-        if self.served.load(Relaxed) < length.saturating_mul(MAX_READS) {
-            self.served.fetch_add(served, Relaxed);
-        }
+        let add = |before| match before {
+            PRIZED => Some(length.saturating_mul(2)),
+            _ => (before < length.saturating_mul(MAX_READS)).then(|| before.saturating_add(served)),
+        };
+        _ = self.served.fetch_update(Relaxed, Relaxed, add);
         is_later
+    }
+
+    /// Lets the item take the place of any that was last read before now: someone has said that it will be needed.
+    pub fn prize(&self, now: u32) {
+        self.last.store(now, Relaxed);
+        self.served.store(PRIZED, Relaxed);
+    }
+
+    pub fn standing(&self, length: u32, history: History, since: u32) -> Standing {
+        match (self.last.load(Relaxed), self.served.load(Relaxed)) {
+            (last, PRIZED) => Standing { history: [last; 2], last, reads: 2, since },
+            (last, served) => Standing { history, last, reads: (served / length.max(1)).min(MAX_READS), since },
+        }
     }
 }
 
@@ -153,9 +174,7 @@ struct Resident<T> {
 
 impl<T: Item> Resident<T> {
     fn standing(&self) -> Standing {
-        let usage = self.item.usage();
-        let reads = (usage.served.load(Relaxed) / self.item.length().max(1)).min(MAX_READS);
-        Standing { history: self.history, last: usage.last.load(Relaxed), reads, since: self.since }
+        self.item.usage().standing(self.item.length(), self.history, self.since)
     }
 }
 
@@ -294,7 +313,7 @@ mod tests {
                     self.policy.insert(item.clone(), &self.clock);
                     item
                 });
-                item.1.touch(&self.clock, SIZE, SIZE);
+                item.1.touch(self.clock.now(), SIZE, SIZE);
                 while let Some(gone) = self.policy.evict(PLACES * u64::from(SIZE), &self.clock) {
                     self.items.remove(&gone.0);
                 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{AGE, ETAG, IF_NONE_MATCH};
+use http::header::{AGE, ETAG, IF_NONE_MATCH, VIA};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use tokio::sync::watch;
 
@@ -39,19 +39,22 @@ pub enum Answer {
     /// The upstream's own error. One that answered a HEAD has no body.
     Refused(Arc<http::Response<Bytes>>),
     Failed(Error),
+    /// The proxy is too full to ask.
+    NoRoom,
 }
 
 pub struct Probe {
     handle: Handle,
     lookup: Arc<Lookup>,
-    want: Want,
+    is_guess: bool,
+    via: Vec<HeaderValue>,
     /// What a cache further up is allowed.
     max_age: Duration,
     _lease: Lease,
 }
 
 impl Probe {
-    pub fn launch(handle: &Handle, state: &mut State, question: Question, want: Want, lease: Lease) -> Arc<Lookup> {
+    pub fn launch(handle: &Handle, state: &mut State, question: Question, want: Want<'_>, lease: Lease) -> Arc<Lookup> {
         let sent = handle.cache.time.mark();
         let listed = if state.known.is_none() { *handle.cache.last_listing.lock() } else { Moment::default() };
         let unchanged_for =
@@ -65,7 +68,8 @@ impl Probe {
         let is_conditional = matches!(question, Question::IfChanged(..));
         let lookup = Arc::new(Lookup { is_conditional, sent, oldest: sent.before(max_age), terms, range, answer });
         state.lookups.push(lookup.clone());
-        let probe = Self { handle: handle.clone(), lookup: lookup.clone(), want, max_age, _lease: lease };
+        let (is_guess, via) = (want.is_guess, want.via.to_vec());
+        let probe = Self { handle: handle.clone(), lookup: lookup.clone(), is_guess, via, max_age, _lease: lease };
         tokio::spawn(async move {
             let answer = probe.ask(question).await;
             probe.finish(answer);
@@ -78,6 +82,7 @@ impl Probe {
             let range = self.lookup.range.filter(|_| !matches!(question, Question::Head));
             let mut request = self.handle.terms.request(&self.handle.entry.name, range);
             limit_age(&mut request, self.max_age);
+            request.headers.extend(self.via.iter().map(|hop| (VIA, hop.clone())));
             if let Question::IfChanged(known, _) = &question {
                 request.headers.extend(known.head.get(&ETAG).map(|etag| (IF_NONE_MATCH, etag.clone())));
             }
@@ -154,7 +159,7 @@ impl Probe {
 
     fn fare(&self, bytes: u64) -> Option<Fare> {
         let memory = &self.handle.cache.tiers.memory;
-        match self.want.is_guess {
+        match self.is_guess {
             true => memory.lease_guess(bytes + flight::weight(bytes)).map(Fare::Guess),
             false => memory.lease(flight::weight(bytes)).map(Arc::new).map(Fare::Read),
         }

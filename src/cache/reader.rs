@@ -1,8 +1,10 @@
 //! Turns a span of one version into a body: from memory, from disk, from a flight under way, or from a new one.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
+use tokio::time::Instant;
 
 use super::Object;
 use super::block::{Block, Lost, Progress, Source};
@@ -16,8 +18,10 @@ use crate::s3::{Body, Error};
 const WINDOW: u64 = 5 * RUN;
 /// How far it has the kernel load ahead from the disk, which takes a queue of several reads to reach its speed.
 const DISK_WINDOW: u64 = 8 * BLOCK;
-/// A longer hit is streamed, so that a stalled client does not keep more than this from being evicted.
-const LARGEST_GRAB: u64 = 2 * RUN;
+/// A slow client gets a shorter window: what it takes in this time, and a run. More might be evicted before it is read.
+const LEAD: Duration = Duration::from_secs(1);
+/// A longer hit is streamed, so that a stalled client keeps no more from being evicted than any other reader.
+const LARGEST_GRAB: u64 = READER;
 /// The most that an admitted reader holds: one flight, and the blocks in its connection's buffer.
 const READER: u64 = 1 << 20;
 /// How often a reader asks anew for one block.
@@ -57,31 +61,36 @@ pub struct Reader {
     /// The span that its own look-up brought, for telling that from blocks that it shares.
     brought: Span,
     lease: Arc<Lease>,
+    /// Its first offset, and when it would have begun had it never waited for the upstream.
+    began: (u64, Instant),
 }
 
 impl Reader {
     /// Takes the reader's memory and launches its first flights.
     pub async fn admit(object: Object, span: Span, brought: Span) -> Result<Self, Error> {
         let lease = Arc::new(object.cache().admit((2 * span::length(&span) + 2 * GRAIN).min(READER)).await?);
-        let mut reader = Self { object, planned: span.start, rest: span, own: Vec::new(), brought, lease };
+        let began = (span.start, Instant::now());
+        let mut reader = Self { object, planned: span.start, rest: span, own: Vec::new(), brought, lease, began };
         reader.plan();
         Ok(reader)
     }
 
     /// Waits for the first answer that this read depends on, so that most failures come before the response's head.
-    pub async fn first_answer(&self) -> Result<(), Lost> {
+    pub async fn first_answer(&mut self) -> Result<(), Lost> {
         let first =
             self.object.content().slots_in(&(self.rest.start..self.planned)).into_iter().find_map(|slot| match slot {
                 Slot::Coming(pending) => Some(pending.progress.clone()),
                 Slot::Here(_) => None,
             });
-        match (self.own.first(), first) {
+        let outcome = match (self.own.first(), first) {
             (Some((_, own)), _) => own.answered().await,
             (None, Some(shared)) => {
                 shared.answered().await.or_else(|why| matches!(why, Lost::Changed).then_some(why).map_or(Ok(()), Err))
             }
             (None, None) => Ok(()),
-        }
+        };
+        self.began.1 = Instant::now();
+        outcome
     }
 
     pub fn into_body(self) -> Body {
@@ -97,12 +106,14 @@ impl Reader {
     pub async fn load(mut self) -> Result<(), Error> {
         while let Some((block, _)) = self.next_block().await? {
             block.first_read();
+            block.usage.prize(self.object.tiers().memory.clock.now());
             self.object.tiers().memory.end_wait(self.object.content(), &block);
             self.rest.start = block.span().end;
             if let Some(disk) = &self.object.tiers().disk {
                 disk.wait_for_room().await;
                 // Fetches run ahead of this loop, so the disk may have had no room for the block when it came.
                 self.object.tiers().persist(self.object.content(), &block);
+                disk.prize(self.object.content().id, block.span());
             }
         }
         Ok(())
@@ -144,7 +155,10 @@ impl Reader {
             if !is_own && !self.brought.contains(&offset) {
                 self.object.tiers().coalesced.inc();
             }
-            match pending.wait().await {
+            let since = Instant::now();
+            let landed = pending.wait().await;
+            self.began.1 += since.elapsed();
+            match landed {
                 Ok(block) => return Ok(Some((block, Some(Source::Upstream)))),
                 Err(Lost::Changed) => return Err(Error::unavailable("The object changed while it was being read.")),
                 Err(Lost::Failed(error)) if is_own => return Err(error),
@@ -157,16 +171,18 @@ impl Reader {
     }
 
     /// The next byte's block, if the disk has it. Readers of one block need not share: the page cache does that.
-    async fn read_from_disk(&self) -> Option<Arc<Block>> {
+    async fn read_from_disk(&mut self) -> Option<Arc<Block>> {
         let (tiers, content, offset) = (self.object.tiers(), self.object.content(), self.rest.start);
         let disk = tiers.disk.as_ref()?;
         let next = |reach: u64| span::widen(&(offset..self.rest.end.min(offset / BLOCK * BLOCK + reach)), content.size);
         let gap = content.gaps(&next(BLOCK)).into_iter().find(|gap| gap.contains(&offset))?;
         let span = disk.spans(content.id, gap).into_iter().find(|span| span.contains(&offset))?;
         let data = match disk.read_cached(content.id, span.clone()) {
-            Some(data) => data,
-            None => disk.read(content.id, span.clone(), content.gaps(&next(DISK_WINDOW))).await?,
+            Some(data) => Some(data),
+            None => disk.read(content.id, span.clone(), content.gaps(&next(DISK_WINDOW))).await,
         };
+        // A disk that is merely too busy goes on listing the block, so no other step would fetch it.
+        let Some(data) = data else { return self.launch(&span).and(None) };
         Some(tiers.offer(content, span.start, data, Source::Disk))
     }
 
@@ -184,7 +200,7 @@ impl Reader {
     fn plan(&mut self) {
         let wanted = span::widen(&self.rest, self.object.content().size);
         self.planned = self.planned.max(self.rest.start);
-        while self.planned < self.rest.end && self.planned + RUN <= self.rest.start + WINDOW {
+        while self.planned < self.rest.end && self.planned + RUN <= self.rest.start + self.window() {
             let from = if self.planned == self.rest.start { wanted.start } else { self.planned };
             let run = span::first_run(&(from..wanted.end));
             let gaps = self.object.gaps(&run);
@@ -198,6 +214,11 @@ impl Reader {
                 },
             };
         }
+    }
+
+    fn window(&self) -> u64 {
+        let (read, spent) = (self.rest.start - self.began.0, self.began.1.elapsed());
+        if spent < LEAD { WINDOW } else { (RUN + (read as f64 * LEAD.div_duration_f64(spent)) as u64).min(WINDOW) }
     }
 
     /// Returns how far the gap is taken care of; `None` if there is no room.

@@ -113,7 +113,7 @@ impl Tiers {
         if first_read.is_some() {
             self.memory.end_wait(content, block);
         }
-        let is_read_anew = block.usage.touch(&self.memory.clock, length, block.data.len() as u32);
+        let is_read_anew = block.usage.touch(self.memory.clock.now(), length, block.data.len() as u32);
         if let Some(disk) = self.disk.as_ref().filter(|_| is_read_anew && first_read.is_none()) {
             disk.touch(content.id, block.start);
         }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use bytesize::ByteSize;
+use secrecy::ExposeSecret;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -13,7 +14,7 @@ use tracing::level_filters::LevelFilter;
 use tracing::{error, info, warn};
 
 use super::logs;
-use crate::config::{Config, Sources};
+use crate::config::{self, Config, Credentials, Sources};
 use crate::metrics::{COMMIT, Metrics, VERSION};
 use crate::proxy::Proxy;
 use crate::server::admin::Admin;
@@ -128,11 +129,22 @@ fn needs_restart(running: &Config, wanted: &Config) -> Vec<&'static str> {
             ("server.drain", format!("{:?}", server.drain)),
             ("cache", format!("{cache:?}")),
             ("prefetch", format!("{prefetch:?}")),
-            ("upstreams", format!("{upstreams:?}")),
+            ("upstreams", format!("{upstreams:?} {:?}", Vec::from_iter(upstreams.iter().flat_map(secrets_of)))),
             ("log.format", format!("{:?}", log.format)),
         ]
     };
     fixed(running).into_iter().zip(fixed(wanted)).filter(|(old, new)| old != new).map(|((name, _), _)| name).collect()
+}
+
+/// What `Debug` leaves out.
+fn secrets_of(upstream: &config::Upstream) -> impl Iterator<Item = &str> {
+    let keys = match &upstream.credentials {
+        Credentials::Static { secret_access_key, session_token, .. } => {
+            [Some(secret_access_key), session_token.as_ref()]
+        }
+        Credentials::Chain | Credentials::Anonymous => [None, None],
+    };
+    keys.into_iter().flatten().chain(upstream.options.values()).map(ExposeSecret::expose_secret)
 }
 
 enum Wish {

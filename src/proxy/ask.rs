@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use http::HeaderValue;
+
 use crate::cache::Terms;
 use crate::s3::{ByteRange, Conditions, Operation, Request};
 
@@ -53,6 +55,7 @@ pub struct Ask<'a> {
     /// The client's own bound on the age of its answer.
     pub max_age: Option<Duration>,
     pub terms: Terms,
+    pub via: Vec<HeaderValue>,
 }
 
 impl<'a> Ask<'a> {
@@ -76,6 +79,7 @@ impl<'a> Ask<'a> {
                     ask.conditions = Some(Conditions::of(&request.headers));
                 }
                 "if-range" => return Err(Bypass::Condition),
+                "via" => ask.via.push(value.clone()),
                 "origin" => return Err(Bypass::Origin),
                 "cache-control" | "pragma" => {
                     let directives = value.to_str().unwrap_or_default().split(',');

@@ -8,13 +8,14 @@ use http::header::{CONTENT_LENGTH, CONTENT_RANGE, DATE, ETAG, LAST_MODIFIED, RAN
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 
 use super::Proxy;
+use crate::s3::copy::{self, bad_range, replaces};
 use crate::s3::xml::{self, Element};
-use crate::s3::{ByteRange, ContentRange, CopySource, Error, Operation, Payload, Query, Request, Response, header};
+use crate::s3::{
+    ByteRange, CONTENT_HEADERS, ContentRange, CopySource, Error, Operation, Payload, Query, Request, Response, header,
+};
 use crate::upstream::patience::keep_client_waiting;
 use crate::upstream::{Failure, Upstream};
 
-/// S3's limit for one copy.
-const MAX_SIZE: u64 = 5 << 30;
 /// The buffers of the two connections.
 const WEIGHT: u64 = 1 << 20;
 const TAGGING: &str = "x-amz-tagging";
@@ -46,8 +47,7 @@ async fn copy(
     let is_part = request.operation == Operation::UploadPartCopy;
     let keeps_metadata = !is_part && !replaces(&request.headers, "x-amz-metadata-directive")?;
     let keeps_tags = !is_part && !replaces(&request.headers, "x-amz-tagging-directive")?;
-    let range = header(&request.headers, "x-amz-copy-source-range").filter(|_| is_part);
-    let range = range.map(|text| ByteRange::parse(text).ok_or_else(bad_range)).transpose()?;
+    let range = if is_part { copy::range(&request.headers)? } else { None };
 
     let mut read = about_source(Operation::GetObject, source, &request.headers);
     read.headers.extend(request.headers.iter().filter_map(condition_or_key));
@@ -78,22 +78,8 @@ async fn copy(
     Ok(response)
 }
 
-fn replaces(headers: &HeaderMap, directive: &str) -> Result<bool, Error> {
-    match header(headers, directive) {
-        None | Some("COPY") => Ok(false),
-        Some("REPLACE") => Ok(true),
-        Some(_) => Err(Error::invalid_argument(format!("{directive} is COPY or REPLACE."))),
-    }
-}
-
-fn bad_range() -> Error {
-    Error::invalid_argument("x-amz-copy-source-range is bytes=FIRST-LAST, inside the source.")
-}
-
 fn is_metadata(name: &str) -> bool {
-    let content =
-        ["cache-control", "content-disposition", "content-encoding", "content-language", "content-type", "expires"];
-    content.contains(&name) || name.starts_with("x-amz-meta-")
+    CONTENT_HEADERS.contains(&name) || name.starts_with("x-amz-meta-")
 }
 
 /// Headers that a PUT does not take, or that describe the copy request's own empty body.
@@ -147,13 +133,8 @@ fn size_of(found: &HeaderMap, range: Option<ByteRange>) -> Result<u64, Error> {
         return Err(bad_range());
     }
     let length = header(found, CONTENT_LENGTH).and_then(|text| text.parse().ok());
-    match span.map(|span| span.end - span.start).or(length) {
-        None => Err(Error::unavailable("The source's store did not say how large it is.")),
-        Some(size) if size > MAX_SIZE => {
-            Err(Error::bad_request("InvalidRequest", "One copy takes 5 GiB at most: use parts."))
-        }
-        Some(size) => Ok(size),
-    }
+    let size = span.map(|span| span.end - span.start).or(length);
+    copy::check_size(size.ok_or_else(|| Error::unavailable("The source's store did not say how large it is."))?)
 }
 
 async fn tags_of(from: &dyn Upstream, source: &CopySource, asked: &HeaderMap) -> Result<HeaderValue, Error> {

@@ -106,11 +106,12 @@ impl Proxy {
         if !limits.cache {
             return Ok(0);
         }
-        let want = Want { max_age: limits.range_max_age, range: Some(ByteRange::From(0)), is_guess: false };
+        let want = Want { max_age: limits.range_max_age, range: Some(ByteRange::From(0)), ..Want::default() };
         let found = match handle.find(want).await {
             Ok(found) => found,
             Err(Answer::Refused(reply)) => return Err(Error::from_reply(reply.status(), reply.body())),
             Err(Answer::Failed(error)) => return Err(error),
+            Err(Answer::NoRoom) => return Err(Error::slow_down()),
             Err(_) => return Ok(0),
         };
         let size = found.object.size();

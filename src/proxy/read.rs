@@ -93,15 +93,16 @@ impl Proxy {
     ) -> Result<Served, Unserved> {
         let range = self.prefetcher.as_ref().map_or(ask.bytes(), |prefetcher| prefetcher.opening(&handle, ask.bytes()));
         for _ in 0..STARTS {
-            let (found, is_stale) = match handle.find(Want { max_age, range, is_guess: false }).await {
-                Ok(found) => (found, false),
-                Err(answer) => match stale(&handle, ask, &answer, max_age, limits.stale_if_error) {
-                    Some(found) => (found, true),
-                    None => return refusal(answer, ask),
-                },
+            let found = match handle.find(Want { max_age, range, is_guess: false, via: &ask.via }).await {
+                Ok(found) => found,
+                Err(answer) => {
+                    let Some(found) = stale(&handle, ask, &answer, max_age, limits.stale_if_error) else {
+                        return refusal(answer, ask);
+                    };
+                    return Ok((self.serve(found, ask, false).await?.0, Outcome::Stale));
+                }
             };
-            match self.serve(found, ask, max_age.is_zero() && !is_stale).await {
-                Ok((response, _)) if is_stale => return Ok((response, Outcome::Stale)),
+            match self.serve(found, ask, max_age.is_zero()).await {
                 Err(Unserved::StartOver) => max_age = Duration::ZERO,
                 other => return other,
             }
@@ -203,7 +204,7 @@ async fn body(object: &Object, span: &Span, brought: Span, is_confirmed: bool) -
     }
     // A look-up that brought the first bytes has shown already that the upstream answers for this version.
     let has_answered = is_confirmed && brought.contains(&span.start);
-    let reader = Reader::admit(object.clone(), span.clone(), brought).await.map_err(Unserved::Failed)?;
+    let mut reader = Reader::admit(object.clone(), span.clone(), brought).await.map_err(Unserved::Failed)?;
     match if has_answered { Ok(()) } else { reader.first_answer().await } {
         Err(Lost::Changed) => Err(Unserved::StartOver),
         Err(Lost::Failed(error)) => Err(Unserved::Failed(error)),
@@ -227,7 +228,8 @@ fn survey(object: &Object, span: &Span, brought: &Span) -> Option<Outcome> {
     lacks_some.then_some(Outcome::Miss)
 }
 
-/// The last confirmed version, if the upstream is down and `stale_if_error` covers its age.
+/// The last confirmed version, if the upstream is down and `stale_if_error` covers its age and it can answer
+/// without a second wait for that upstream.
 fn stale(
     handle: &Handle,
     ask: &Ask<'_>,
@@ -242,12 +244,19 @@ fn stale(
     };
     let oldest = max_age.saturating_add(stale_if_error).min(ask.max_age.unwrap_or(Duration::MAX));
     let (known, age) = handle.stale(oldest).filter(|_| is_outage && !stale_if_error.is_zero() && !oldest.is_zero())?;
-    Some(Found { object: handle.clone().at(known), age, asked: false, brought: 0..0, request_id: None })
+    let object = handle.clone().at(known);
+    let can_answer = match select(&object, ask) {
+        Selection::Bytes(span) => ask.is_head || handle.has_replicas() || object.lacking(&span) == 0,
+        Selection::NotModified => true,
+        Selection::Refusal(_) | Selection::Disputed(_) => false,
+    };
+    can_answer.then_some(Found { object, age, asked: false, brought: 0..0, request_id: None })
 }
 
 fn refusal(answer: Answer, ask: &Ask<'_>) -> Result<Served, Unserved> {
     match answer {
         Answer::Failed(error) => Err(Unserved::Failed(error)),
+        Answer::NoRoom => Err(Unserved::Failed(Error::slow_down())),
         Answer::Refused(reply) if ask.is_head || !reply.body().is_empty() => {
             Ok((respond::assemble(reply.status(), reply.headers().clone(), reply.body().clone().into()), Outcome::Miss))
         }

@@ -37,6 +37,10 @@ impl Error {
         Self::new(StatusCode::NOT_FOUND, "NoSuchBucket", message)
     }
 
+    pub fn bucket_exists() -> Self {
+        Self::new(StatusCode::CONFLICT, "BucketAlreadyOwnedByYou", "The bucket exists already.")
+    }
+
     pub fn no_such_key() -> Self {
         Self::new(StatusCode::NOT_FOUND, "NoSuchKey", "The specified key does not exist.")
     }

@@ -8,6 +8,10 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
 use super::{ContentRange, header};
 
+/// What an upload may say about its object, besides `x-amz-*`.
+pub const CONTENT_HEADERS: [&str; 6] =
+    ["cache-control", "content-disposition", "content-encoding", "content-language", "content-type", "expires"];
+
 /// Tells one object's bytes from any others that have stood under its name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Version {
@@ -94,8 +98,8 @@ pub fn may_store(headers: &HeaderMap) -> bool {
 /// Checksums are left out: one of the whole object would be wrong on a part.
 fn describes_object(name: &HeaderName) -> bool {
     match name.as_str() {
-        "etag" | "last-modified" | "cache-control" | "expires" => true,
-        "content-type" | "content-encoding" | "content-disposition" | "content-language" => true,
+        "etag" | "last-modified" => true,
+        name if CONTENT_HEADERS.contains(&name) => true,
         "x-amz-request-id" | "x-amz-id-2" | "x-amz-mp-parts-count" | "x-amz-bucket-region" => false,
         name => name.starts_with("x-amz-") && !name.starts_with("x-amz-checksum-"),
     }

@@ -2,6 +2,7 @@
 
 mod body;
 mod conditions;
+pub mod copy;
 mod error;
 mod head;
 mod listing;
@@ -16,14 +17,15 @@ pub mod xml;
 
 pub use body::Body;
 pub use conditions::{Conditions, Verdict};
+pub use copy::CopySource;
 pub use error::Error;
-pub use head::{Head, Version, may_store};
+pub use head::{CONTENT_HEADERS, Head, Version, may_store};
 pub use listing::Listing;
-pub use name::{Name, encode_component, encode_path};
+pub use name::{Name, climbs, encode_component, encode_path};
 pub use operation::Operation;
 pub use query::Query;
 pub use range::{ByteRange, ContentRange};
-pub use request::{CopySource, Payload, Request};
+pub use request::{Payload, Request};
 
 pub type Response = http::Response<Body>;
 

@@ -32,6 +32,12 @@ pub(super) fn decode(text: &str) -> Result<Cow<'_, str>, Error> {
     decoded.flatten().ok_or_else(|| Error::bad_request("InvalidURI", "The URI is not percent-encoded UTF-8."))
 }
 
+/// Whether a key has a `..` segment. S3 takes that literally, but other stores, and servers before them, resolve it.
+/// `.` and `//` lead nowhere else.
+pub fn climbs(key: &str) -> bool {
+    key.contains("..") && key.split(['/', '\\']).any(|segment| segment.trim() == "..")
+}
+
 /// `BUCKET/KEY`, decoded and never normalised: `a//b` and `a/./b` are not `a/b`.
 /// A bucket has an empty key, and the service an empty bucket too.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]

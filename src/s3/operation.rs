@@ -27,28 +27,30 @@ operations! {
     CreateMultipartUpload, UploadPart, UploadPartCopy, ListParts, CompleteMultipartUpload, AbortMultipartUpload,
     GetObjectTagging, PutObjectTagging, DeleteObjectTagging, GetObjectAcl, PutObjectAcl,
     GetObjectRetention, PutObjectRetention, GetObjectLegalHold, PutObjectLegalHold,
+    GetObjectAnnotation, PutObjectAnnotation, DeleteObjectAnnotation, ListObjectAnnotations,
     GetObjectAttributes, GetObjectTorrent, RestoreObject, SelectObjectContent, UpdateObjectEncryption,
 }
 
 #[rustfmt::skip]
 const BUCKET_CONFIGURATIONS: &[&str] = &[
     "abac", "accelerate", "acl", "analytics", "cors", "encryption", "intelligent-tiering", "inventory", "lifecycle",
-    "logging", "metadataConfiguration", "metadataInventoryTable", "metadataJournalTable", "metadataTable", "metrics",
-    "notification", "object-lock", "ownershipControls", "policy", "policyStatus", "publicAccessBlock", "replication",
-    "requestPayment", "tagging", "versioning", "website",
+    "logging", "metadataAnnotationTable", "metadataConfiguration", "metadataInventoryTable", "metadataJournalTable",
+    "metadataTable", "metrics", "notification", "object-lock", "ownershipControls", "policy", "policyStatus",
+    "publicAccessBlock", "replication", "requestPayment", "tagging", "versioning", "website",
 ];
 
 #[rustfmt::skip]
 const OTHER_SUBRESOURCES: &[&str] = &[
-    "attributes", "delete", "legal-hold", "list-type", "location", "renameObject", "restore", "retention", "select",
-    "session", "torrent", "uploadId", "uploads", "versions",
+    "annotation", "attributes", "delete", "legal-hold", "list-type", "location", "renameObject", "restore", "retention",
+    "select", "session", "torrent", "uploadId", "uploads", "versions",
 ];
 
 #[rustfmt::skip]
 const ARGUMENTS: &[&str] = &[
-    "bucket-region", "continuation-token", "delimiter", "encoding-type", "fetch-owner", "id", "key-marker", "marker",
-    "max-buckets", "max-keys", "max-parts", "max-uploads", "part-number-marker", "partNumber", "prefix", "select-type",
-    "start-after", "upload-id-marker", "version-id-marker", "versionId",
+    "annotation-prefix", "annotationName", "bucket-region", "continuation-token", "delimiter", "encoding-type",
+    "fetch-owner", "id", "key-marker", "marker", "max-annotation-results", "max-buckets", "max-keys", "max-parts",
+    "max-uploads", "part-number-marker", "partNumber", "prefix", "select-type", "start-after", "upload-id-marker",
+    "version-id-marker", "versionId",
 ];
 
 fn is_subresource(name: &str) -> bool {
@@ -78,6 +80,7 @@ impl Operation {
             Some(Self::UploadPart | Self::UploadPartCopy) if !query.has("partNumber") => {
                 Err(Error::invalid_argument("An upload of a part needs partNumber."))
             }
+            Some(Self::GetObjectAnnotation) if !query.has("annotationName") => Ok(Self::ListObjectAnnotations),
             Some(operation) => Ok(operation),
             None if ["GET", "HEAD", "PUT", "POST", "DELETE", "OPTIONS"].contains(&verb) => {
                 Err(Error::not_implemented("This is not an S3 object or bucket operation that the proxy relays."))
@@ -128,6 +131,9 @@ impl Operation {
             ("PUT", "retention") => Self::PutObjectRetention,
             ("GET", "legal-hold") => Self::GetObjectLegalHold,
             ("PUT", "legal-hold") => Self::PutObjectLegalHold,
+            ("GET", "annotation") => Self::GetObjectAnnotation,
+            ("PUT", "annotation") => Self::PutObjectAnnotation,
+            ("DELETE", "annotation") => Self::DeleteObjectAnnotation,
             ("GET", "attributes") => Self::GetObjectAttributes,
             ("GET", "torrent") => Self::GetObjectTorrent,
             ("POST", "restore") => Self::RestoreObject,
@@ -142,7 +148,7 @@ impl Operation {
         use Operation::*;
         matches!(self, PutObject | CopyObject | DeleteObject | CompleteMultipartUpload | RestoreObject)
             || matches!(self, PutObjectTagging | DeleteObjectTagging | PutObjectAcl | UpdateObjectEncryption)
-            || matches!(self, PutObjectRetention | PutObjectLegalHold)
+            || matches!(self, PutObjectRetention | PutObjectLegalHold | PutObjectAnnotation | DeleteObjectAnnotation)
     }
 
     /// Whether its request body is an object's data, of any size, and not a small document.

@@ -3,11 +3,8 @@
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 
-use super::name::decode;
 use super::operation::is_familiar;
-use super::{Body, Error, Name, Operation, Query, encode_component, header};
-
-const COPY_SOURCE: HeaderName = HeaderName::from_static("x-amz-copy-source");
+use super::{Body, CopySource, Error, Name, Operation, Query, copy, header};
 
 #[derive(Debug)]
 pub struct Request {
@@ -69,10 +66,15 @@ impl Request {
             query.retain(|name| !is_for_the_proxy(name));
             move_to_headers(&mut query, &mut headers)?;
         }
-        let copies = method == Method::PUT && headers.contains_key(COPY_SOURCE);
+        let copies = method == Method::PUT && headers.contains_key(copy::SOURCE);
         let operation = Operation::identify(&method, &name, &query, copies)?;
         if copies && !matches!(operation, Operation::CopyObject | Operation::UploadPartCopy) {
             return Err(Error::invalid_argument("This operation takes no x-amz-copy-source."));
+        }
+        // MinIO would unpack the upload into other names, past every key's paths and every fence.
+        let unpacks = |name: &HeaderName| name.as_str().starts_with("x-amz-meta-snowball-auto-extract");
+        if !method.is_safe() && headers.keys().any(unpacks) {
+            return Err(Error::not_implemented("The proxy does not relay archives that the store is to unpack."));
         }
         Ok(Self { operation, method, name, query, headers, payload: Payload::default() })
     }
@@ -98,35 +100,15 @@ impl Request {
         if !matches!(self.operation, Operation::CopyObject | Operation::UploadPartCopy) {
             return Ok(None);
         }
-        let is_single = self.headers.get_all(COPY_SOURCE).iter().count() == 1;
-        let source = header(&self.headers, COPY_SOURCE).filter(|_| is_single).and_then(CopySource::parse);
+        let is_single = self.headers.get_all(copy::SOURCE).iter().count() == 1;
+        let source = header(&self.headers, copy::SOURCE).filter(|_| is_single).and_then(CopySource::parse);
         source.map(Some).ok_or_else(|| Error::invalid_argument("x-amz-copy-source must be BUCKET/KEY, URL-encoded."))
     }
 
     pub fn set_copy_source(&mut self, source: &CopySource) -> Result<(), Error> {
-        let mut text = source.name.to_path();
-        if let Some(version) = &source.version_id {
-            text = format!("{text}?versionId={}", encode_component(version));
-        }
-        self.headers
-            .insert(COPY_SOURCE, text.try_into().map_err(|_| Error::internal("A copy's source is not ASCII."))?);
+        let value = source.to_header().try_into().map_err(|_| Error::internal("A copy's source is not ASCII."))?;
+        self.headers.insert(copy::SOURCE, value);
         Ok(())
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct CopySource {
-    pub name: Name,
-    pub version_id: Option<String>,
-}
-
-impl CopySource {
-    fn parse(text: &str) -> Option<Self> {
-        let (path, query) = text.split_once('?').unwrap_or((text, ""));
-        let path = decode(path).ok()?;
-        let name = Name::parse(path.strip_prefix('/').unwrap_or(&path)).ok().filter(|name| !name.key().is_empty())?;
-        let query = Query::parse(query).ok().filter(|query| query.iter().all(|(name, _)| name == "versionId"))?;
-        Some(Self { name, version_id: query.get("versionId").map(str::to_owned) })
     }
 }
 
@@ -141,13 +123,13 @@ fn is_for_the_proxy(name: &str) -> bool {
     NAMES.iter().any(|each| each.eq_ignore_ascii_case(name))
 }
 
-/// Presigned URLs carry `x-amz-*` headers as query parameters. As headers, they meet the same checks as any other.
+/// Presigned URLs carry headers as query parameters. As headers, they meet the same checks as any other.
 fn move_to_headers(query: &mut Query, headers: &mut HeaderMap) -> Result<(), Error> {
     let moves = |name: &str| {
         let name = name.to_ascii_lowercase();
         // SDKs presign the checksum of an empty body; what to make of that is the store's business.
         let is_checksum = name.contains("-checksum-") && name != "x-amz-checksum-mode";
-        name.starts_with("x-amz-") && !is_checksum
+        name.starts_with("x-amz-") && !is_checksum || ["content-type", "content-md5"].contains(&&*name)
     };
     for (name, value) in query.iter().filter(|(name, _)| moves(name)) {
         let invalid = || Error::invalid_argument(format!("The query parameter {name:?} is not valid as a header."));
@@ -177,6 +159,9 @@ mod tests {
             ("POST /b?delete", "DeleteObjects"),
             ("GET /b/k?x-id=GetObject", "GetObject"),
             ("GET /b/k?tagging", "GetObjectTagging"),
+            ("DELETE /b/k?annotation&annotationName=a", "DeleteObjectAnnotation"),
+            ("GET /b/k?annotation", "ListObjectAnnotations"),
+            ("PUT /b?metadataAnnotationTable", "PutBucketConfiguration"),
             ("PUT /b/k?uploadId=1&partNumber=2", "UploadPart"),
             ("POST /b/k?uploadId=1", "CompleteMultipartUpload"),
         ] {
@@ -193,6 +178,7 @@ mod tests {
             ("PATCH /b/k", 405),
             ("GET /b?location&policy", 400),
             ("PUT /b/k?uploadId=1", 400),
+            ("PUT /b/k?X-Amz-Meta-Snowball-Auto-Extract=true", 501),
         ] {
             assert_eq!(parse(line).unwrap_err().status, status, "{line}");
         }
@@ -203,6 +189,7 @@ mod tests {
         let request =
             parse("PUT /b/k?X-Amz-Signature=00&X-Amz-Copy-Source=%2Fother%2Fa%2520b%3FversionId%3D7").unwrap();
         assert!(request.query.is_empty());
+        assert_eq!(parse("PUT /b/k?content-type=a%2Fb&Signature=0").unwrap().headers["content-type"], "a/b");
         let source = request.copy_source().unwrap().unwrap();
         assert_eq!((source.name.as_str(), source.version_id.as_deref()), ("other/a b", Some("7")));
     }

@@ -92,6 +92,11 @@ fn escape_into(out: &mut String, text: &str) {
     }
 }
 
+/// Whether the body of a RestoreObject asks for a copy under another name.
+pub fn restores_elsewhere(document: &Element) -> bool {
+    document.all("OutputLocation").next().is_some()
+}
+
 pub fn malformed(why: impl Display) -> Error {
     Error::bad_request("MalformedXML", format!("The XML is not well-formed or not what this operation takes: {why}."))
 }

@@ -5,23 +5,24 @@ use std::sync::Arc;
 use http::HeaderMap;
 
 use crate::config::Access;
-use crate::s3::{Body, CopySource, Error, Operation, Request, Response, xml};
+use crate::s3::{Body, CopySource, Error, Operation, Request, Response, climbs, header, xml};
 
 pub(super) fn needed_for(request: &Request) -> Access {
     use Operation::*;
     match request.operation {
         GetObject | HeadObject | GetObjectAttributes | GetObjectTorrent | SelectObjectContent => Access::Read,
         GetObjectTagging | GetObjectAcl | GetObjectRetention | GetObjectLegalHold => Access::Read,
+        GetObjectAnnotation | ListObjectAnnotations => Access::Read,
         ListBuckets | HeadBucket | GetBucketLocation | GetBucketConfiguration => Access::Read,
         ListObjects | ListObjectsV2 | ListObjectVersions | ListMultipartUploads | ListParts => Access::Read,
 
         CreateBucket | DeleteBucket | PutBucketConfiguration | DeleteBucketConfiguration => Access::Admin,
-        PutObjectAcl if !request.headers.contains_key("x-amz-acl") => Access::Admin,
+        PutObjectAcl if header(&request.headers, "x-amz-acl").is_none_or(str::is_empty) => Access::Admin,
         _ if overrides_the_store(&request.headers) => Access::Admin,
 
         PutObject | CopyObject | DeleteObject | DeleteObjects | RestoreObject | UpdateObjectEncryption => Access::Write,
         CreateMultipartUpload | UploadPart | UploadPartCopy => Access::Write,
-        CompleteMultipartUpload | AbortMultipartUpload => Access::Write,
+        CompleteMultipartUpload | AbortMultipartUpload | PutObjectAnnotation | DeleteObjectAnnotation => Access::Write,
         PutObjectTagging | DeleteObjectTagging | PutObjectAcl | PutObjectRetention | PutObjectLegalHold => {
             Access::Write
         }
@@ -43,7 +44,7 @@ pub(super) fn lacking(needed: Access, has_key: bool) -> Error {
     let level = match needed {
         Access::None | Access::Read => "read access",
         Access::Write => "write access",
-        Access::Admin => "admin access (as does all that changes a bucket, grants access or lifts a lock)",
+        Access::Admin => "admin access (as does all that changes a bucket, grants access or bypasses a retention lock)",
     };
     let caller = if has_key { "this key does not have" } else { "an unsigned request does not have" };
     Error::access_denied(format!("The request needs {level}, which {caller}."))
@@ -59,7 +60,7 @@ impl Paths {
         Self(parts.map(|(bucket, prefix)| (bucket.to_owned(), prefix.to_owned())).collect())
     }
 
-    /// Checks all that the head names. A batch delete and a list of buckets each need a second step.
+    /// Checks all that the head names. Some operations need [`Self::check_rest`] too.
     pub fn check(&self, request: &Request, source: Option<&CopySource>) -> Result<(), Error> {
         use Operation::*;
         if let Some(name) = request.unfamiliar_parameter() {
@@ -79,11 +80,25 @@ impl Paths {
         if is_within && reads_within { Ok(()) } else { Err(outside()) }
     }
 
-    /// Refuses the whole batch if any of its keys is outside.
-    pub fn check_batch_delete(&self, request: &Request) -> Result<(), Error> {
-        let Body::Whole(document) = &request.payload.body else { return Err(xml::malformed("the body is empty")) };
-        let document = xml::parse(document)?;
-        let is_within = xml::keys_to_delete(&document)?.iter().all(|key| self.covers(request.name.bucket(), key));
+    /// Whether the operation's body or answer holds names.
+    pub fn reach_past_the_head(operation: Operation) -> bool {
+        matches!(operation, Operation::DeleteObjects | Operation::RestoreObject | Operation::ListBuckets)
+    }
+
+    /// Checks the names in a request's body. A batch is refused whole if any of its keys is outside.
+    pub fn check_rest(&self, request: &mut Request) -> Result<(), Error> {
+        let is_within = match (request.operation, &request.payload.body) {
+            (Operation::DeleteObjects, Body::Whole(body)) => {
+                xml::keys_to_delete(&xml::parse(body)?)?.iter().all(|key| self.covers(request.name.bucket(), key))
+            }
+            (Operation::DeleteObjects, _) => return Err(xml::malformed("the body is empty")),
+            (Operation::RestoreObject, Body::Whole(body)) => !xml::restores_elsewhere(&xml::parse(body)?),
+            _ => true,
+        };
+        if request.operation == Operation::ListBuckets {
+            // A page's token would name a bucket that is filtered out.
+            request.query.retain(|name| name != "max-buckets" && name != "continuation-token");
+        }
         if is_within { Ok(()) } else { Err(outside()) }
     }
 
@@ -108,11 +123,6 @@ impl Paths {
     fn covers(&self, bucket: &str, key: &str) -> bool {
         self.0.iter().any(|(own, prefix)| own == bucket && key.starts_with(prefix)) && !climbs(key)
     }
-}
-
-/// S3 takes `..` literally, but other stores, and servers before them, resolve it. `.` and `//` lead nowhere else.
-fn climbs(key: &str) -> bool {
-    key.contains("..") && key.split(['/', '\\']).any(|segment| segment.trim() == "..")
 }
 
 fn outside() -> Error {

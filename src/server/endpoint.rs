@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use http::header::{CONNECTION, EXPECT};
+use http::header::{CONNECTION, CONTENT_SECURITY_POLICY, EXPECT};
 use http::{HeaderValue, Method, Version};
 use http_body::Body as _;
 use hyper::body::Incoming;
@@ -46,10 +46,13 @@ impl Endpoint {
 
         let is_bulky = head.headers.len() > 24 || head.uri.path_and_query().is_some_and(|all| all.as_str().len() > 512);
         let lease = is_bulky.then(|| self.proxy.lease(BULKY_HEAD_BYTES));
+        let gate = self.gate.load();
+        let needs_sandbox = gate.needs_sandbox(&head.headers);
         let admitted = match lease {
             Some(None) => Err(Error::slow_down()),
-            _ => self.gate.load().admit(head, &mut visit),
+            _ => gate.admit(head, &mut visit),
         };
+        drop(gate);
         let (mut response, outcome) = match admitted {
             Ok(Admitted { request, paths: None, .. }) if is_plain_read => self.proxy.handle(request).await,
             // Boxed, so that a hit does not carry this future's size.
@@ -58,6 +61,9 @@ impl Endpoint {
                 .unwrap_or_else(|error| (error.into_response(), None)),
             Err(error) => (error.into_response(), None),
         };
+        if needs_sandbox {
+            response.headers_mut().append(CONTENT_SECURITY_POLICY, HeaderValue::from_static("sandbox"));
+        }
         if activity.has_unread_body() {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
@@ -78,9 +84,7 @@ impl Endpoint {
         }
         let _leases = receive(&mut request, body, chunk_signatures, activity, &self.proxy).await?;
         let operation = request.operation;
-        if let (Operation::DeleteObjects, Some(paths)) = (operation, &paths) {
-            paths.check_batch_delete(&request)?;
-        }
+        paths.iter().try_for_each(|paths| paths.check_rest(&mut request))?;
         let (mut response, outcome) = self.proxy.handle(request).await;
         if let (Operation::ListBuckets, Some(paths)) = (operation, &paths) {
             response = paths.filter_buckets(response).await?;

@@ -4,8 +4,9 @@ use std::net::IpAddr;
 use std::time::SystemTime;
 
 use anyhow::ensure;
+use http::header::USER_AGENT;
 use http::request::Parts;
-use http::{HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderValue, StatusCode};
 
 use super::access::{self, Paths};
 use super::local::Host;
@@ -13,7 +14,7 @@ use super::record::Visit;
 use crate::config::{Access, Config};
 use crate::s3::payload::CONTENT_SHA256;
 use crate::s3::sigv4::{ChunkSignatures, Claim, Secret, presigned_query};
-use crate::s3::{Error, Operation, Request};
+use crate::s3::{Error, Request};
 use crate::upstream;
 
 pub(super) struct Gate {
@@ -81,10 +82,15 @@ impl Gate {
         let mut paths = None;
         if let Some(bounds) = &key.paths {
             bounds.check(&request, source.as_ref())?;
-            paths =
-                matches!(request.operation, Operation::DeleteObjects | Operation::ListBuckets).then(|| bounds.clone());
+            paths = Paths::reach_past_the_head(request.operation).then(|| bounds.clone());
         }
         Ok(Admitted { request, chunk_signatures, paths })
+    }
+
+    /// Whether an object shown to this caller could run scripts that use the proxy with no key.
+    pub fn needs_sandbox(&self, headers: &HeaderMap) -> bool {
+        self.trusts_the_machine
+            && headers.get(USER_AGENT).is_some_and(|agent| agent.as_bytes().starts_with(b"Mozilla/"))
     }
 
     /// The key that signed the request. If there are no keys, every signature is ignored.

@@ -49,7 +49,7 @@ impl<'a> Host<'a> {
         }
         let is_foreign = match headers.get(ORIGIN) {
             Some(origin) => !origin.to_str().is_ok_and(|origin| self.is_origin(origin)),
-            // A page's images and scripts are fetched with no Origin. Following a link is the user's own act.
+            // A page's images and scripts are fetched with no Origin. A link may be followed, into a sandbox.
             None => {
                 matches!(header(headers, &FETCH_SITE), Some("cross-site" | "same-site"))
                     && header(headers, "sec-fetch-dest") != Some("document")

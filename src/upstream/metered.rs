@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use prometheus::{Histogram, IntCounter, IntCounterVec};
 use tokio::time::Instant;
 
+use super::retry::SILENCE;
 use super::{Failure, Upstream};
 use crate::metrics::Metrics;
 use crate::s3::{Body, Operation, Request, Response};
@@ -39,12 +40,12 @@ impl Metered {
         }
     }
 
-    fn log(&self, failure: &Failure) {
+    fn log(&self, why: &str) {
         let (mut quiet_until, now) = (self.quiet_until.lock(), Instant::now());
-        if failure.error.status == StatusCode::SERVICE_UNAVAILABLE && *quiet_until <= now {
+        if *quiet_until <= now {
             *quiet_until = now + LOG_INTERVAL;
             drop(quiet_until);
-            tracing::warn!(upstream = self.name, why = ?failure.error.message, "a request to the upstream failed");
+            tracing::warn!(upstream = self.name, ?why, "a request to the upstream failed");
         }
     }
 
@@ -65,13 +66,21 @@ impl Metered {
 struct Sent<'a> {
     meter: &'a Metered,
     operation: Operation,
-    /// Or why there is none.
-    status: Result<StatusCode, &'static str>,
+    start: Instant,
+    /// Or why there is none. `None` while the answer is awaited.
+    status: Option<Result<StatusCode, &'static str>>,
 }
 
 impl Drop for Sent<'_> {
     fn drop(&mut self) {
-        let status = self.status.as_ref().map_or_else(|why| *why, StatusCode::as_str);
+        let status = self.status.unwrap_or_else(|| {
+            if self.start.elapsed() < SILENCE {
+                return Err("cancelled");
+            }
+            self.meter.log("It kept silent.");
+            Err("error")
+        });
+        let status = status.as_ref().map_or_else(|why| *why, StatusCode::as_str);
         self.meter.requests.with_label_values(&[self.meter.name.as_str(), self.operation.as_str(), status]).inc();
     }
 }
@@ -79,14 +88,16 @@ impl Drop for Sent<'_> {
 #[async_trait]
 impl Upstream for Metered {
     async fn send(&self, request: Request) -> Result<Response, Failure> {
-        let mut sent = Sent { meter: self, operation: request.operation, status: Err("cancelled") };
-        let start = Instant::now();
-        let response = self.store.send(request).await.inspect_err(|failure| {
-            sent.status = Err("error");
-            self.log(failure);
+        let mut sent = Sent { meter: self, operation: request.operation, start: Instant::now(), status: None };
+        let response = self.store.send(request).await.inspect_err(|Failure { error, .. }| {
+            // The others are the client's own: a bad body, or a name that is refused.
+            sent.status = Some(Err(if error.status.is_server_error() { "error" } else { "cancelled" }));
+            if error.status == StatusCode::SERVICE_UNAVAILABLE {
+                self.log(&error.message);
+            }
         })?;
-        self.duration.observe(start.elapsed().as_secs_f64());
-        sent.status = Ok(response.status());
+        self.duration.observe(sent.start.elapsed().as_secs_f64());
+        sent.status = Some(Ok(response.status()));
         Ok(response.map(|body| self.count_bytes(body)))
     }
 }
@@ -108,8 +119,19 @@ mod tests {
         store.ask(Operation::GetObject).await.unwrap().into_body().read_all(5).await.unwrap();
         let metrics = &store.metrics;
         let count = |status| metrics.upstream_requests.with_label_values(&["test", "GetObject", status]).get();
-        assert_eq!(["error", "503", "cancelled", "200"].map(count), [1; 4]);
+        assert_eq!(["error", "503", "200"].map(count), [2, 1, 1], "a try that kept silent is an error");
         assert_eq!(metrics.upstream_bytes.with_label_values(&["test"]).get(), 5);
         assert_eq!(metrics.upstream_duration.with_label_values(&["test"]).get_sample_sum(), 0.5);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn what_a_client_causes_is_no_error() {
+        let store = Scripted::new(|turn, _| match turn {
+            0 => (10, Err(crate::s3::Error::bad_request("BadDigest", "No.").into())),
+            _ => (2000, status(200)),
+        });
+        assert!(store.ask(Operation::PutObject).await.is_err());
+        assert!(tokio::time::timeout(Duration::from_secs(1), store.ask(Operation::PutObject)).await.is_err());
+        assert_eq!(store.metrics.upstream_requests.with_label_values(&["test", "PutObject", "cancelled"]).get(), 2);
     }
 }

@@ -24,6 +24,7 @@ use http::HeaderName;
 use crate::config::{self, Store};
 use crate::metrics::Metrics;
 use crate::s3::{Error, Request, Response};
+pub use retry::backoff;
 pub use s3::{is_own_request, shed_endpoint_variable};
 
 /// Marks a fetch of the cache's own, which resumes a broken body by itself. No store sees it.

@@ -20,7 +20,7 @@ use crate::s3::{Body, Error, Operation, Request, Response};
 /// For a read's head, all tries together. Clients are promised an answer within 15 s.
 pub(super) const DEADLINE: Duration = Duration::from_secs(14);
 /// After this long a silent try gets company. It is not given up: the store may only be slow.
-const SILENCE: Duration = Duration::from_secs(5);
+pub(super) const SILENCE: Duration = Duration::from_secs(5);
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 /// Every read has these.
 const FREE_TRIES: u32 = 3;
@@ -50,7 +50,7 @@ pub(super) fn is_passing(answer: &Result<Response, Failure>) -> bool {
 }
 
 /// The pause after so many failed tries: it doubles, and its upper half is random.
-pub(super) fn backoff(tries: u32) -> Duration {
+pub fn backoff(tries: u32) -> Duration {
     (FIRST_BACKOFF * (1 << tries.min(6))).mul_f64((1.0 + fastrand::f64()) / 4.0)
 }
 

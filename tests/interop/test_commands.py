@@ -53,6 +53,12 @@ def test_sighup_reloads_keys_rules_and_the_token_and_survives_a_bad_file(direct,
     assert (page("old"), page("new")) == (401, 200)
 
 
+def test_sighup_says_that_an_upstreams_secret_needs_a_restart(start):
+    proxy = start()
+    reload(proxy, toml(proxy.settings | {"upstreams.default.secret_access_key": "rotated"}))
+    assert "changes to upstreams take effect at the next start" in proxy.process.log.read_text()
+
+
 def test_a_second_signal_ends_the_drain(start, wire, path):
     proxy, wire.fault = start({"server.drain": "forever"}), lambda _: Fault(delay=60)
     with socket.create_connection(("127.0.0.1", proxy.port)) as reader:

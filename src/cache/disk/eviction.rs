@@ -12,10 +12,8 @@ use super::Shared;
 use super::format::Key;
 use super::index::Stored;
 use super::segments::{Class, Segment, Segments, growth, segment_size};
-use crate::cache::policy::{Ghosts, Standing};
+use crate::cache::policy::{Ghosts, Standing, WINDOW_SHARE};
 
-/// The window's share of the capacity.
-const WINDOW_SHARE: u64 = 8;
 /// The blocks by which a segment is judged.
 const SAMPLE: usize = 16;
 /// Each start begins new segments, which may stay small. Each holds a descriptor.

@@ -13,6 +13,7 @@ const MAGIC: &[u8] = b"nearside";
 const VERSION: u32 = 1;
 /// No block is longer, or crosses a multiple of this in its object.
 pub const BLOCK: u64 = 256 << 10;
+const _: () = assert!(BLOCK == crate::cache::span::BLOCK);
 /// Each chunk of a block has its own checksum, so that a small read checks little more than it wants.
 const CHUNK: usize = 16 << 10;
 const CHUNKS: usize = BLOCK as usize / CHUNK;

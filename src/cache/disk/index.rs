@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use foldhash::HashMap;
@@ -11,46 +9,32 @@ use parking_lot::RwLock;
 
 use super::format::{BLOCK, Key, Record};
 use crate::cache::address::ContentId;
-use crate::cache::policy::Standing;
+use crate::cache::policy::{Standing, Usage};
 
 const SHARDS: usize = 64;
 /// In place of a segment's number, while the block waits for the writer.
 pub const QUEUED: u32 = 0;
-/// Reads beyond this many prove no more.
-const MAX_READS: u32 = 4;
-
 struct Entry {
     segment: u32,
     position: u32,
     length: u32,
-    /// When it was last read, and when in its stay before this one.
-    last: AtomicU32,
+    usage: Usage,
+    /// When it was last read in its stay before this one.
     previous: u32,
-    served: AtomicU32,
 }
 
 impl Entry {
     /// A block is here because it was read once.
     fn new(segment: u32, position: u32, length: u32, now: u32) -> Self {
-        Self { segment, position, length, last: now.into(), previous: 0, served: length.into() }
+        Self { segment, position, length, usage: Usage::new(now, length), previous: 0 }
     }
 
     fn span(&self, key: &Key) -> Range<u64> {
         key.offset..key.offset + u64::from(self.length)
     }
 
-    fn touch(&self, served: u32, now: u32) {
-        if self.last.load(Relaxed) != now {
-            self.last.store(now, Relaxed);
-        }
-        if self.served.load(Relaxed) < self.length * MAX_READS {
-            self.served.fetch_add(served, Relaxed);
-        }
-    }
-
     fn stored(&self, key: Key, since: u32) -> Stored {
-        let reads = (self.served.load(Relaxed) / self.length).min(MAX_READS);
-        let standing = Standing { history: [self.previous, 0], last: self.last.load(Relaxed), reads, since };
+        let standing = self.usage.standing(self.length, [self.previous, 0], since);
         Stored { record: Record { key, position: self.position, length: self.length }, standing }
     }
 }
@@ -137,8 +121,12 @@ impl Index {
     /// Notes that `served` bytes were read of the block that holds `offset`.
     pub fn touch(&self, id: ContentId, offset: u64, served: u32, now: u32) {
         if let Some((_, entry)) = self.shard(id.name).read().holding(id, offset) {
-            entry.touch(served.min(entry.length), now);
+            entry.usage.touch(now, served.min(entry.length), entry.length);
         }
+    }
+
+    pub fn prize(&self, id: ContentId, span: Range<u64>, now: u32) {
+        self.shard(id.name).read().overlapping(id, span).for_each(|(_, entry)| entry.usage.prize(now));
     }
 
     /// Adds a block that waits for the writer, less the ends that are here already. `accept` sees what is left, if

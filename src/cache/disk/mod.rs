@@ -206,6 +206,11 @@ impl Disk {
         self.shared.index.touch(id, offset, u32::MAX, self.shared.clock.now());
     }
 
+    /// Has the blocks of `span` kept before those that were read earlier.
+    pub fn prize(&self, id: ContentId, span: Range<u64>) {
+        self.shared.index.prize(id, span, self.shared.clock.now());
+    }
+
     /// Gives up the name's versions but `keep`, so that their space is taken back first.
     pub fn forget_name(&self, name: u64, keep: Option<ContentId>) {
         self.shared.index.forget_name(name, keep);

@@ -54,7 +54,7 @@ impl Fetcher {
         }
         let turn = self.turn().await?;
         let object = handle
-            .find(Want { max_age: limits.range_max_age / 2, range: Some(range), is_guess: true })
+            .find(Want { max_age: limits.range_max_age / 2, range: Some(range), is_guess: true, via: &[] })
             .await
             .ok()?
             .object;

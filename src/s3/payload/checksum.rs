@@ -11,6 +11,11 @@ use crate::s3::{Error, Operation};
 
 const CONTENT_MD5: &str = "content-md5";
 
+/// Whether the proxy verifies this checksum by itself.
+pub fn is_verified(name: &HeaderName) -> bool {
+    Hasher::of_header(name).is_some()
+}
+
 enum Hasher {
     /// With its width in bytes.
     Crc(Box<crc_fast::Digest>, usize),

@@ -35,6 +35,7 @@ async fn each_level_allows_its_operations() {
         ("PUT /lake/k\nx-amz-acl: public-read", 2),
         ("PUT /lake/k?x-amz-grant-read=anyone", 2),
         ("PUT /lake/k?acl", 2),
+        ("PUT /lake/k?acl&x-amz-acl=", 2),
         ("DELETE /lake/k\nx-amz-bypass-governance-retention: true", 2),
         ("PUT /lake?policy", 2),
         ("DELETE /lake", 2),
@@ -82,7 +83,11 @@ async fn paths_bound_every_name_in_a_request() {
     assert!(rig.allows(Signer::new("owner").sign("PUT /lake?policy"), "").await);
     assert!(rig.allows(team.sign("POST /lake?delete"), &batch_delete(&["team/a", "team/b"])).await);
     assert!(!rig.allows(team.sign("POST /lake?delete"), &batch_delete(&["team/a", "b"])).await);
-    let buckets = rig.ask(team.sign("GET /"), "").await.body;
+    let restore = |inside| format!("<RestoreRequest>{inside}</RestoreRequest>");
+    assert!(rig.allows(team.sign("POST /lake/team/a?restore"), &restore("<Days>1</Days>")).await);
+    assert!(!rig.allows(team.sign("POST /lake/team/a?restore"), &restore("<OutputLocation/>")).await);
+    let buckets = rig.ask(team.sign("GET /?max-buckets=1"), "").await.body;
+    assert!(rig.store.0.lock()[0].0.query.is_empty());
     assert!(buckets.contains("<Name>lake</Name>") && !buckets.contains("vault"), "{buckets}");
 }
 
@@ -110,6 +115,11 @@ async fn an_open_proxy_takes_any_signature_but_no_web_page() {
     let rig = Rig::open().await;
     assert!(rig.allows(head("DELETE /lake\nauthorization: AWS id:anything"), "").await);
     assert!(!rig.allows(head("GET /lake/k\nhost: rebound.example"), "").await);
+    let is_sandboxed = async |agent| {
+        let answer = rig.ask(head(&format!("GET /lake/page.html\nuser-agent: {agent}")), "").await;
+        answer.head.contains("content-security-policy: sandbox")
+    };
+    assert!(is_sandboxed("Mozilla/5.0").await && !is_sandboxed("Boto3").await);
 }
 
 #[tokio::test]

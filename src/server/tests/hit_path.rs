@@ -63,7 +63,7 @@ fn warm_proxy(runtime: &Runtime) -> Arc<Proxy> {
     })
 }
 
-#[divan::bench(args = [4 << 10, 1 << 20, 8 << 20])]
+#[divan::bench(args = [4 << 10, 1 << 20])]
 fn answer(bencher: Bencher, length: usize) {
     let runtime = Builder::new_current_thread().enable_time().build().unwrap();
     let (proxy, _inside) = (warm_proxy(&runtime), runtime.enter());

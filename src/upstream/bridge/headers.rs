@@ -5,10 +5,8 @@ use http::{HeaderMap, HeaderValue};
 
 use super::store::{Condition, Description};
 use super::tagging;
-use crate::s3::{Error, Query, Request, header};
+use crate::s3::{CONTENT_HEADERS, Error, Query, Request};
 
-pub const CONTENT_HEADERS: [&str; 6] =
-    ["cache-control", "content-disposition", "content-encoding", "content-language", "content-type", "expires"];
 pub const USER_METADATA: &str = "x-amz-meta-";
 /// S3's limits.
 const MAX_USER_METADATA: usize = 2 << 10;
@@ -99,15 +97,6 @@ pub fn description(headers: &HeaderMap) -> Result<Description, Error> {
         ));
     }
     Ok(description)
-}
-
-/// Whether a copy's directive says to take the request's values in place of the source's.
-pub fn replaces(headers: &HeaderMap, directive: &str) -> Result<bool, Error> {
-    match header(headers, directive) {
-        None | Some("COPY") => Ok(false),
-        Some("REPLACE") => Ok(true),
-        Some(_) => Err(Error::invalid_argument(format!("{directive} is COPY or REPLACE."))),
-    }
 }
 
 /// The checksums among `headers`, which S3 repeats in its answer.

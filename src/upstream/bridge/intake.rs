@@ -10,10 +10,8 @@ use http_body::Body as _;
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
 
+use crate::s3::copy::check_size;
 use crate::s3::{Body, Error, Name, Operation, Payload, Request};
-
-/// S3's limit for one PUT, part or copy.
-const MAX_UPLOAD: u64 = 5 << 30;
 
 /// How a request's body ended, which the store that consumed it cannot be relied on to tell.
 #[derive(Default)]
@@ -41,11 +39,6 @@ pub fn upload(request: &mut Request) -> Result<(u64, Body), Error> {
     let missing = || Error::new(StatusCode::LENGTH_REQUIRED, "MissingContentLength", "An upload needs a length.");
     let size = check_size(request.payload.length.ok_or_else(missing)?)?;
     Ok((size, exactly(size, std::mem::take(&mut request.payload.body))))
-}
-
-pub fn check_size(size: u64) -> Result<u64, Error> {
-    let too_large = || Error::bad_request("EntityTooLarge", "One upload or copy takes 5 GiB at most: use parts.");
-    (size <= MAX_UPLOAD).then_some(size).ok_or_else(too_large)
 }
 
 /// `body`, but failing before its end unless it has these checksums.

@@ -45,6 +45,8 @@ pub fn page_of(query: &Query, limit: &str, after: &str) -> Result<Page> {
     Ok(Page { delimiter: text("delimiter").to_owned(), limit, ..Page::of(text("prefix"), text(after)) })
 }
 
+const MOST_MARKERS: usize = 16;
+
 impl Bridge {
     pub(super) async fn list(&self, request: Request) -> Result<Response> {
         let (query, bucket) = (&request.query, request.name.bucket());
@@ -55,7 +57,7 @@ impl Bridge {
         if !is_v2 || !page.after.is_empty() {
             result = result.with_text(if is_v2 { "StartAfter" } else { "Marker" }, spelling.spell(&page.after));
         }
-        page.is_continued = !is_v2 && !page.after.is_empty();
+        page.is_continued = !is_v2 && self.last_markers.lock().contains(&page.after);
         if let Some(token) = query.get("continuation-token").filter(|token| is_v2 && !token.is_empty()) {
             let after = BASE64_URL_SAFE_NO_PAD.decode(token).ok().and_then(|bytes| String::from_utf8(bytes).ok());
             page.after = after.ok_or_else(|| Error::invalid_argument("The continuation token is not valid."))?;
@@ -75,6 +77,9 @@ impl Bridge {
         if page.is_truncated && is_v2 {
             result = result.with_text("NextContinuationToken", BASE64_URL_SAFE_NO_PAD.encode(&page.after));
         } else if page.is_truncated {
+            let mut markers = self.last_markers.lock();
+            markers.truncate(MOST_MARKERS - 1);
+            markers.push_front(page.after.clone());
             result = result.with_text("NextMarker", spelling.spell(&page.after));
         }
         let mut groups = Vec::new();

@@ -52,7 +52,7 @@ impl Store for Memory {
     async fn create_bucket(&self, bucket: &str) -> Result<()> {
         let mut buckets = self.buckets.lock();
         if buckets.contains_key(bucket) {
-            return Err(store::bucket_exists().into());
+            return Err(Error::bucket_exists().into());
         }
         buckets.insert(bucket.to_owned(), (SystemTime::now(), Objects::new()));
         Ok(())

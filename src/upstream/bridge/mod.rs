@@ -18,7 +18,7 @@ mod tests;
 mod uploads;
 mod write;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -64,6 +64,8 @@ struct Bridge {
     uploads: Arc<Uploads>,
     transfers: Arc<Semaphore>,
     tidied: Arc<Mutex<HashMap<String, Instant>>>,
+    /// Where the latest pages of v1 listings ended, which tells a next page from a new listing with a marker.
+    last_markers: Arc<Mutex<VecDeque<String>>>,
 }
 
 #[async_trait]
@@ -81,7 +83,8 @@ impl Upstream for Bridge {
 impl Bridge {
     fn new(store: Arc<dyn Store>, prefix: &str) -> Self {
         let uploads = Arc::new(Uploads::new(store.clone(), prefix));
-        Self { store, uploads, transfers: Arc::new(Semaphore::new(MAX_TRANSFERS)), tidied: Arc::default() }
+        let transfers = Arc::new(Semaphore::new(MAX_TRANSFERS));
+        Self { store, uploads, transfers, tidied: Arc::default(), last_markers: Arc::default() }
     }
 
     /// Tells the store's refusals, which are answers, from failures.

@@ -8,7 +8,7 @@ use super::store::{Draft, Result, Written};
 use super::uploads::MAX_PARTS;
 use super::{Bridge, headers, intake, reply, write};
 use crate::s3::xml::Element;
-use crate::s3::{Body, ByteRange, Error, Name, Query, Request, Response, header};
+use crate::s3::{Body, ByteRange, Error, Name, Query, Request, Response, copy};
 
 pub fn id_of(query: &Query) -> &str {
     query.get("uploadId").unwrap_or_default()
@@ -21,9 +21,7 @@ pub fn about(root: &str, name: &Name) -> Element {
 impl Bridge {
     pub(super) async fn begin_upload(&self, request: Request) -> Result<Response> {
         let description = headers::description(&request.headers)?;
-        if !description.tags.is_empty() {
-            self.store.check_tags()?;
-        }
+        self.store.check_description(&description)?;
         let id = self.uploads.begin(&request.name, description).await?;
         Ok(about("InitiateMultipartUploadResult", &request.name).with_text("UploadId", id).into_response())
     }
@@ -34,15 +32,13 @@ impl Bridge {
     }
 
     pub(super) async fn copy_part(&self, request: Request) -> Result<Response> {
-        let bad_range = || Error::invalid_argument("x-amz-copy-source-range is bytes=FIRST-LAST, inside the source.");
-        let range = header(&request.headers, "x-amz-copy-source-range");
-        let range = range.map(|text| ByteRange::parse(text).ok_or_else(bad_range)).transpose()?;
+        let range = copy::range(&request.headers)?;
         let _turn = self.transfers.acquire().await;
         let (_, source, body) = self.open_source(&request, range).await?;
-        let size = intake::check_size(match range {
+        let size = copy::check_size(match range {
             None => source.summary.size,
             Some(ByteRange::Between(first, last)) if last < source.summary.size => last - first + 1,
-            Some(_) => return Err(bad_range().into()),
+            Some(_) => return Err(copy::bad_range().into()),
         })?;
         let written = self.store_part(&request.name, &request.query, size, intake::exactly(size, body)).await?;
         Ok(write::copied("CopyPartResult", &written))

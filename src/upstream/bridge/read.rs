@@ -5,10 +5,12 @@ use std::ops::Range;
 use http::header::RANGE;
 use http::{Method, StatusCode};
 
-use super::headers::{self, CONTENT_HEADERS};
+use super::headers;
 use super::store::{Object, Result};
 use super::{Bridge, reply};
-use crate::s3::{Body, ByteRange, Conditions, ContentRange, Error, Request, Response, Verdict, header};
+use crate::s3::{
+    Body, ByteRange, CONTENT_HEADERS, Conditions, ContentRange, Error, Request, Response, Verdict, header,
+};
 
 impl Bridge {
     pub(super) async fn get(&self, request: Request) -> Result<Response> {

@@ -39,8 +39,8 @@ pub trait Store: Send + Sync {
     /// Offers keys to `page` in the order of their bytes, until it is full.
     async fn list(&self, bucket: &str, page: Page) -> Result<Page>;
 
-    /// Refuses if this store keeps no tags.
-    fn check_tags(&self) -> std::result::Result<(), Error> {
+    /// Refuses what this store cannot keep with an object.
+    fn check_description(&self, _description: &Description) -> Result<()> {
         Ok(())
     }
     async fn set_tags(&self, name: &Name, tags: Tags) -> Result<()>;
@@ -131,10 +131,6 @@ pub fn unfit_key(why: &str) -> Error {
 
 pub fn no_such_bucket() -> Error {
     Error::no_such_bucket("The specified bucket does not exist.")
-}
-
-pub fn bucket_exists() -> Error {
-    Error::new(StatusCode::CONFLICT, "BucketAlreadyOwnedByYou", "The bucket exists already.")
 }
 
 pub fn bucket_not_empty() -> Error {

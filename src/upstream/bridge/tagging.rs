@@ -9,7 +9,6 @@ use crate::s3::{Error, Query, Request, Response};
 
 impl Bridge {
     pub(super) async fn get_tags(&self, request: Request) -> Result<Response> {
-        self.store.check_tags()?;
         let mut set = Element::new("TagSet");
         for (key, value) in self.store.head(&request.name).await?.description.tags {
             set = set.with(Element::new("Tag").with_text("Key", key).with_text("Value", value));

@@ -8,7 +8,7 @@ use http::StatusCode;
 use super::store::{Condition, Draft, Object, Result, Written};
 use super::{Bridge, headers, intake, reply};
 use crate::s3::xml::{self, Element};
-use crate::s3::{Body, ByteRange, Conditions, Error, Name, Request, Response, Verdict, header};
+use crate::s3::{Body, ByteRange, Conditions, Error, Name, Request, Response, Verdict, copy, header};
 use crate::upstream::Failure;
 
 /// How many keys of one batch are deleted at a time.
@@ -24,8 +24,8 @@ impl Bridge {
 
     pub(super) async fn copy(&self, request: Request) -> Result<Response> {
         let (asked, condition) = (headers::description(&request.headers)?, headers::condition(&request.headers)?);
-        let replaces_metadata = headers::replaces(&request.headers, "x-amz-metadata-directive")?;
-        let replaces_tags = headers::replaces(&request.headers, "x-amz-tagging-directive")?;
+        let replaces_metadata = copy::replaces(&request.headers, "x-amz-metadata-directive")?;
+        let replaces_tags = copy::replaces(&request.headers, "x-amz-tagging-directive")?;
         let _turn = self.transfers.acquire().await;
         let (source, Object { summary, mut description }, body) = self.open_source(&request, None).await?;
         let is_in_place = source == request.name;
@@ -41,10 +41,18 @@ impl Bridge {
         if !is_in_place {
             description.parts.clear();
         }
-        let size = intake::check_size(summary.size)?;
+        let size = copy::check_size(summary.size)?;
+        // A copy onto itself must not bring the old bytes back over a write that came meanwhile.
+        let is_guarded = is_in_place && matches!(condition, Condition::Always | Condition::Present);
+        let condition = if is_guarded { Condition::Matches(summary.etag.clone()) } else { condition };
         let etag = (!description.parts.is_empty()).then_some(summary.etag);
         let draft = Draft { size, description, condition, etag };
-        Ok(copied("CopyObjectResult", &self.store.write(&request.name, draft, intake::exactly(size, body)).await?))
+        match self.store.write(&request.name, draft, intake::exactly(size, body)).await {
+            Err(failure) if is_guarded && failure.error.status == StatusCode::PRECONDITION_FAILED => {
+                Err(Error::new(StatusCode::CONFLICT, "OperationAborted", "The object changed during the copy.").into())
+            }
+            written => Ok(copied("CopyObjectResult", &written?)),
+        }
     }
 
     /// Opens what a copy reads, if the conditions on it hold.

@@ -112,6 +112,9 @@ async fn in_mock_gcs() {
     let client = connect(remote(Store::Gcs, &endpoint, gcs_mock::BUCKET, &[("bearer_token", gcs_mock::TOKEN)])).await;
     conform(client.clone(), None).await;
     assert_eq!(client.send("PUT tagged", &[("x-amz-tagging", "a=b")], "").await.status, 501);
+    assert_eq!(client.send("POST tagged?uploads", &[("x-amz-tagging", "a=b")], "").await.status, 501);
+    client.put("plain", "").await;
+    assert_eq!(client.ok("GET plain?tagging", &[], "").await.all("Tag"), [""; 0]);
     assert_eq!(client.send("PUT a/../b", &[], "").await.status, 400);
     let stranger = connect(remote(Store::Gcs, &endpoint, gcs_mock::BUCKET, &[("bearer_token", "other")])).await;
     assert_eq!(stranger.get("any").await.refusal(), "403 AccessDenied");

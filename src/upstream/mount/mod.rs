@@ -8,14 +8,14 @@ use async_trait::async_trait;
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
 use bytes::Bytes;
-use http::{HeaderValue, StatusCode};
+use http::HeaderValue;
 use md5::{Digest, Md5};
 
 use super::patience::keep_client_waiting;
 use super::{Failure, Upstream};
 use crate::config;
 use crate::s3::xml::{self, Element};
-use crate::s3::{CopySource, Error, Name, Operation, Query, Request, Response};
+use crate::s3::{CopySource, Error, Name, Operation, Query, Request, Response, climbs};
 
 /// S3 sends empty pages where it has passed over many deleted keys. This many in a row are followed.
 const MAX_EMPTY_PAGES: usize = 100;
@@ -62,9 +62,11 @@ impl Upstream for Mount {
         let response = self.inner.send(request).await.map_err(|failure| self.names.unmap_failure(failure))?;
         if response.status().is_success() && matches!(operation, CompleteMultipartUpload | CopyObject | UploadPartCopy)
         {
-            let names = self.names.clone();
+            let (names, about_the_write) = (self.names.clone(), replies::without_names(response.headers()));
             let unmapped = async move { names.unmap_reply(operation, &name, response).await };
-            return keep_client_waiting(unmapped).await;
+            let mut response = keep_client_waiting(unmapped).await?;
+            response.headers_mut().extend(about_the_write);
+            return Ok(response);
         }
         self.names.unmap_reply(operation, &name, response).await
     }
@@ -122,9 +124,8 @@ impl Names {
         }
     }
 
-    /// Some stores, and proxies before them, resolve `..` as a file system would.
     fn map_key(&self, key: &str) -> Result<String, Error> {
-        if !self.prefix.is_empty() && key.split(['/', '\\']).any(|segment| segment.trim() == "..") {
+        if !self.prefix.is_empty() && climbs(key) {
             return Err(Error::invalid_argument("A key in this bucket cannot have a `..` segment."));
         }
         Ok([&self.prefix, key].concat())
@@ -155,7 +156,7 @@ impl Names {
     fn map_document(&self, operation: Operation, body: &[u8]) -> Result<Element, Error> {
         let mut document = xml::parse(body)?;
         if operation == Operation::RestoreObject {
-            let is_in_place = document.all("OutputLocation").next().is_none();
+            let is_in_place = !xml::restores_elsewhere(&document);
             return is_in_place.then_some(document).ok_or_else(|| outside("A restore to another location"));
         }
         if xml::keys_to_delete(&document)?.iter().any(|key| key.is_empty() || key.contains('\0')) {
@@ -180,12 +181,8 @@ fn confine(request: &Request) -> Result<(), Error> {
     if let Some(parameter) = request.unfamiliar_parameter() {
         return Err(outside(&format!("The parameter {parameter:?}")));
     }
-    // MinIO would unpack the upload into the real bucket's root.
-    if request.headers.keys().any(|name| name.as_str().starts_with("x-amz-meta-snowball-auto-extract")) {
-        return Err(outside("Unpacking an archive"));
-    }
     match request.operation {
-        CreateBucket => Err(Error::new(StatusCode::CONFLICT, "BucketAlreadyOwnedByYou", "The bucket exists already.")),
+        CreateBucket => Err(Error::bucket_exists()),
         GetBucketConfiguration if request.query.has("versioning") => Ok(()),
         ListBuckets
         | DeleteBucket

@@ -1,5 +1,6 @@
 //! Takes the real names out of a mounted store's answers.
 
+use http::HeaderMap;
 use http::header::CONTENT_LENGTH;
 use http::response::Parts;
 use percent_encoding::percent_decode_str;
@@ -20,6 +21,13 @@ const HEADERS_WITH_NAMES: [&str; 6] = [
 /// Other fields of an error can quote the whole request.
 const ERROR_FIELDS: [&str; 9] =
     ["Code", "Message", "Key", "BucketName", "Resource", "RequestId", "HostId", "VersionId", "Condition"];
+
+/// The `x-amz-` headers that clients may see.
+pub(super) fn without_names(headers: &HeaderMap) -> HeaderMap {
+    let is_shown = |name: &str| name.starts_with("x-amz-") && !HEADERS_WITH_NAMES.contains(&name);
+    let shown = headers.iter().filter(|(name, _)| is_shown(name.as_str()));
+    shown.map(|(name, value)| (name.clone(), value.clone())).collect()
+}
 
 impl Names {
     pub(super) async fn unmap_reply(

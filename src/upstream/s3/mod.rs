@@ -34,6 +34,7 @@ use super::outline::Outline;
 use super::retry::{DEADLINE, backoff, is_passing};
 use super::{Failure, Upstream};
 use crate::config;
+use crate::s3::payload::is_verified;
 use crate::s3::{Error, Name, Operation, Payload, Request, Response};
 
 /// The first try, one for the right region and one for new credentials.
@@ -161,9 +162,9 @@ impl Upstream for Client {
         if is_read {
             return self.deliver(&request, Payload::default(), Some(Replayable::default())).await;
         }
-        // MinIO takes no trailer without a signature. It has been verified here, and only a part needs it later.
-        if self.identity.is_anonymous() && request.operation == Operation::PutObject && payload.trailer.take().is_some()
-        {
+        // MinIO takes no trailer without a signature. Only a part needs one later that has been verified here.
+        let needs_no_trailer = self.identity.is_anonymous() && request.operation == Operation::PutObject;
+        if needs_no_trailer && payload.trailer.take_if(|name| is_verified(name)).is_some() {
             request.headers.remove("x-amz-sdk-checksum-algorithm");
         }
         let is_guess = self.regions.get(request.name.bucket()).is_none();

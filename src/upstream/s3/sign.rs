@@ -9,7 +9,7 @@ use aws_sigv4::sign::v4::SigningParams;
 use tracing::{Dispatch, dispatcher};
 
 use super::credentials::Keys;
-use super::upload::CONTENT_SHA256;
+use crate::s3::payload::CONTENT_SHA256;
 use crate::s3::{Error, header};
 
 /// Signs a request that already says what its payload's hash is.
@@ -33,7 +33,7 @@ pub fn sign<B>(request: &mut http::Request<B>, keys: &Keys, region: &str) -> Res
             Err(_) => {} // S3 lets all other headers go unsigned.
         }
     }
-    let hash = SignableBody::Precomputed(header(request.headers(), CONTENT_SHA256).ok_or_else(unsignable)?.to_owned());
+    let hash = SignableBody::Precomputed(header(request.headers(), &CONTENT_SHA256).ok_or_else(unsignable)?.to_owned());
     let signable = SignableRequest::new(request.method().as_str(), request.uri().to_string(), signed.into_iter(), hash);
     // At the trace level the library logs what it signs, session tokens and customers' keys included.
     let output = dispatcher::with_default(&Dispatch::none(), || aws_sigv4::http_request::sign(signable?, &params));

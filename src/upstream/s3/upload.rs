@@ -15,13 +15,11 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
 use super::framing;
-use crate::s3::{Body, Error, Payload};
+use crate::s3::{Body, Error, Payload, payload};
 
-pub const CONTENT_SHA256: HeaderName = HeaderName::from_static("x-amz-content-sha256");
-const UNSIGNED: HeaderValue = HeaderValue::from_static("UNSIGNED-PAYLOAD");
+const UNSIGNED: HeaderValue = HeaderValue::from_static(payload::UNSIGNED);
 const WITH_TRAILER: HeaderValue = HeaderValue::from_static("STREAMING-UNSIGNED-PAYLOAD-TRAILER");
-const HASH_OF_NOTHING: HeaderValue =
-    HeaderValue::from_static("e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855");
+const HASH_OF_NOTHING: HeaderValue = HeaderValue::from_static(payload::EMPTY_SHA256);
 
 /// How long the store may take none of an upload's bytes.
 const LONGEST_STALL: Duration = Duration::from_secs(60);
@@ -51,7 +49,7 @@ impl Upload {
             length = length.and_then(|length| framing::framed_length(length, &trailer));
             (body, hash) = (framing::frame(body, trailer), WITH_TRAILER);
         }
-        headers.insert(CONTENT_SHA256, hash);
+        headers.insert(&payload::CONTENT_SHA256, hash);
         if let Some(length) = length.filter(|length| *length > 0 || matches!(*method, Method::PUT | Method::POST)) {
             headers.insert(CONTENT_LENGTH, length.into());
         }

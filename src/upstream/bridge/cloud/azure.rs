@@ -18,9 +18,8 @@ use super::link::{self, Call, Link, Reply, one_header, unreadable};
 use super::{Dialect, Entries};
 use crate::config::{self, Credentials};
 use crate::s3::xml::Element;
-use crate::s3::{Body, Error};
+use crate::s3::{Body, CONTENT_HEADERS, Error};
 use crate::upstream::Failure;
-use crate::upstream::bridge::headers::CONTENT_HEADERS;
 use crate::upstream::bridge::page::Page;
 use crate::upstream::bridge::store::{Condition, Result, Summary, unfit_key};
 
@@ -162,11 +161,15 @@ impl Dialect for Azure {
         Ok(())
     }
 
-    async fn precondition(&self, _: &str, condition: &Condition) -> Result<HeaderMap> {
+    async fn precondition(&self, key: &str, condition: &Condition) -> Result<HeaderMap> {
         match condition {
             Condition::Always => Ok(HeaderMap::new()),
             Condition::Absent => one_header("if-none-match", "*"),
-            Condition::Present => one_header("if-match", "*"),
+            // Azurite lets `*` match a blob that is missing.
+            Condition::Present => {
+                self.send(Call::new(Method::HEAD, key)).await?.accepted().await?;
+                one_header("if-match", "*")
+            }
             Condition::Matches(etag) => one_header("if-match", format!("\"{etag}\"")),
         }
     }

@@ -11,8 +11,8 @@ use super::link::{self, Call, Link, Reply, one_header, unreadable};
 use super::{Dialect, Entries, objects};
 use crate::config::{self, Credentials};
 use crate::s3::xml::Element;
-use crate::s3::{Body, Error, header};
-use crate::upstream::bridge::headers::{CONTENT_HEADERS, unsupported};
+use crate::s3::{Body, CONTENT_HEADERS, Error, header};
+use crate::upstream::bridge::headers::unsupported;
 use crate::upstream::bridge::page::Page;
 use crate::upstream::bridge::store::{Condition, Result, Summary, unfit_key};
 

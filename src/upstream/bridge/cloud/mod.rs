@@ -18,7 +18,7 @@ pub use self::gcs::Gcs;
 use self::link::{Call, Reply};
 use super::headers::unsupported;
 use super::page::Page;
-use super::store::{self, Condition, Draft, Object, Result, Store, Summary, Tags, Written};
+use super::store::{self, Condition, Description, Draft, Object, Result, Store, Summary, Tags, Written};
 use crate::s3::{Body, ByteRange, Error, Name};
 
 /// How often a read starts over because its object changed between two requests.
@@ -121,7 +121,7 @@ impl<D: Dialect> Store for Cloud<D> {
 
     async fn create_bucket(&self, bucket: &str) -> Result<()> {
         match self.check_bucket(bucket).await {
-            Ok(()) => Err(store::bucket_exists().into()),
+            Ok(()) => Err(Error::bucket_exists().into()),
             Err(failure) if failure.error.status == StatusCode::NOT_FOUND => Err(unsupported("making buckets").into()),
             Err(failure) => Err(failure),
         }
@@ -152,9 +152,6 @@ impl<D: Dialect> Store for Cloud<D> {
     }
 
     async fn write(&self, name: &Name, draft: Draft, mut body: Body) -> Result<Written> {
-        if !draft.description.tags.is_empty() {
-            self.check_tags()?;
-        }
         let key = self.key_of(name)?;
         let mut headers = objects::headers::<D>(&draft.description)?;
         // With no bytes to withhold, the request's head alone would commit it.
@@ -188,6 +185,7 @@ impl<D: Dialect> Store for Cloud<D> {
             if !is_ordered && (page.is_truncated || next.is_some()) {
                 return Err(unsupported("paging through keys that it does not sort by their bytes").into());
             }
+            page.is_truncated |= page.entries.len() >= page.limit && next.is_some();
             if page.is_truncated || next.is_none() {
                 return Ok(page);
             }
@@ -198,11 +196,11 @@ impl<D: Dialect> Store for Cloud<D> {
         }
     }
 
-    fn check_tags(&self) -> std::result::Result<(), Error> {
-        Err(unsupported("tags"))
+    fn check_description(&self, description: &Description) -> Result<()> {
+        objects::headers::<D>(description).map(drop)
     }
 
     async fn set_tags(&self, _: &Name, _: Tags) -> Result<()> {
-        Ok(self.check_tags()?)
+        Err(unsupported("tags").into())
     }
 }

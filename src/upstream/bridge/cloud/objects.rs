@@ -7,9 +7,9 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::Dialect;
 use super::link::{Reply, unreadable};
-use crate::s3::{ContentRange, Error, header};
+use crate::s3::{CONTENT_HEADERS, ContentRange, Error, header};
 use crate::upstream::Failure;
-use crate::upstream::bridge::headers::{CONTENT_HEADERS, USER_METADATA};
+use crate::upstream::bridge::headers::{USER_METADATA, unsupported};
 use crate::upstream::bridge::store::{Description, Object, Result, Summary, Written};
 
 const ESCAPED: &str = "nearside_";
@@ -25,6 +25,9 @@ fn is_kept_as_it_is(name: &str, needs_identifier: bool) -> bool {
 }
 
 pub fn headers<D: Dialect>(description: &Description) -> Result<HeaderMap> {
+    if !description.tags.is_empty() {
+        return Err(unsupported("tags").into());
+    }
     let mut fields = Vec::new();
     for (name, value) in &description.headers {
         let user = name.strip_prefix(USER_METADATA).filter(|name| is_kept_as_it_is(name, D::NAMES_ARE_IDENTIFIERS));

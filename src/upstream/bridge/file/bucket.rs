@@ -1,13 +1,16 @@
 //! The objects of one bucket's folder. All of this blocks.
 
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::folder::{Folder, Kind, Stamp};
 use super::records::{self, LOCK, RECORDS, Record};
+use super::walk;
 use crate::s3::Error;
+use crate::upstream::Failure;
 use crate::upstream::bridge::store::{Condition, Draft, OWN_FOLDER, Object, Result, Tags};
 
 /// The file in `folder/` that is the object `folder/`.
@@ -126,7 +129,10 @@ impl Bucket {
         let turn = self.take_turn(key)?;
         let old = self.current(&turn, key, &draft.condition)?.and_then(|(_, record)| record);
         let log = self.replace_records(&turn, old.iter().chain([&record]))?;
-        let folder = self.place(key, &staged)?;
+        let folder = self.place(key, &staged, &draft.condition).map_err(|error| match error.kind() {
+            ErrorKind::AlreadyExists => Error::precondition_failed().into(),
+            _ => Failure::from(error),
+        })?;
         let finish = || {
             let stamp = Stamp::of(&staged.file)?;
             record.sealed(&stamp).append_to(&log.file)?;
@@ -146,17 +152,23 @@ impl Bucket {
         Ok(log)
     }
 
-    /// The folder that it has gone to.
-    fn place(&self, key: &str, staged: &Staged) -> io::Result<Folder> {
+    /// The folder that it has gone to. Other programs take no turn, so a name that must be new is checked by the rename.
+    fn place(&self, key: &str, staged: &Staged, condition: &Condition) -> io::Result<Folder> {
         let (folders, name) = split(key);
         let attempt = || {
             let folder = self.folder.make(&folders)?;
-            match folder.stamp_of(name)?.map(|stamp| stamp.kind) {
-                Some(Kind::Folder) => folder.remove_folder(name)?,
-                Some(Kind::Other) => return Err(ErrorKind::NotADirectory.into()),
-                Some(Kind::File) | None => {}
+            match folder.stamp_of(name)? {
+                Some(Stamp { kind: Kind::Folder, .. }) => {
+                    folder.child(name)?.iter().try_for_each(|child| walk::remove_empty_folders(child, 1))?;
+                    folder.remove_folder(name)?;
+                }
+                Some(Stamp { kind: Kind::Other, .. }) => return Err(ErrorKind::NotADirectory.into()),
+                // Some file systems have no modes.
+                Some(Stamp { mode, .. }) => _ = staged.file.set_permissions(Permissions::from_mode(mode)),
+                None => {}
             }
-            staged.folder.rename(&staged.name, &folder, name).map(|()| folder)
+            let rename = if *condition == Condition::Absent { Folder::rename_to_new } else { Folder::rename };
+            rename(&staged.folder, &staged.name, &folder, name).map(|()| folder)
         };
         let is_final = |outcome: &io::Result<_>| !matches!(outcome, Err(error) if error.kind() == ErrorKind::NotFound);
         std::iter::repeat_with(attempt).take(PLACING_ATTEMPTS).find(is_final).unwrap_or(Err(ErrorKind::NotFound.into()))
@@ -225,6 +237,6 @@ impl Bucket {
 }
 
 /// The change shows already, but may not outlast a power cut.
-fn after_the_change(error: io::Error) -> crate::upstream::Failure {
-    crate::upstream::Failure::unknown_outcome(Error::internal(format!("The change could not be synced: {error}.")))
+fn after_the_change(error: io::Error) -> Failure {
+    Failure::unknown_outcome(Error::internal(format!("The change could not be synced: {error}.")))
 }

@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RenameFlags, Stat};
 use rustix::io::Errno;
 
 pub struct Folder(File);
@@ -29,6 +29,8 @@ pub struct Stamp {
     pub device: u64,
     pub inode: u64,
     pub links: u64,
+    /// Who may read, write and execute it.
+    pub mode: u32,
     pub size: u64,
     pub modified: Time,
     pub changed: Time,
@@ -42,6 +44,7 @@ impl Stamp {
             device: stat.st_dev as u64,
             inode: stat.st_ino as u64,
             links: stat.st_nlink as u64,
+            mode: stat.st_mode as u32 & 0o777,
             size: stat.st_size as u64,
             modified: (stat.st_mtime as i64, stat.st_mtime_nsec as u32),
             changed: (stat.st_ctime as i64, stat.st_ctime_nsec as u32),
@@ -191,6 +194,14 @@ impl Folder {
 
     pub fn rename(&self, name: &str, to: &Self, new_name: &str) -> io::Result<()> {
         Ok(fs::renameat(&self.0, name, &to.0, new_name)?)
+    }
+
+    /// Fails if `new_name` is taken, where the file system can tell.
+    pub fn rename_to_new(&self, name: &str, to: &Self, new_name: &str) -> io::Result<()> {
+        match fs::renameat_with(&self.0, name, &to.0, new_name, RenameFlags::NOREPLACE) {
+            Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP) => self.rename(name, to, new_name),
+            outcome => Ok(outcome?),
+        }
     }
 
     pub fn remove_file(&self, name: &str) -> io::Result<()> {

@@ -116,12 +116,12 @@ impl Store for Files {
 
     async fn create_bucket(&self, bucket: &str) -> Result<()> {
         if self.only_bucket.is_some() {
-            return Err(store::bucket_exists().into());
+            return Err(Error::bucket_exists().into());
         }
         let bucket = bucket.to_owned();
         self.in_root(move |root| match root.make_child(&bucket) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Err(match root.child(&bucket)? {
-                Some(_) => store::bucket_exists().into(),
+                Some(_) => Error::bucket_exists().into(),
                 None => Error::new(StatusCode::CONFLICT, "BucketAlreadyExists", "A file or link has that name.").into(),
             }),
             other => Ok(other?),

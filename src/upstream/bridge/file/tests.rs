@@ -1,5 +1,5 @@
 use std::fs;
-use std::os::unix::fs::{MetadataExt, symlink};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 
 use proptest::prelude::*;
 use tempfile::TempDir;
@@ -206,4 +206,40 @@ proptest! {
         let keys: Vec<_> = keys.iter().map(String::as_str).collect();
         prop_assert_eq!(found, expected(&keys, &prefix, &delimiter, &start));
     }
+}
+
+#[tokio::test]
+async fn a_copy_onto_itself_does_not_undo_a_later_write() {
+    let (root, client) = lake().await;
+    plant(root.path(), "key", &"old".repeat(PIECE));
+    let headers = [("x-amz-copy-source", "lake/key"), ("x-amz-metadata-directive", "REPLACE")];
+    let mut copy = Box::pin(client.send("PUT key", &headers, ""));
+    while !fs::read_dir(root.path().join(".nearside/tmp")).is_ok_and(|mut staged| staged.next().is_some()) {
+        assert!(futures_util::FutureExt::now_or_never(&mut copy).is_none());
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+    client.put("key", "new").await;
+    assert_eq!(copy.await.refusal(), "409 OperationAborted");
+    assert_eq!(client.get("key").await.text(), "new");
+}
+
+#[test]
+fn a_new_name_is_not_taken_from_another_program() {
+    let root = tempfile::tempdir().unwrap();
+    ["ours", "theirs"].iter().for_each(|name| plant(root.path(), name, name));
+    let folder = Folder::open(root.path()).unwrap();
+    assert_eq!(folder.rename_to_new("ours", &folder, "theirs").unwrap_err().kind(), ErrorKind::AlreadyExists);
+    assert_eq!(fs::read_to_string(root.path().join("theirs")).unwrap(), "theirs");
+}
+
+#[tokio::test]
+async fn a_write_keeps_the_files_mode_and_clears_empty_folders() {
+    let (root, client) = lake().await;
+    plant(root.path(), "private", "a");
+    fs::set_permissions(root.path().join("private"), PermissionsExt::from_mode(0o600)).unwrap();
+    client.put("private", "b").await;
+    assert_eq!(fs::metadata(root.path().join("private")).unwrap().mode() & 0o777, 0o600);
+    fs::create_dir_all(root.path().join("d/e/f")).unwrap();
+    client.put("d", "file").await;
+    assert_eq!(client.get("d").await.text(), "file");
 }
