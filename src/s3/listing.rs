@@ -43,6 +43,11 @@ impl Listing {
     }
 }
 
+/// A key or prefix as `encoding-type=url` spells it, with a `+` for a space. What is not UTF-8 is replaced.
+pub fn decode_listed(text: &str) -> String {
+    percent_encoding::percent_decode_str(&text.replace('+', " ")).decode_utf8_lossy().into_owned()
+}
+
 fn date(text: &str) -> Option<SystemTime> {
     let seconds = chrono::DateTime::parse_from_rfc3339(text).ok()?.timestamp();
     SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(seconds.try_into().ok()?))

@@ -20,7 +20,7 @@ pub use conditions::{Conditions, Verdict};
 pub use copy::CopySource;
 pub use error::Error;
 pub use head::{CONTENT_HEADERS, Head, Version, may_store};
-pub use listing::Listing;
+pub use listing::{Listing, decode_listed};
 pub use name::{Name, climbs, encode_component, encode_path};
 pub use operation::Operation;
 pub use query::Query;

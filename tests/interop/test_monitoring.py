@@ -3,8 +3,8 @@
 import json
 import math
 import random
-from statistics import mean
 import re
+from statistics import mean
 from urllib.parse import urlencode
 
 import pytest

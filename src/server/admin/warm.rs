@@ -7,14 +7,13 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::Method;
 use parking_lot::Mutex;
-use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::proxy::Proxy;
 use crate::s3::xml::{self, Element};
-use crate::s3::{Body, Error, Name, Operation, Request};
+use crate::s3::{Body, Error, Name, Operation, Request, decode_listed};
 
 /// Enough to hide the round trips of small objects; each large one is fetched in parallel as well.
 const OBJECTS_AT_ONCE: usize = 16;
@@ -143,10 +142,7 @@ fn objects_in(page: &Element) -> Vec<(String, u64)> {
     let is_encoded = page.text_of("EncodingType") == Some("url");
     let object = |entry: &Element| {
         let (key, size) = (entry.text_of("Key")?, entry.text_of("Size")?.parse().ok()?);
-        let key = match is_encoded {
-            true => percent_decode_str(&key.replace('+', " ")).decode_utf8_lossy().into_owned(),
-            false => key.to_owned(),
-        };
+        let key = if is_encoded { decode_listed(key) } else { key.to_owned() };
         (size > 0 || !key.ends_with('/')).then_some((key, size))
     };
     page.all("Contents").filter_map(object).collect()

@@ -3,11 +3,10 @@
 use http::HeaderMap;
 use http::header::CONTENT_LENGTH;
 use http::response::Parts;
-use percent_encoding::percent_decode_str;
 
 use super::Names;
 use crate::s3::xml::{self, Element};
-use crate::s3::{Error, Name, Operation, Query, Response, encode_path};
+use crate::s3::{Error, Name, Operation, Query, Response, decode_listed, encode_path};
 use crate::upstream::Failure;
 
 const HEADERS_WITH_NAMES: [&str; 6] = [
@@ -108,7 +107,7 @@ impl Names {
 
     /// Stores differ in which characters they encode, and in which fields.
     fn unmap_key(&self, text: &str, is_encoded: bool) -> Option<String> {
-        let encoded = || Some(encode_path(decode(text).strip_prefix(&self.prefix)?).to_string());
+        let encoded = || Some(encode_path(decode_listed(text).strip_prefix(&self.prefix)?).to_string());
         is_encoded.then(encoded).flatten().or_else(|| text.strip_prefix(&self.prefix).map(str::to_owned))
     }
 
@@ -124,10 +123,6 @@ impl Names {
 
 fn is_encoded(document: &Element) -> bool {
     document.text_of("EncodingType") == Some("url")
-}
-
-fn decode(text: &str) -> String {
-    percent_decode_str(&text.replace('+', " ")).decode_utf8_lossy().into_owned()
 }
 
 /// The document of a successful answer. If that of a write cannot be read, its outcome is unknown.
@@ -147,7 +142,7 @@ pub fn write(mut head: Parts, document: &Element) -> Response {
 
 /// What the next page starts after: the last key, or all that the last common prefix stands for.
 pub fn end_of(page: &Element) -> Option<String> {
-    let plain = |text: &str| if is_encoded(page) { decode(text) } else { text.to_owned() };
+    let plain = |text: &str| if is_encoded(page) { decode_listed(text) } else { text.to_owned() };
     let keys = page.all("Contents").filter_map(|entry| entry.text_of("Key")).map(plain);
     let groups = page.all("CommonPrefixes").filter_map(|entry| entry.text_of("Prefix"));
     keys.chain(groups.map(|group| format!("{}{}", plain(group), char::MAX))).max()
