@@ -30,14 +30,6 @@ pub struct Known {
     pub _charge: Lease,
 }
 
-impl Known {
-    /// Whether its metadata may have been replaced within the second of `Last-Modified`, which neither a 304 nor a
-    /// listing would show, and a new head would settle that.
-    pub fn is_due_a_head(&self, now: Moment) -> bool {
-        !self.head.is_settled && now.since(self.learned).as_secs() >= 2
-    }
-}
-
 #[derive(Debug)]
 pub struct Entry {
     pub name: Name,

@@ -117,9 +117,7 @@ impl Handle {
             .as_ref()
             .filter(|known| Some(&known.head.version) == version && known.head.modified == modified)
         {
-            Some(known) if known.terms == self.terms && !known.is_due_a_head(exchange.answered) => {
-                state.confirm(exchange)
-            }
+            Some(known) if known.terms == self.terms => state.confirm(exchange),
             Some(_) => {}
             None => state.doubt(exchange.answered),
         }

@@ -207,7 +207,10 @@ impl Handle {
         match gaps.iter().find(|gap| !span::overlap(gap, &wanted).is_empty()) {
             Some(gap) if *gap == near => Question::Bytes(first_fetch(range)),
             Some(gap) => Question::Bytes(ByteRange::of(&span::first_run(gap))),
-            None if known.is_due_a_head(self.cache.time.now()) => Question::Head,
+            // A 304 would not show metadata that was replaced within the second of `Last-Modified`.
+            None if !known.head.is_settled && self.cache.time.now().since(known.learned).as_secs() >= 2 => {
+                Question::Head
+            }
             None if known.terms != self.terms || want.is_guess => Question::Head,
             None => Question::IfChanged(known.clone(), first_fetch(range)),
         }

@@ -71,7 +71,9 @@ def test_the_lines_for(client, demo, tmp_path):
         httpfs = files("duckdb_extension_httpfs") / f"extensions/v{duckdb.__version__}/httpfs.duckdb_extension"
         setup = f"SET autoinstall_known_extensions = false; LOAD '{httpfs}';"
         language, text = "python", f"import duckdb; print(duckdb.sql({setup + text!r}))"
-    command = shlex.join([sys.executable, "-c", text]) if language == "python" else text
+    # pyarrow's threads can abort an interpreter that shuts down right after a scan.
+    at_once = "\nimport os, sys; sys.stdout.flush(); os._exit(0)"
+    command = shlex.join([sys.executable, "-c", text + at_once]) if language == "python" else text
     before = served()
     assert tool("bash", "-ec", f"cd ~\n{variables}{command}", env={"HOME": str(tmp_path)})
     assert served() > before

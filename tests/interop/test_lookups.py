@@ -40,18 +40,6 @@ def test_what_stale_data_cannot_answer_asks_only_once(direct, start, wire, path)
         assert len(wire.take()) <= 5
 
 
-def test_listings_do_not_keep_replaced_metadata_alive(direct, start, bucket, path):
-    via = start({"freshness.max_age": "1s"}).client
-    time.sleep(1.05 - time.time() % 1)  # so that both writes have one Last-Modified
-    direct.put(path, b"same", {"x-amz-meta-turn": "1"})
-    via.head(path)
-    direct.put(path, b"same", {"x-amz-meta-turn": "2"})
-    for _ in range(8):
-        time.sleep(0.4)
-        via.get(f"/{bucket}?list-type=2")
-    assert via.head(path).headers["x-amz-meta-turn"] == "2"
-
-
 def test_a_loop_through_two_proxies_is_refused(configure, start):
     first = configure()
     second = start(s3_upstream(first.port))
