@@ -74,7 +74,7 @@ def load(
     report = subprocess.check_output([*prefix, *argv], text=True)
     cpu = server.process.cpu_seconds() - before
     count, microseconds, failed, *latencies = map(float, report.splitlines()[-1].split())
-    assert count and (may_fail or not failed), report
+    assert count and (may_fail or not failed), f"{type(server).__name__}: {report}"
     return Load(count / microseconds * 1e6, cpu / count, failed / count, *(each / 1000 for each in latencies))
 
 
@@ -105,4 +105,6 @@ end
 def _command(home: Path, server: Server, script: str, connections: int, seconds: int) -> list[str]:
     path = home / f"load-{server.port}.lua"
     path.write_text(script)
-    return ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "-s", str(path), f"http://127.0.0.1:{server.port}"]
+    # Past its timeout, wrk would count a slow answer as a failure and leave it out of the percentiles.
+    flags = f"-t1 -c{connections} -d{seconds}s --timeout 10s".split()
+    return ["wrk", *flags, "-s", str(path), f"http://127.0.0.1:{server.port}"]
