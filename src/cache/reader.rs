@@ -35,7 +35,7 @@ pub fn grab(object: &Object, span: &Span) -> Option<Body> {
     }
     let Slot::Here(first) = content.slot_at(span.start)? else { return None };
     if first.span().end >= span.end {
-        return Some(Body::Whole(tiers.serve(content, &first, span, None)));
+        return Some(Body::Whole(tiers.serve(content, &first, span, false)));
     }
     if span::length(span) > LARGEST_GRAB {
         return None;
@@ -47,7 +47,7 @@ pub fn grab(object: &Object, span: &Span) -> Option<Body> {
         blocks.push(block);
     }
     (end >= span.end)
-        .then(|| Body::from_pieces(blocks.iter().map(|block| tiers.serve(content, block, span, None)).collect()))
+        .then(|| Body::from_pieces(blocks.iter().map(|block| tiers.serve(content, block, span, false)).collect()))
 }
 
 pub struct Reader {
@@ -95,8 +95,8 @@ impl Reader {
 
     pub fn into_body(self) -> Body {
         Body::from_stream(futures_util::stream::try_unfold(self, async |mut reader| {
-            let Some((block, waited_for)) = reader.next_block().await? else { return Ok(None) };
-            let data = reader.object.tiers().serve(reader.object.content(), &block, &reader.rest, waited_for);
+            let Some((block, has_waited)) = reader.next_block().await? else { return Ok(None) };
+            let data = reader.object.tiers().serve(reader.object.content(), &block, &reader.rest, has_waited);
             reader.rest.start += data.len() as u64;
             Ok(Some((data, reader)))
         }))
@@ -129,8 +129,8 @@ impl Reader {
         Ok(data.into())
     }
 
-    /// The block that holds the next byte, and its source if it had to be waited for.
-    async fn next_block(&mut self) -> Result<Option<(Arc<Block>, Option<Source>)>, Error> {
+    /// The block that holds the next byte, and whether the upstream had to be waited for.
+    async fn next_block(&mut self) -> Result<Option<(Arc<Block>, bool)>, Error> {
         if self.rest.is_empty() {
             return Ok(None);
         }
@@ -144,7 +144,7 @@ impl Reader {
                 slot = self.read_from_disk().await.map(Slot::Here).or_else(|| self.fetch_next());
             }
             let pending = match slot {
-                Some(Slot::Here(block)) => return Ok(Some((block, None))),
+                Some(Slot::Here(block)) => return Ok(Some((block, false))),
                 Some(Slot::Coming(pending)) => pending,
                 None => {
                     self.object.handle.settle(&(offset..offset + 1), self.object.size()).await;
@@ -159,7 +159,7 @@ impl Reader {
             let landed = pending.wait().await;
             self.began.1 += since.elapsed();
             match landed {
-                Ok(block) => return Ok(Some((block, Some(Source::Upstream)))),
+                Ok(block) => return Ok(Some((block, true))),
                 Err(Lost::Changed) => return Err(Error::unavailable("The object changed while it was being read.")),
                 Err(Lost::Failed(error)) if is_own => return Err(error),
                 // Another's flight may have failed on other terms than ours.

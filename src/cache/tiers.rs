@@ -99,14 +99,8 @@ impl Tiers {
         block
     }
 
-    /// The part of `block` that lies in `wanted`, for a client. `waited_for` is its source, if the reader had to wait.
-    pub fn serve(
-        &self,
-        content: &Arc<Content>,
-        block: &Arc<Block>,
-        wanted: &Span,
-        waited_for: Option<Source>,
-    ) -> Bytes {
+    /// The part of `block` that lies in `wanted`, for a client. `has_waited` if it waited for the upstream.
+    pub fn serve(&self, content: &Arc<Content>, block: &Arc<Block>, wanted: &Span, has_waited: bool) -> Bytes {
         let data = block.slice(&span::overlap(wanted, &block.span()));
         let length = data.len() as u32;
         let first_read = block.first_read();
@@ -122,7 +116,8 @@ impl Tiers {
         {
             self.guessed_and_used.inc_by(left.min(length).into());
         }
-        self.count_served(waited_for.or(first_read).unwrap_or(Source::Memory), length.into());
+        let source = if has_waited { Source::Upstream } else { first_read.unwrap_or(Source::Memory) };
+        self.count_served(source, length.into());
         data
     }
 

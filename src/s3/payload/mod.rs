@@ -21,6 +21,7 @@ pub static CONTENT_SHA256: HeaderName = HeaderName::from_static("x-amz-content-s
 pub const UNSIGNED: &str = "UNSIGNED-PAYLOAD";
 pub const EMPTY_SHA256: &str = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855";
 const DECODED_LENGTH: &str = "x-amz-decoded-content-length";
+const FRAMING: &[u8] = b"aws-chunked";
 const TRAILER: &str = "x-amz-trailer";
 
 impl Payload {
@@ -39,7 +40,7 @@ impl Payload {
         let mut length = wire.size_hint().exact();
         if is_chunked {
             length = decoded_length.as_ref().map(parse_length).transpose()?;
-            remove_chunked_encoding(headers);
+            set_framing(headers, false);
             headers.remove(CONTENT_LENGTH);
             headers.extend(length.map(|length| (CONTENT_LENGTH, length.into())));
         }
@@ -55,7 +56,7 @@ fn form_of(headers: &HeaderMap) -> Result<(bool, Option<HeaderValue>), Error> {
         // A client that does not sign has only these headers to announce its framing with.
         UNSIGNED => {
             let is_described = headers.contains_key(DECODED_LENGTH) || headers.contains_key(TRAILER);
-            Ok((is_described && encodings(headers).any(is_aws_chunked), None))
+            Ok((is_described && names_framing(headers), None))
         }
         "STREAMING-UNSIGNED-PAYLOAD-TRAILER"
         | "STREAMING-AWS4-HMAC-SHA256-PAYLOAD"
@@ -94,14 +95,19 @@ fn encodings(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
 }
 
 fn is_aws_chunked(encoding: &[u8]) -> bool {
-    encoding.trim_ascii().eq_ignore_ascii_case(b"aws-chunked")
+    encoding.trim_ascii().eq_ignore_ascii_case(FRAMING)
 }
 
-/// The other encodings are the object's own.
-fn remove_chunked_encoding(headers: &mut HeaderMap) {
-    let others = encodings(headers).filter(|encoding| !is_aws_chunked(encoding)).collect::<Vec<_>>().join(&b',');
-    match HeaderValue::from_bytes(others.trim_ascii()) {
-        Ok(others) if !others.is_empty() => headers.insert(CONTENT_ENCODING, others),
+pub fn names_framing(headers: &HeaderMap) -> bool {
+    encodings(headers).any(is_aws_chunked)
+}
+
+/// Puts `aws-chunked` into `Content-Encoding`, or takes it out. The other encodings are the object's own.
+pub fn set_framing(headers: &mut HeaderMap, is_framed: bool) {
+    let own = encodings(headers).filter(|encoding| !is_aws_chunked(encoding));
+    let all = is_framed.then_some(FRAMING).into_iter().chain(own).collect::<Vec<_>>().join(&b',');
+    match HeaderValue::from_bytes(all.trim_ascii()) {
+        Ok(all) if !all.is_empty() => headers.insert(CONTENT_ENCODING, all),
         _ => headers.remove(CONTENT_ENCODING),
     };
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::stream;
-use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
+use http::header::CONTENT_LENGTH;
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
@@ -40,7 +40,9 @@ impl Upload {
     /// Also sets the headers that describe the body.
     pub async fn prepare(payload: Payload, method: &Method, headers: &mut HeaderMap) -> Result<Self, Error> {
         let Payload { mut body, mut length, sha256, trailer } = payload;
-        set_encoding(headers, trailer.is_some());
+        if trailer.is_some() || payload::names_framing(headers) {
+            payload::set_framing(headers, trailer.is_some());
+        }
         let mut hash = sha256.unwrap_or(if length == Some(0) { HASH_OF_NOTHING } else { UNSIGNED });
         if let Some(trailer) = trailer {
             headers
@@ -117,23 +119,6 @@ impl http_body::Body for Upload {
     fn is_end_stream(&self) -> bool {
         self.source.is_none()
     }
-}
-
-/// `aws-chunked` is the framing's name, not the object's encoding.
-fn set_encoding(headers: &mut HeaderMap, is_framed: bool) {
-    const FRAMING: &[u8] = b"aws-chunked";
-    let values = headers.get_all(CONTENT_ENCODING);
-    let codings = || values.iter().flat_map(|value| value.as_bytes().split(|byte| *byte == b','));
-    let is_framing = |coding: &[u8]| coding.trim_ascii().eq_ignore_ascii_case(FRAMING);
-    if !is_framed && !codings().any(is_framing) {
-        return;
-    }
-    let own = codings().filter(|coding| !is_framing(coding));
-    let all = is_framed.then_some(FRAMING).into_iter().chain(own).collect::<Vec<_>>().join(&b',');
-    match HeaderValue::from_bytes(all.trim_ascii()) {
-        Ok(value) if !value.is_empty() => headers.insert(CONTENT_ENCODING, value),
-        _ => headers.remove(CONTENT_ENCODING),
-    };
 }
 
 /// Shared between an upload, which its connection owns, and the request that waits for the answer.
