@@ -79,12 +79,6 @@ impl Request {
         Ok(Self { operation, method, name, query, headers, payload: Payload::default() })
     }
 
-    /// The same request with no data, for sending a read again.
-    pub fn without_payload(&self) -> Self {
-        let (query, headers) = (self.query.clone(), self.headers.clone());
-        Self { query, headers, ..Self::new(self.operation, self.method.clone(), self.name.clone()) }
-    }
-
     /// Whether it changes nothing, and so may be sent twice.
     pub fn is_read(&self) -> bool {
         self.method == Method::GET || self.method == Method::HEAD

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use prometheus::IntCounter;
 use tokio::time::{Instant, timeout};
 
+use super::outline::Outline;
 use super::retry::is_passing;
 use super::{Failure, Upstream};
 use crate::s3::{Operation, Request, Response};
@@ -91,7 +92,8 @@ impl Upstream for Hedged {
         let Some(patience) = history.lock().patience else {
             return self.timed(request, history).await;
         };
-        let mut first = pin!(self.timed(request.without_payload(), history));
+        let (request, _) = Outline::split(request);
+        let mut first = pin!(self.timed(request.to_request(), history));
         if let Ok(answer) = timeout(patience, &mut first).await {
             return answer;
         }
@@ -99,7 +101,7 @@ impl Upstream for Hedged {
             return first.await;
         }
         self.hedges.inc();
-        let second = pin!(self.timed(request, history));
+        let second = pin!(self.timed(request.to_request(), history));
         let (Either::Left((answer, other)) | Either::Right((answer, other))) = select(first, second).await;
         if is_passing(&answer) { other.await } else { answer }
     }

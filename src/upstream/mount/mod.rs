@@ -11,6 +11,7 @@ use bytes::Bytes;
 use http::HeaderValue;
 use md5::{Digest, Md5};
 
+use super::outline::Outline;
 use super::patience::keep_client_waiting;
 use super::{Failure, Upstream};
 use crate::config;
@@ -57,7 +58,7 @@ impl Upstream for Mount {
             }
         }
         if !self.names.prefix.is_empty() && operation == ListObjectsV2 {
-            return self.list(request, &name, &query).await;
+            return self.list(Outline::split(request).0, &name, &query).await;
         }
         let response = self.inner.send(request).await.map_err(|failure| self.names.unmap_failure(failure))?;
         if response.status().is_success() && matches!(operation, CompleteMultipartUpload | CopyObject | UploadPartCopy)
@@ -74,9 +75,9 @@ impl Upstream for Mount {
 
 impl Mount {
     /// A store's continuation tokens hold the real key, so clients get ours: where to start, from the prefix on.
-    async fn list(&self, mut request: Request, name: &Name, asked: &Query) -> Result<Response, Failure> {
+    async fn list(&self, mut request: Outline, name: &Name, asked: &Query) -> Result<Response, Failure> {
         for _ in 0..MAX_EMPTY_PAGES {
-            let sent = self.inner.send(request.without_payload()).await;
+            let sent = self.inner.send(request.to_request()).await;
             let response = sent.map_err(|failure| self.names.unmap_failure(failure))?;
             if !response.status().is_success() {
                 return self.names.unmap_reply(request.operation, name, response).await;
