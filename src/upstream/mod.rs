@@ -8,6 +8,7 @@ mod retry;
 mod s3;
 #[cfg(test)]
 mod scripted;
+mod via;
 
 pub mod bridge;
 #[cfg(test)]
@@ -25,7 +26,8 @@ use crate::config::{self, Store};
 use crate::metrics::Metrics;
 use crate::s3::{Error, Request, Response};
 pub use retry::backoff;
-pub use s3::{is_own_request, shed_endpoint_variable};
+pub use s3::shed_endpoint_variable;
+pub use via::is_own_request;
 
 /// Marks a fetch of the cache's own, which resumes a broken body by itself. No store sees it.
 pub const FILL: HeaderName = HeaderName::from_static("x-nearside-fill");

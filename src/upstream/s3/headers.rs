@@ -1,8 +1,6 @@
-//! Which headers cross the proxy, and the mark by which it knows its own requests.
+//! Which headers cross the proxy.
 
-use std::sync::LazyLock;
-
-use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING, USER_AGENT, VIA};
+use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 const AGENT: HeaderValue = HeaderValue::from_static(concat!("nearside/", env!("CARGO_PKG_VERSION")));
@@ -19,21 +17,6 @@ const HOP_BY_HOP: &[&str] = &[
     "alt-svc", "connection", "keep-alive", "proxy-authenticate", "proxy-connection", "trailer", "transfer-encoding",
     "upgrade",
 ];
-
-/// This process's entry in `Via`.
-static MARK: LazyLock<String> = LazyLock::new(|| format!("1.1 nearside-{:016x}", fastrand::Rng::new().u64(..)));
-
-/// Whether this process sent the request, which has then gone round in a circle.
-pub fn is_own_request(headers: &HeaderMap) -> bool {
-    let mark = || MARK.as_bytes();
-    headers.get_all(VIA).iter().any(|value| value.as_bytes().windows(mark().len()).any(|part| part == mark()))
-}
-
-/// Comes after signing, since proxies on the way add to `Via`.
-pub fn add_via(incoming: &HeaderMap, outgoing: &mut HeaderMap) {
-    let hops: Vec<_> = incoming.get_all(VIA).iter().map(HeaderValue::as_bytes).chain([MARK.as_bytes()]).collect();
-    outgoing.extend(HeaderValue::from_bytes(&hops.join(&b", "[..])).map(|value| (VIA, value)));
-}
 
 pub fn to_forward(incoming: &HeaderMap) -> HeaderMap {
     let mut outgoing = HeaderMap::with_capacity(16);
@@ -85,13 +68,5 @@ mod tests {
         let mut reply = headers(&[("connection", "close, X-Hop"), ("x-hop", "1"), ("keep-alive", "5"), ("etag", "a")]);
         strip_hop_by_hop(&mut reply);
         assert_eq!(reply, headers(&[("etag", "a")]));
-    }
-
-    #[test]
-    fn the_mark_is_found_among_other_hops() {
-        let (other, mut sent) = (headers(&[("via", "1.1 nearside-0000000000000000")]), HeaderMap::new());
-        add_via(&other, &mut sent);
-        assert!(is_own_request(&sent) && !is_own_request(&other));
-        assert!(sent[VIA].as_bytes().starts_with(other[VIA].as_bytes()));
     }
 }

@@ -25,13 +25,13 @@ use tokio::time::{sleep, timeout};
 pub use self::chain::shed_endpoint_variable;
 use self::credentials::Identity;
 use self::endpoint::Endpoint;
-pub use self::headers::is_own_request;
 use self::pool::Pool;
 use self::refusal::Refusal;
 use self::regions::Regions;
 use self::upload::{Replayable, Upload};
 use super::outline::Outline;
 use super::retry::{DEADLINE, backoff, is_passing};
+use super::via::add_via;
 use super::{Failure, Upstream};
 use crate::config;
 use crate::s3::payload::is_verified;
@@ -118,7 +118,7 @@ impl Client {
         if let Some(keys) = keys {
             sign::sign(&mut outgoing, keys, region)?;
         }
-        headers::add_via(&request.headers, outgoing.headers_mut());
+        add_via(&request.headers, outgoing.headers_mut());
         let mut response = exchange::exchange(&self.pool, &origin, outgoing, request.operation).await?;
         headers::strip_hop_by_hop(response.headers_mut());
         Ok(response)

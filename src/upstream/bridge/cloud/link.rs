@@ -17,6 +17,7 @@ use crate::s3::xml::{self, Element};
 use crate::s3::{Body, Error, Query, encode_path, header};
 use crate::upstream::Failure;
 use crate::upstream::bridge::store::{self, Result};
+use crate::upstream::via::add_via;
 
 /// With the retries before it, an unreachable store is reported within 15 s.
 const CONNECT: Duration = Duration::from_secs(3);
@@ -154,7 +155,8 @@ impl Link {
         format!("{}{slash}{}{mark}{}", self.base, encode_path(&call.key), call.query)
     }
 
-    pub async fn send(&self, url: &str, call: Call) -> Result<Reply> {
+    pub async fn send(&self, url: &str, mut call: Call) -> Result<Reply> {
+        add_via(&HeaderMap::new(), &mut call.headers);
         let is_write = !call.method.is_safe();
         let mut request = self.client.request(call.method, url).headers(call.headers);
         let progress = Arc::new(Mutex::new(Progress { at: Instant::now(), error: None }));

@@ -1,0 +1,35 @@
+//! The mark by which the proxy knows its own requests.
+
+use std::sync::LazyLock;
+
+use http::header::VIA;
+use http::{HeaderMap, HeaderValue};
+
+/// This process's entry in `Via`.
+static MARK: LazyLock<String> = LazyLock::new(|| format!("1.1 nearside-{:016x}", fastrand::Rng::new().u64(..)));
+
+/// Whether this process sent the request, which has then gone round in a circle.
+pub fn is_own_request(headers: &HeaderMap) -> bool {
+    let mark = || MARK.as_bytes();
+    headers.get_all(VIA).iter().any(|value| value.as_bytes().windows(mark().len()).any(|part| part == mark()))
+}
+
+/// Comes after signing, since proxies on the way add to `Via`.
+pub fn add_via(incoming: &HeaderMap, outgoing: &mut HeaderMap) {
+    let hops: Vec<_> = incoming.get_all(VIA).iter().map(HeaderValue::as_bytes).chain([MARK.as_bytes()]).collect();
+    outgoing.extend(HeaderValue::from_bytes(&hops.join(&b", "[..])).map(|value| (VIA, value)));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_mark_is_found_among_other_hops() {
+        let other = HeaderMap::from_iter([(VIA, HeaderValue::from_static("1.1 nearside-0000000000000000"))]);
+        let mut sent = HeaderMap::new();
+        add_via(&other, &mut sent);
+        assert!(is_own_request(&sent) && !is_own_request(&other));
+        assert!(sent[VIA].as_bytes().starts_with(other[VIA].as_bytes()));
+    }
+}
