@@ -184,11 +184,12 @@ impl Renewing {
 
     async fn replace(self: &Arc<Self>, refused: &Keys, doubt: Doubt) -> bool {
         let is_replaced = || self.current().is_ok_and(|keys| !are_same(&keys, refused));
-        if is_replaced() {
-            return true;
-        }
         let fetch = {
             let mut state = self.state.lock();
+            // Under the lock that starts a fetch, or one that has just ended would be repeated.
+            if state.held.as_ref().is_ok_and(|held| !are_same(&held.keys, refused)) {
+                return true;
+            }
             let may_ask = doubt == Doubt::Stated || state.no_guess_until <= Instant::now();
             if may_ask { self.fetch(&mut state) } else { state.fetch.clone() }
         };
