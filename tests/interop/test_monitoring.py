@@ -113,8 +113,8 @@ def test_the_estimate_matches_real_runs_at_those_sizes(start, origin, skew):
     def run(proxy):
         """The estimate follows recent reads, so both figures are taken over the second half."""
         before, estimates = read(proxy, trace[:2000]), []
-        for at in range(2000, len(trace), 200):
-            after = read(proxy, trace[at : at + 200])
+        for at in range(2000, len(trace), 50):
+            after = read(proxy, trace[at : at + 50])
             estimates.append({name: proxy.metric("estimated_hit_ratio", size=name) for name in sizes})
         return 1 - (after[1] - before[1]) / (after[0] - before[0]), estimates
 

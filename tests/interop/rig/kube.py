@@ -8,7 +8,7 @@ import uuid
 from pathlib import Path
 
 from .deploy import Manifest, tool
-from .process import Process, free_port, listening
+from .process import Process, free_port, listening, wait_until
 
 
 class Cluster:
@@ -87,7 +87,12 @@ class Cluster:
         }
         head = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
         self.apply("default", [head | {"metadata": {"name": f"{plural}.{group}"}, "spec": spec}])
-        self.kubectl("wait", "--for=condition=Established", f"crd/{plural}.{group}")
+        # `kubectl wait` fails if it meets a definition that has no conditions yet.
+        wait_until(lambda: self._is_established(f"crd/{plural}.{group}"), f"{kind} is defined", 60)
+
+    def _is_established(self, definition: str) -> bool:
+        conditions = json.loads(self.kubectl("get", definition, "-o", "json")).get("status", {}).get("conditions")
+        return any((each["type"], each["status"]) == ("Established", "True") for each in conditions or [])
 
     def _ready(self) -> bool:
         with contextlib.suppress(RuntimeError):

@@ -211,7 +211,8 @@ proptest! {
 #[tokio::test]
 async fn a_copy_onto_itself_does_not_undo_a_later_write() {
     let (root, client) = lake().await;
-    plant(root.path(), "key", &"old".repeat(PIECE));
+    // More pieces than tokio lets one poll work through, so that the copy can be held before it commits.
+    plant(root.path(), "key", &"old".repeat(PIECE).repeat(50));
     let headers = [("x-amz-copy-source", "lake/key"), ("x-amz-metadata-directive", "REPLACE")];
     let mut copy = Box::pin(client.send("PUT key", &headers, ""));
     while !fs::read_dir(root.path().join(".nearside/tmp")).is_ok_and(|mut staged| staged.next().is_some()) {
