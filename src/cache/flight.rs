@@ -97,7 +97,7 @@ impl Flight {
 
     async fn fly(&mut self) -> Result<(), Lost> {
         if self.stream.is_none() {
-            self.stream = Some(self.object.fetch(&self.span()).await?);
+            self.stream = Some(self.object.fetch(&self.span(), 0).await?);
         }
         self.progress.state.send_replace(Stage::Answered);
         while let Some(pending) = self.blocks.front().cloned() {
@@ -145,7 +145,7 @@ impl Flight {
             let rest = offset..self.span().end;
             let stream = match &mut self.stream {
                 Some(stream) => stream,
-                none => none.insert(self.object.fetch(&rest).await?),
+                none => none.insert(self.object.fetch(&rest, resumes).await?),
             };
             if self.piece.is_empty() || stream.span.is_empty() {
                 let broke = match stream.body.next_piece().await {
@@ -183,6 +183,10 @@ impl Flight {
         if is_guess {
             block.guessed.store(block.data.len() as u32, Relaxed);
             tiers.guessed.inc_by(block.data.len() as u64);
+        }
+        // Before either tier can judge it: by the time its reader comes, it may have been evicted.
+        if self.object.handle.is_prized {
+            block.usage.prize(tiers.memory.clock.now());
         }
         tiers.persist(content, &block);
         content.fulfil(pending, &block);

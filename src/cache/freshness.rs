@@ -64,6 +64,12 @@ impl Rules {
     pub fn limits(&self, name: &Name) -> Limits {
         let defaults = &self.defaults;
         let rule = self.rules.iter().find(|rule| rule.pattern.is_match(name.as_str()));
+        let cache = rule.is_none_or(|rule| rule.cache);
+        // MinIO takes such a key for another, whose writes do not fence this one.
+        if name.key().starts_with('/') {
+            let none = Duration::ZERO;
+            return Limits { max_age: none, range_max_age: none, stale_if_error: none, cache };
+        }
         let sets_an_age = rule.is_some_and(|rule| rule.max_age.or(rule.range_max_age).is_some());
         let is_trusted = defaults.table_formats && !sets_an_age && self.is_write_once(name.key());
         let usual = if is_trusted { defaults.max_age.max(WRITE_ONCE_MAX_AGE) } else { defaults.max_age };
@@ -72,7 +78,7 @@ impl Rules {
             max_age,
             range_max_age: rule.and_then(|rule| rule.range_max_age).unwrap_or(defaults.range_max_age).max(max_age),
             stale_if_error: rule.and_then(|rule| rule.stale_if_error).unwrap_or(defaults.stale_if_error),
-            cache: rule.is_none_or(|rule| rule.cache),
+            cache,
         }
     }
 

@@ -30,6 +30,7 @@ pub struct Handle {
     pub(super) origin: Arc<Origin>,
     pub(super) entry: Arc<Entry>,
     pub(super) terms: Terms,
+    pub(super) is_prized: bool,
 }
 
 impl Handle {
@@ -40,6 +41,11 @@ impl Handle {
     /// Another name of the same upstream, on the same terms.
     pub fn sibling(&self, name: &Name) -> Self {
         self.cache.handle(&self.origin, name, self.terms.clone())
+    }
+
+    /// What is fetched through this handle is kept before anything that was read earlier.
+    pub fn prized(self) -> Self {
+        Self { is_prized: true, ..self }
     }
 
     pub fn has_replicas(&self) -> bool {
@@ -111,7 +117,6 @@ impl Handle {
     /// Takes in what a listing said of the object.
     pub fn listed(&self, version: Option<&Version>, modified: Option<SystemTime>, exchange: Exchange) {
         let mut state = self.entry.state.write();
-        state.name_to_client(exchange.sent);
         match state
             .known
             .as_ref()
@@ -261,8 +266,8 @@ impl Object {
         &self.known.content
     }
 
-    pub(super) async fn fetch(&self, span: &Span) -> Result<Bytestream, Lost> {
-        self.handle.origin.fetch(self.name(), &self.handle.terms, self.head(), span).await
+    pub(super) async fn fetch(&self, span: &Span, breaks: u32) -> Result<Bytestream, Lost> {
+        self.handle.origin.fetch(self.name(), &self.handle.terms, self.head(), span, breaks).await
     }
 
     /// The upstream no longer has this version.

@@ -89,13 +89,13 @@ impl Cache {
     }
 
     pub fn handle(self: &Arc<Self>, origin: &Arc<Origin>, name: &Name, terms: Terms) -> Handle {
-        Handle { cache: self.clone(), origin: origin.clone(), entry: self.catalog.entry(name), terms }
+        Handle { cache: self.clone(), origin: origin.clone(), entry: self.catalog.entry(name), terms, is_prized: false }
     }
 
     /// Like [`Self::handle`], but only for a name that the catalog has already.
     pub fn existing(self: &Arc<Self>, origin: &Arc<Origin>, name: &Name, terms: &Terms) -> Option<Handle> {
         let entry = self.catalog.get(name)?;
-        Some(Handle { cache: self.clone(), origin: origin.clone(), entry, terms: terms.clone() })
+        Some(Handle { cache: self.clone(), origin: origin.clone(), entry, terms: terms.clone(), is_prized: false })
     }
 
     /// A moment later than everything that has happened so far.

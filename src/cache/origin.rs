@@ -11,7 +11,7 @@ use prometheus::IntCounter;
 
 use super::block::Lost;
 use super::span::Span;
-use crate::s3::{Body, ByteRange, Error, Head, Name, Operation, Request, Response, Version};
+use crate::s3::{Body, ByteRange, Error, Head, Name, Operation, Request, Response, Version, is_outage};
 use crate::upstream::{FILL, Upstream};
 
 /// An error document is a few hundred bytes.
@@ -76,32 +76,40 @@ pub struct Bytestream {
 
 impl Origin {
     /// Fetches from the start of `span`, of exactly the version of `head`. Only the primary can say that it is gone.
-    pub async fn fetch(&self, name: &Name, terms: &Terms, head: &Head, span: &Span) -> Result<Bytestream, Lost> {
-        let ask = async |upstream: &Arc<dyn Upstream>, name: Name, is_primary: bool| {
+    /// Each of the `breaks` that earlier bodies had lets the next replica go first.
+    pub async fn fetch(
+        &self,
+        name: &Name,
+        terms: &Terms,
+        head: &Head,
+        span: &Span,
+        breaks: u32,
+    ) -> Result<Bytestream, Lost> {
+        let ask = async |replica: Option<&Replica>| {
+            let bucket = replica.and_then(|replica| replica.bucket.as_deref());
+            let Ok(name) = bucket.map_or_else(|| Ok(name.clone()), |bucket| Name::new(bucket, name.key())) else {
+                return (false, Err(Lost::Dropped));
+            };
             let mut request = terms.request(&name, Some(ByteRange::of(span)));
             request.headers.extend(head.get(&ETAG).map(|etag| (IF_MATCH, etag.clone())));
-            let answer = match upstream.send(request).await {
+            self.replica_reads.inc_by(replica.is_some().into());
+            let answer = match replica.map_or(&self.upstream, |replica| &replica.upstream).send(request).await {
                 Ok(response) => verify(response, &head.version, span.start).await,
                 Err(failure) => Err(Lost::Failed(failure.error)),
             };
-            (is_primary, answer)
+            (replica.is_none(), answer)
         };
-        let mut asking = FuturesUnordered::from_iter([ask(&self.upstream, name.clone(), true)]);
-        let (mut replicas, mut failure) = (self.replicas.iter(), Lost::Dropped);
+        let count = 1 + self.replicas.len();
+        let mut turns = (0..count).map(|turn| (turn + breaks as usize) % count);
+        let (mut asking, mut failure) = (FuturesUnordered::new(), Lost::Dropped);
         loop {
+            asking.extend(turns.next().map(|turn| ask(turn.checked_sub(1).and_then(|at| self.replicas.get(at)))));
             match tokio::time::timeout(STRAGGLE, asking.next()).await {
                 Ok(Some((_, Ok(bytes)))) => return Ok(bytes),
-                Ok(Some((true, Err(Lost::Failed(error))))) if error.status.is_server_error() => {
-                    failure = Lost::Failed(error);
-                }
+                Ok(Some((true, Err(Lost::Failed(error))))) if is_outage(error.status) => failure = Lost::Failed(error),
                 Ok(Some((true, Err(refusal)))) => return Err(refusal),
-                Ok(None) if replicas.len() == 0 => return Err(failure),
+                Ok(None) => return Err(failure),
                 _ => {}
-            }
-            let Some(replica) = replicas.next() else { continue };
-            if let Ok(name) = Name::new(replica.bucket.as_deref().unwrap_or(name.bucket()), name.key()) {
-                self.replica_reads.inc();
-                asking.push(ask(&replica.upstream, name, false));
             }
         }
     }

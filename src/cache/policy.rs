@@ -87,9 +87,14 @@ impl Usage {
         self.served.store(PRIZED, Relaxed);
     }
 
+    pub fn is_prized(&self) -> bool {
+        self.served.load(Relaxed) == PRIZED
+    }
+
     pub fn standing(&self, length: u32, history: History, since: u32) -> Standing {
         match (self.last.load(Relaxed), self.served.load(Relaxed)) {
-            (last, PRIZED) => Standing { history: [last; 2], last, reads: 2, since },
+            // Hits do not move the clock, so those that came just before share its tick.
+            (last, PRIZED) => Standing { history: [last.wrapping_add(1); 2], last, reads: 2, since },
             (last, served) => Standing { history, last, reads: (served / length.max(1)).min(MAX_READS), since },
         }
     }

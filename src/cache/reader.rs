@@ -12,7 +12,7 @@ use super::budget::Lease;
 use super::content::Slot;
 use super::flight::{self, Fare, Flight};
 use super::span::{self, BLOCK, GRAIN, RUN, Span};
-use crate::s3::{Body, Error};
+use crate::s3::{Body, Error, is_outage};
 
 /// How far a long read fetches ahead of its client: four runs are under way while one is being read.
 const WINDOW: u64 = 5 * RUN;
@@ -77,20 +77,30 @@ impl Reader {
 
     /// Waits for the first answer that this read depends on, so that most failures come before the response's head.
     pub async fn first_answer(&mut self) -> Result<(), Lost> {
-        let first =
+        for tries in 1.. {
+            let Some(progress) = self.first_flight() else { break };
+            match progress.answered().await {
+                // Another's flight may have been refused on other terms than ours.
+                Err(Lost::Failed(error)) if self.own.is_empty() && !is_outage(error.status) && tries < ATTEMPTS => {
+                    self.planned = self.rest.start;
+                    self.plan();
+                }
+                Err(why @ (Lost::Changed | Lost::Failed(_))) => return Err(why),
+                Err(Lost::Dropped) | Ok(()) => break,
+            }
+        }
+        self.began.1 = Instant::now();
+        Ok(())
+    }
+
+    fn first_flight(&self) -> Option<Arc<Progress>> {
+        let shared = || {
             self.object.content().slots_in(&(self.rest.start..self.planned)).into_iter().find_map(|slot| match slot {
                 Slot::Coming(pending) => Some(pending.progress.clone()),
                 Slot::Here(_) => None,
-            });
-        let outcome = match (self.own.first(), first) {
-            (Some((_, own)), _) => own.answered().await,
-            (None, Some(shared)) => {
-                shared.answered().await.or_else(|why| matches!(why, Lost::Changed).then_some(why).map_or(Ok(()), Err))
-            }
-            (None, None) => Ok(()),
+            })
         };
-        self.began.1 = Instant::now();
-        outcome
+        self.own.first().map(|(_, own)| own.clone()).or_else(shared)
     }
 
     pub fn into_body(self) -> Body {
@@ -105,15 +115,15 @@ impl Reader {
     /// Reads to the end for the cache's sake alone, no faster than the disk takes it.
     pub async fn load(mut self) -> Result<(), Error> {
         while let Some((block, _)) = self.next_block().await? {
+            let (tiers, content) = (self.object.tiers(), self.object.content());
             block.first_read();
-            block.usage.prize(self.object.tiers().memory.clock.now());
-            self.object.tiers().memory.end_wait(self.object.content(), &block);
+            block.usage.prize(tiers.memory.clock.now());
+            tiers.memory.end_wait(content, &block);
             self.rest.start = block.span().end;
-            if let Some(disk) = &self.object.tiers().disk {
+            if let Some(disk) = &tiers.disk {
                 disk.wait_for_room().await;
-                // Fetches run ahead of this loop, so the disk may have had no room for the block when it came.
-                self.object.tiers().persist(self.object.content(), &block);
-                disk.prize(self.object.content().id, block.span());
+                // It may be another's block, or the disk's queue may have had no room when it came.
+                tiers.persist(content, &block);
             }
         }
         Ok(())

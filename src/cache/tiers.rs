@@ -86,7 +86,7 @@ impl Tiers {
     /// Copies a block that came from the upstream to the disk at once, so that a crash does not lose the hottest.
     pub fn persist(&self, content: &Content, block: &Block) {
         if let Some(disk) = self.disk.as_ref().filter(|_| !content.is_retired()) {
-            disk.write(content.id, block.start, block.data.clone());
+            disk.write(content.id, block.start, block.data.clone(), block.usage.is_prized());
         }
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use chrono::{DateTime, SecondsFormat, Utc};
-use http::header::{CONTENT_LENGTH, CONTENT_RANGE, DATE, ETAG, LAST_MODIFIED, RANGE};
+use http::header::{CACHE_CONTROL, CONTENT_LENGTH, CONTENT_RANGE, DATE, ETAG, LAST_MODIFIED, RANGE};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 
 use super::Proxy;
@@ -106,6 +106,8 @@ fn about_source(operation: Operation, source: &CopySource, asked: &HeaderMap) ->
     if let Some(version) = &source.version_id {
         request.query.set("versionId", version);
     }
+    // A cache further up must not answer from what it knows: the copy would keep that for good.
+    request.headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
     let passed_on = [
         ("via", "via"),
         ("x-amz-request-payer", "x-amz-request-payer"),

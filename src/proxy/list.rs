@@ -18,8 +18,15 @@ struct Page {
     leases: Vec<Lease>,
 }
 
+/// Who reads a listing. Only a client goes on to open what it names.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lister {
+    Client,
+    Proxy,
+}
+
 impl Proxy {
-    pub(super) async fn list(self: &Arc<Self>, request: Request) -> Result<Response, Error> {
+    pub async fn list(self: &Arc<Self>, request: Request, lister: Lister) -> Result<Response, Error> {
         let origin = &self.routes.find(&request.name)?.origin;
         let (bucket, terms) = (request.name.clone(), Terms::of(&request.headers));
         let scope = format!("{}{}", bucket.as_str(), request.query.get("prefix").unwrap_or_default());
@@ -44,10 +51,15 @@ impl Proxy {
                 for listed in &listing.objects {
                     if let Some(handle) = self.cache.existing(origin, &listed.name, &terms) {
                         handle.listed(listed.version.as_ref(), listed.modified, exchange);
-                        handle.follow();
+                        if lister == Lister::Client {
+                            handle.name_to_client(sent);
+                            handle.follow();
+                        }
                     }
                 }
-                self.prefetcher.iter().for_each(|prefetcher| prefetcher.listed(&scope, &listing, continues, sent));
+                if let (Some(prefetcher), Lister::Client) = (&self.prefetcher, lister) {
+                    prefetcher.listed(&scope, &listing, continues, sent);
+                }
             }
             // The client may read more out of it than we can.
             None => self.cache.doubt_all(&scope),

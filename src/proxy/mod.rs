@@ -22,6 +22,7 @@ use crate::metrics::Metrics;
 use crate::s3::{ByteRange, Error, Name, Operation, Request, Response};
 use crate::upstream::Upstream;
 
+pub use list::Lister;
 pub use respond::Outcome;
 
 use self::busiest::Busiest;
@@ -69,7 +70,7 @@ impl Proxy {
     async fn dispatch(self: &Arc<Self>, request: Request) -> Result<Response, Error> {
         match request.operation {
             Operation::ListObjects | Operation::ListObjectsV2 | Operation::ListObjectVersions => {
-                self.list(request).await
+                self.list(request, Lister::Client).await
             }
             Operation::ListBuckets => self.list_buckets(request).await,
             Operation::DeleteObjects => self.write(request).await,
@@ -101,7 +102,7 @@ impl Proxy {
 
     /// Loads a whole object, and gives its size. One that may not be cached counts as empty.
     pub async fn warm(&self, name: Name) -> Result<u64, Error> {
-        let handle = self.cache.handle(&self.routes.find(&name)?.origin, &name, Terms::default());
+        let handle = self.cache.handle(&self.routes.find(&name)?.origin, &name, Terms::default()).prized();
         let (limits, _) = handle.limits();
         if !limits.cache {
             return Ok(0);

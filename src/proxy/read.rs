@@ -3,20 +3,21 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::StatusCode;
-use http::header::ETAG;
+use http::header::{CONTENT_LENGTH, ETAG};
 use http_body_util::BodyExt;
 
 use super::ask::{Ask, Bypass};
 use super::{Outcome, Proxy, respond};
 use crate::cache::span::{self, Span};
 use crate::cache::{self, Answer, Found, Handle, Limits, Lost, Object, Reader, Want};
-use crate::s3::{Body, ByteRange, Error, Request, Response, Verdict};
+use crate::s3::{Body, ByteRange, Error, Request, Response, Verdict, header, is_outage};
 
 /// How often a read starts over because the object changed, before it is left to the upstream.
 const STARTS: u32 = 3;
 /// A long read is surveyed in pieces, to label it without walking all of its blocks.
 const SURVEY: u64 = 256 << 20;
+/// What lies between the upstream and a stalled client of a relayed read: both connections' buffers, and a piece.
+const RELAYED: u64 = 512 << 10;
 
 type Served = (Response, Outcome);
 
@@ -164,8 +165,15 @@ impl Proxy {
         if !response.status().is_success() {
             return Ok(response);
         }
+        let length = header(response.headers(), CONTENT_LENGTH).and_then(|length| length.parse().ok());
+        let lease = match response.body() {
+            Body::Streaming(_) => Some(self.cache.admit(length.unwrap_or(RELAYED).min(RELAYED)).await?),
+            // The connection takes it at once, and pays for what its client leaves unread.
+            Body::Empty | Body::Whole(_) => None,
+        };
         let cache = self.cache.clone();
         let count = move |frame: &http_body::Frame<bytes::Bytes>| {
+            let _held_until_the_body_ends = &lease;
             cache.count_relayed(frame.data_ref().map_or(0, |data| data.len() as u64));
         };
         Ok(response.map(|body| Body::new(body.inspect_frame(count))))
@@ -237,13 +245,13 @@ fn stale(
     max_age: Duration,
     stale_if_error: Duration,
 ) -> Option<Found> {
-    let is_outage = match answer {
-        Answer::Failed(error) => error.status.is_server_error(),
-        Answer::Refused(reply) => reply.status().is_server_error() || reply.status() == StatusCode::TOO_MANY_REQUESTS,
+    let is_down = match answer {
+        Answer::Failed(error) => is_outage(error.status),
+        Answer::Refused(reply) => is_outage(reply.status()),
         _ => false,
     };
     let oldest = max_age.saturating_add(stale_if_error).min(ask.max_age.unwrap_or(Duration::MAX));
-    let (known, age) = handle.stale(oldest).filter(|_| is_outage && !stale_if_error.is_zero() && !oldest.is_zero())?;
+    let (known, age) = handle.stale(oldest).filter(|_| is_down && !stale_if_error.is_zero() && !oldest.is_zero())?;
     let object = handle.clone().at(known);
     let can_answer = match select(&object, ask) {
         Selection::Bytes(span) => ask.is_head || handle.has_replicas() || object.lacking(&span) == 0,

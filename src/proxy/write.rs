@@ -18,7 +18,8 @@ impl Proxy {
     pub(super) async fn write(self: &Arc<Self>, request: Request) -> Result<Response, Error> {
         let lease = self.cache.admit(WEIGHT).await?;
         let mut fences = Vec::new();
-        for name in written_names(&request)? {
+        let with_cleaned = |name: Name| name.cleaned().into_iter().chain([name]).rev();
+        for name in written_names(&request)?.into_iter().flat_map(with_cleaned) {
             let aliases = self.routes.aliases(&name)?;
             fences.extend(
                 aliases.iter().map(|(route, name)| self.cache.handle(&route.origin, name, Terms::default()).fence()),

@@ -16,6 +16,11 @@ pub struct Error {
     pub message: Text,
 }
 
+/// Whether a status speaks of the store's own state, and not of the request.
+pub fn is_outage(status: StatusCode) -> bool {
+    status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS
+}
+
 impl Error {
     pub fn new(status: StatusCode, code: impl Into<Text>, message: impl Into<Text>) -> Self {
         Self { status, code: code.into(), message: message.into() }

@@ -13,12 +13,13 @@ mod query;
 mod range;
 mod request;
 pub mod sigv4;
+mod stall;
 pub mod xml;
 
 pub use body::Body;
 pub use conditions::{Conditions, Verdict};
 pub use copy::CopySource;
-pub use error::Error;
+pub use error::{Error, is_outage};
 pub use head::{CONTENT_HEADERS, Head, Version, may_store};
 pub use listing::{Listing, decode_listed};
 pub use name::{Name, climbs, encode_component, encode_path};
@@ -26,6 +27,7 @@ pub use operation::Operation;
 pub use query::Query;
 pub use range::{ByteRange, ContentRange};
 pub use request::{Payload, Request};
+pub use stall::StallTimer;
 
 pub type Response = http::Response<Body>;
 

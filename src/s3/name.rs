@@ -82,6 +82,22 @@ impl Name {
         }
     }
 
+    /// The other object that a store which cleans paths may take this name for. MinIO does so with keys that start
+    /// with a slash, and in batch deletes.
+    pub fn cleaned(&self) -> Option<Self> {
+        let mut segments = Vec::new();
+        for segment in self.key().split('/') {
+            match segment {
+                "" | "." => {}
+                ".." => _ = segments.pop(),
+                _ => segments.push(segment),
+            }
+        }
+        segments.extend(self.key().ends_with('/').then_some(""));
+        let key = segments.join("/");
+        Self::new(self.bucket(), &key).ok().filter(|_| !key.is_empty() && key != self.key())
+    }
+
     pub fn bucket(&self) -> &str {
         &self.text[..usize::from(self.slash)]
     }

@@ -9,7 +9,6 @@ use bytes::Bytes;
 use http_body::{Body as _, Frame, SizeHint};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use tokio::time::{Instant, Sleep};
 
 use super::activity::{Activity, MAX_BUFFER};
 use super::socket::NARROW_BUFFER;
@@ -17,7 +16,7 @@ use super::watchdog::STALL_SECONDS;
 use crate::cache::Lease;
 use crate::proxy::Proxy;
 use crate::s3::sigv4::ChunkSignatures;
-use crate::s3::{Body, Error, Payload, Request, xml};
+use crate::s3::{Body, Error, Payload, Request, StallTimer, xml};
 
 /// The pieces of an upload that lie between the client's socket and the upstream's.
 const UPLOAD_BYTES: u64 = 4 * MAX_BUFFER as u64;
@@ -80,17 +79,16 @@ fn too_long() -> Error {
     Error::bad_request("MaxMessageLengthExceeded", "The body of this operation has 8 MiB at most.")
 }
 
-/// A body as the client sends it. Only time spent waiting for the client counts as a stall.
+/// A body as the client sends it.
 struct Wire {
     body: Incoming,
     activity: Arc<Activity>,
-    stall: Pin<Box<Sleep>>,
-    is_waiting: bool,
+    stall: StallTimer,
 }
 
 impl Wire {
     fn new(body: Incoming, activity: Arc<Activity>) -> Self {
-        Self { body, activity, stall: Box::pin(tokio::time::sleep(STALL)), is_waiting: false }
+        Self { body, activity, stall: StallTimer::new(STALL) }
     }
 }
 
@@ -100,14 +98,9 @@ impl http_body::Body for Wire {
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
         let this = self.get_mut();
-        let Poll::Ready(frame) = Pin::new(&mut this.body).poll_frame(cx) else {
-            if !std::mem::replace(&mut this.is_waiting, true) {
-                this.stall.as_mut().reset(Instant::now() + STALL);
-            }
-            ready!(this.stall.as_mut().poll(cx));
+        let Ok(frame) = ready!(this.stall.watch(Pin::new(&mut this.body).poll_frame(cx), cx)) else {
             return Poll::Ready(Some(Err(Error::bad_request("RequestTimeout", "The body stalled for 60 seconds."))));
         };
-        this.is_waiting = false;
         if frame.is_none() {
             this.activity.set_unread_body(false);
         }

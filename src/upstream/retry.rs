@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::outline::Outline;
 use super::{FILL, Failure, Upstream, resume};
-use crate::s3::{Body, Error, Operation, Request, Response};
+use crate::s3::{Body, Error, Operation, Request, Response, is_outage};
 
 /// For a read's head, all tries together. Clients are promised an answer within 15 s.
 pub(super) const DEADLINE: Duration = Duration::from_secs(14);
@@ -46,7 +46,7 @@ struct Shared {
 pub(super) fn is_passing(answer: &Result<Response, Failure>) -> bool {
     let status = answer.as_ref().map_or_else(|failure| failure.error.status, Response::status);
     let is_lasting = matches!(status, StatusCode::NOT_IMPLEMENTED | StatusCode::LOOP_DETECTED);
-    (status.is_server_error() && !is_lasting) || status == StatusCode::TOO_MANY_REQUESTS
+    is_outage(status) && !is_lasting
 }
 
 /// The pause after so many failed tries: it doubles, and its upper half is random.

@@ -1,12 +1,13 @@
-"""Finding an object's version through a slow, failing or circular upstream."""
+"""Finding an object's version and bytes through a slow, failing, lenient or circular upstream."""
 
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from rig.process import wait_until
-from rig.proxy import s3_upstream, toml
-from rig.steps import MiB, seed
+from rig.proxy import run, s3_upstream, toml
+from rig.steps import MiB, blob, delete_many, seed, span, together
 from rig.wire import Fault
 
 
@@ -45,3 +46,65 @@ def test_a_loop_through_two_proxies_is_refused(configure, start):
     second = start(s3_upstream(first.port))
     first.config.write_text(toml(first.settings | s3_upstream(second.port)))
     assert first.start().client.get("/lake/a").code == "LoopDetected"
+
+
+def test_a_loop_through_a_cloud_endpoint_is_refused(configure):
+    proxy = configure({"upstreams.default.url": "gs://lake", "upstreams.default.anonymous": True})
+    proxy.config.write_text(toml(proxy.settings | {"upstreams.default.endpoint": proxy.client.url}))
+    assert proxy.start().client.get("/lake?list-type=2").status >= 400
+    assert proxy.metric("requests_total") <= 10
+
+
+@pytest.mark.parametrize("status", [403, 500])
+def test_all_who_share_a_failed_fetch_get_its_error(direct, start, wire, path, status):
+    via = start({"freshness.max_age": "forever"}).client
+    seed(direct, path, 4 * MiB)
+    assert via.head(path).status == 200
+    wire.fault = lambda _: Fault(delay=0.2, status=status)
+    assert together(lambda _: via.get(path, span(MiB, MiB)).status, range(4)) == [status] * 4
+
+
+@pytest.mark.parametrize("fault", [Fault(cut_after=1000), Fault(status=429)], ids=["cut", "throttled"])
+def test_a_replica_stands_in_for_a_primary_that_answers_badly(direct, store, start, wire, bucket, path, fault):
+    mirror, data = store.new_bucket(), blob(MiB)
+    via = start(
+        {"freshness.max_age": "forever"}
+        | s3_upstream(wire.port, "main", url=f"s3://{bucket}", replicas=["mirror"])
+        | s3_upstream(store.port, "mirror", url=f"s3://{mirror}")
+    ).client
+    assert direct.put(path, data).status == direct.put(f"/{mirror}/data.bin", data).status == 200
+    assert via.head(path).status == 200
+    wire.fault = lambda _: fault
+    assert via.get(path).body == data
+
+
+def test_a_copy_from_a_tier_takes_the_current_version(direct, start, bucket, path):
+    tier = start({"freshness.max_age": "1h"})
+    scratch = {"upstreams.scratch.url": "memory://", "upstreams.scratch.bucket": "scratch"}
+    via = start(s3_upstream(tier.port) | scratch).client
+    seed(direct, path, 100)
+    assert via.get(path).status == 200
+    newer = seed(direct, path, 100, "newer")
+    assert via.put("/scratch/copy", b"", {"x-amz-copy-source": path}).status == 200
+    assert via.get("/scratch/copy").body == newer
+
+
+def test_warming_excuses_no_suffix_read(direct, start, bucket, path):
+    proxy = start({"freshness.range_max_age": "1h"})
+    seed(direct, path, 100)
+    assert proxy.client.get(path).status == 200
+    assert run("warm", f"s3://{bucket}", "--admin", proxy.admin.url)[0] == 0
+    newer = seed(direct, path, 100, "newer")
+    assert proxy.client.get(path, "-8").body == newer[-8:]
+
+
+def test_writes_are_read_back_under_keys_that_the_store_takes_for_one(start, bucket):
+    via = start({"freshness.max_age": "forever"}).client
+    paths = [f"/{bucket}/{key}" for key in ("a/k", "/a/k", "//a//k")]
+    for written in paths:
+        assert via.put(written, written.encode()).status == 200
+        assert [via.get(path, "0-").body for path in paths] == [written.encode()] * 3
+    for key in "/a/k", "a//k", "./a/k":
+        assert via.put(paths[0], b"data").status == via.get(paths[0]).status == 200
+        assert delete_many(via, bucket, [key]).status == 200
+        assert via.get(paths[0]).status == 404

@@ -5,8 +5,9 @@ import time
 from contextlib import ExitStack
 
 import pytest
+from rig.process import wait_until
 from rig.proxy import run
-from rig.steps import MiB, delete_many, together
+from rig.steps import MiB, delete_many, span, together
 
 
 @pytest.fixture
@@ -45,6 +46,19 @@ def test_stalled_hits_leave_room_for_other_readers(over_files, plant):
             reader.sendall(f"GET {path} HTTP/1.1\r\nhost: localhost\r\n\r\n".encode())
             assert reader.recv(12) == b"HTTP/1.1 200"
             assert proxy.client.send("DELETE", path).status == 204
+
+
+def test_stalled_relayed_reads_are_refused_before_memory_runs_out(over_files, plant):
+    proxy = over_files({"cache.memory": "16MiB", "rules.off.match": "lake/**", "rules.off.cache": False})
+    path, statuses = plant("large", 400 * MiB), []
+    with ExitStack() as stalled:
+        while len(statuses) < 500 and b"HTTP/1.1 503" not in statuses:
+            reader = stalled.enter_context(socket.create_connection(("127.0.0.1", proxy.port)))
+            reader.sendall(f"GET {path} HTTP/1.1\r\nhost: localhost\r\n\r\n".encode())
+            statuses.append(reader.recv(12))
+    assert statuses[:64] == [b"HTTP/1.1 200"] * 64 and statuses[-1] == b"HTTP/1.1 503"
+    assert proxy.process.peak_rss() < (1.1 * 16 + 256) * MiB
+    wait_until(lambda: proxy.client.get(path, span(0, MiB)).status == 206, "room again")
 
 
 def test_slow_readers_download_little_twice(over_files, plant):

@@ -37,11 +37,13 @@ pub struct Eviction {
     victim: Option<Victim>,
     /// Bytes written since the victim was chosen.
     victim_age: u64,
+    /// Bytes written since the last prized block.
+    since_prized: u64,
 }
 
 impl Eviction {
     pub fn new(shared: Arc<Shared>) -> Self {
-        Self { shared, ghosts: Ghosts::new(0), ghost_places: 0, victim: None, victim_age: 0 }
+        Self { shared, ghosts: Ghosts::new(0), ghost_places: 0, victim: None, victim_age: 0, since_prized: u64::MAX }
     }
 
     /// Stores a queued block, within `limit`. False if not even an empty tier has room for it.
@@ -56,8 +58,13 @@ impl Eviction {
             self.victim = None;
         }
         let (history, clock) = (self.ghosts.recall(hash(key)), &self.shared.clock);
-        let standing = Standing { history, last: clock.now(), reads: 1, since: clock.seconds() };
-        let has_room = segments.allocated_to(Class::Main) + needed <= main_limit(limit);
+        let read_once = Standing { history, last: clock.now(), reads: 1, since: clock.seconds() };
+        let prized = self.shared.index.prized(key, read_once.since);
+        self.since_prized = if prized.is_some() { 0 } else { self.since_prized.saturating_add(data.len() as u64) };
+        // Room is made a segment at a time. If others took what prized blocks have made, those would evict each other.
+        let is_reserved = prized.is_none() && self.since_prized < size;
+        let has_room = !is_reserved && segments.allocated_to(Class::Main) + needed <= main_limit(limit);
+        let standing = prized.unwrap_or(read_once);
         let class = if has_room || self.deserves_main(segments, &standing) { Class::Main } else { Class::Window };
         self.make_room(segments, limit, needed)?;
         let (number, record) = segments.append(class, key, data, size)?;

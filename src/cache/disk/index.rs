@@ -125,15 +125,14 @@ impl Index {
         }
     }
 
-    pub fn prize(&self, id: ContentId, span: Range<u64>, now: u32) {
-        self.shard(id.name).read().overlapping(id, span).for_each(|(_, entry)| entry.usage.prize(now));
-    }
-
     /// Adds a block that waits for the writer, less the ends that are here already. `accept` sees what is left, if
     /// anything, and may refuse it.
-    pub fn enqueue(&self, key: Key, data: Bytes, now: u32, accept: impl FnOnce(Key, usize) -> bool) {
+    pub fn enqueue(&self, key: Key, data: Bytes, now: u32, is_prized: bool, accept: impl FnOnce(Key, usize) -> bool) {
         let mut shard = self.shard(key.id.name).write();
         let mut span = key.offset..key.offset + data.len() as u64;
+        if is_prized {
+            shard.overlapping(key.id, span.clone()).for_each(|(_, entry)| entry.usage.prize(now));
+        }
         while let Some((held, entry)) = shard.holding(key.id, span.start).filter(|_| !span.is_empty()) {
             span.start = entry.span(held).end;
         }
@@ -145,13 +144,23 @@ impl Index {
         }
         let (key, data) = (Key { offset: span.start, ..key }, data.slice(within_block(key, &span)));
         if accept(key, data.len()) {
-            shard.insert(key, Entry::new(QUEUED, 0, data.len() as u32, now));
+            let entry = Entry::new(QUEUED, 0, data.len() as u32, now);
+            if is_prized {
+                entry.usage.prize(now);
+            }
+            shard.insert(key, entry);
             shard.queued.insert(key, data);
         }
     }
 
     pub fn queued(&self, key: Key) -> Option<Bytes> {
         self.shard(key.id.name).read().queued.get(&key).cloned()
+    }
+
+    /// The standing of a block that is prized. `since` is when its stay began.
+    pub fn prized(&self, key: Key, since: u32) -> Option<Standing> {
+        let shard = self.shard(key.id.name).read();
+        shard.entries.get(&key).filter(|entry| entry.usage.is_prized()).map(|entry| entry.stored(key, since).standing)
     }
 
     /// Notes where a queued block was written, unless it was forgotten or replaced meanwhile.

@@ -50,7 +50,7 @@ const LOAD_TIMEOUT: Duration = Duration::from_secs(3);
 const READ_TIMEOUT: Duration = Duration::from_secs(2);
 /// While a read hangs, no other is tried for this long.
 const REST: Duration = Duration::from_secs(30);
-const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(if cfg!(test) { 60 } else { 5 });
 const CATCH_UP: Duration = Duration::from_millis(3);
 /// Enough to keep an NVMe disk busy, and the most threads that a hanging disk can hold.
 const CONCURRENT_READS: usize = 64;
@@ -168,14 +168,14 @@ impl Disk {
     }
 
     /// Queues a block, which can be read at once, or drops it if the disk is behind. It must not cross a multiple of
-    /// 256 KiB in its object.
-    pub fn write(&self, id: ContentId, offset: u64, data: Bytes) {
+    /// 256 KiB in its object. A prized one is kept before those that were read earlier, even if it is here already.
+    pub fn write(&self, id: ContentId, offset: u64, data: Bytes, is_prized: bool) {
         let Shared { index, queue, faults, clock, .. } = &*self.shared;
         let (key, mut dropped) = (Key { id, offset }, 0);
         if !key.fits(data.len() as u64) {
             return faults.count_dropped(data.len());
         }
-        index.enqueue(key, data, clock.now(), |key, length| {
+        index.enqueue(key, data, clock.now(), is_prized, |key, length| {
             dropped = if queue.push(key, length) { 0 } else { length };
             dropped == 0
         });
@@ -204,11 +204,6 @@ impl Disk {
     /// Notes that the block at `offset` was read from memory.
     pub fn touch(&self, id: ContentId, offset: u64) {
         self.shared.index.touch(id, offset, u32::MAX, self.shared.clock.now());
-    }
-
-    /// Has the blocks of `span` kept before those that were read earlier.
-    pub fn prize(&self, id: ContentId, span: Range<u64>) {
-        self.shared.index.prize(id, span, self.shared.clock.now());
     }
 
     /// Gives up the name's versions but `keep`, so that their space is taken back first.

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::proxy::Proxy;
+use crate::proxy::{Lister, Proxy};
 use crate::s3::xml::{self, Element};
 use crate::s3::{Body, Error, Name, Operation, Request, decode_listed};
 
@@ -104,7 +104,7 @@ impl Job {
         if let Some(token) = token {
             request.query.set("continuation-token", token);
         }
-        let (head, body) = self.proxy.handle(request).await.0.into_parts();
+        let (head, body) = self.proxy.list(request, Lister::Proxy).await?.into_parts();
         let body = body.read_all(xml::MAX_BODY).await?;
         if head.status.is_success() { xml::parse(&body) } else { Err(Error::from_reply(head.status, &body)) }
     }

@@ -9,10 +9,10 @@ use bytes::Bytes;
 use http_body::{Body as _, Frame, SizeHint};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use tokio::time::{Instant, Sleep, sleep, timeout};
+use tokio::time::timeout;
 
 use super::pool::{Connection, Pool};
-use crate::s3::{Body, Error};
+use crate::s3::{Body, Error, StallTimer};
 
 /// Reading this much of an unwanted body, such as an error's, is cheaper than a new connection.
 const WORTH_DRAINING: u64 = 32 << 10;
@@ -20,10 +20,7 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Download {
     open: Option<Open>,
-    longest_stall: Duration,
-    /// Runs only while the reader is waiting: a reader that pauses is no fault of the store's.
-    stall: Pin<Box<Sleep>>,
-    is_waiting: bool,
+    stall: StallTimer,
 }
 
 struct Open {
@@ -60,7 +57,7 @@ impl Download {
             open.finish();
             return Body::Empty;
         }
-        Body::new(Self { open: Some(open), longest_stall, stall: Box::pin(sleep(longest_stall)), is_waiting: false })
+        Body::new(Self { open: Some(open), stall: StallTimer::new(longest_stall) })
     }
 
     fn fail(&mut self, why: impl std::fmt::Display) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
@@ -76,14 +73,9 @@ impl http_body::Body for Download {
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
         let this = self.get_mut();
         let Some(open) = &mut this.open else { return Poll::Ready(None) };
-        let Poll::Ready(frame) = Pin::new(&mut open.body).poll_frame(cx) else {
-            if !std::mem::replace(&mut this.is_waiting, true) {
-                this.stall.as_mut().reset(Instant::now() + this.longest_stall);
-            }
-            ready!(this.stall.as_mut().poll(cx));
+        let Ok(frame) = ready!(this.stall.watch(Pin::new(&mut open.body).poll_frame(cx), cx)) else {
             return this.fail("it stalled");
         };
-        this.is_waiting = false;
         let frame = match frame.transpose() {
             Ok(frame) => frame,
             Err(error) => return this.fail(anyhow::Error::new(error)),

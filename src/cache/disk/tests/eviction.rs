@@ -1,0 +1,72 @@
+//! What a full tier keeps.
+
+use super::*;
+
+/// Holds about 1,000 of the objects of [`pass`].
+const SMALL_TIER: u64 = 8 * MIB;
+
+#[tokio::test]
+async fn a_loop_over_twice_the_tier_hits_in_order_and_shuffled() {
+    for shuffles in [false, true] {
+        let (rig, mut objects, mut rng) = (Rig::new(), Vec::from_iter(0..2048), fastrand::Rng::with_seed(1));
+        let disk = rig.open(SMALL_TIER).await;
+        for epoch in 0..6 {
+            if shuffles {
+                rng.shuffle(&mut objects);
+            }
+            let ratio = pass(&disk, objects.clone()).await;
+            assert!(epoch == 0 || ratio >= 0.35, "epoch {epoch}, shuffled {shuffles}: {ratio}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_hot_set_outlives_a_scan_even_if_it_came_to_a_full_tier() {
+    // Alone, it fills segments that are promoted. Among cold blocks, it is copied out.
+    for cold_between in [0, 4] {
+        let rig = Rig::new();
+        let disk = rig.open(SMALL_TIER).await;
+        pass(&disk, 10_000..12_000).await;
+        let cold = |hot| (0..cold_between).map(move |each| 50_000 + hot * 10 + each);
+        pass(&disk, (0..300).flat_map(|hot| [hot; 3].into_iter().chain(cold(hot)))).await;
+        pass(&disk, 20_000..24_000).await;
+        let ratio = pass(&disk, 0..300).await;
+        assert!(ratio > 0.85, "{cold_between} cold between: {ratio}");
+    }
+}
+
+#[tokio::test]
+async fn a_new_working_set_takes_over_and_what_was_just_read_is_there() {
+    let rig = Rig::new();
+    let disk = rig.open(SMALL_TIER).await;
+    for _ in 0..4 {
+        pass(&disk, 10_000..12_000).await;
+    }
+    pass(&disk, 30_000..30_050).await;
+    assert_eq!(pass(&disk, 30_000..30_050).await, 1.0);
+    for _ in 0..5 {
+        pass(&disk, 0..700).await;
+    }
+    assert!(pass(&disk, 0..700).await > 0.95);
+}
+
+#[tokio::test]
+async fn prized_blocks_displace_what_was_read_before_them() {
+    let rig = Rig::new();
+    let disk = rig.open(SMALL_TIER).await;
+    pass(&disk, 10_000..11_000).await;
+    // All hits, so that the clock stands still from these reads to the first prized block.
+    let held = Vec::from_iter((10_000..11_000).filter(|number| disk.has_name(*number, None)));
+    assert_eq!(pass(&disk, held.repeat(2)).await, 1.0);
+    // With the writer held up, the clock stands still for all of them, and others' blocks lie between.
+    rig.injector.set(Condition::Hanging);
+    for number in 0..500 {
+        disk.write(id(number), 0, content(number, 0..8 * KIB), true);
+        for other in [20_000 + number, 30_000 + number] {
+            disk.write(id(other), 0, content(other, 0..8 * KIB), false);
+        }
+    }
+    rig.injector.set(Condition::Healthy);
+    settle(&disk);
+    assert_eq!(pass(&disk, 0..500).await, 1.0);
+}
