@@ -27,6 +27,8 @@ const MIN_WEIGHT: u64 = 256;
 const STRIPES: usize = 16;
 /// Samples that a thread gathers before it takes the shared lock.
 const BATCH: usize = 128;
+/// After this many samples at one quantum, their cost to each hit matters more than an exact answer.
+const MANY_SAMPLES: u64 = 16 * ITEMS;
 /// Old traffic counts half after this long, or after twice the capacity has been read.
 const HALF_LIFE_SECONDS: f64 = 600.0;
 
@@ -139,6 +141,8 @@ struct Simulation {
     capacity: u64,
     /// Starts small, so that a small working set is simulated exactly, and grows until the caches can fill.
     quantum: u64,
+    /// Samples since the quantum last grew.
+    played: u64,
     caches: [Miniature; 4],
     read: f64,
     counted: Instant,
@@ -147,7 +151,7 @@ struct Simulation {
 impl Simulation {
     fn new(capacity: u64) -> Self {
         let caches = SIZES.map(|(_, halves)| Miniature::new((capacity / 2).saturating_mul(halves)));
-        Self { capacity, quantum: MIN_WEIGHT, caches, read: 0.0, counted: Instant::now() }
+        Self { capacity, quantum: MIN_WEIGHT, played: 0, caches, read: 0.0, counted: Instant::now() }
     }
 
     fn count(&mut self, bytes: u64) {
@@ -165,10 +169,14 @@ impl Simulation {
             return;
         }
         self.caches.iter_mut().for_each(|cache| cache.play(&sample, self.quantum));
-        let largest_quantum = self.capacity / ITEMS;
-        if self.quantum < largest_quantum && self.caches[3].items.len() as u64 > ITEMS / 2 {
-            self.quantum = (self.quantum * 2).min(largest_quantum);
-            self.caches.iter_mut().for_each(|cache| cache.thin(self.quantum));
+        self.played += 1;
+        let is_crowded = self.caches[3].items.len() as u64 > ITEMS / 2;
+        let for_room = if is_crowded { self.quantum * 2 } else { 0 };
+        let for_speed = if self.played > MANY_SAMPLES { (self.read as u64 / ITEMS / 2).next_power_of_two() } else { 0 };
+        let wanted = for_room.max(for_speed).min(self.capacity / ITEMS);
+        if wanted > self.quantum {
+            (self.quantum, self.played) = (wanted, 0);
+            self.caches.iter_mut().for_each(|cache| cache.thin(wanted));
         }
     }
 }
@@ -284,6 +292,14 @@ mod tests {
         estimator.record(id(1), 0..300_000, 300_000);
         (0..300).for_each(|number| estimator.record(id(1), number * 1000..(number + 1) * 1000, 300_000));
         assert!(estimator.ratios().iter().all(|(_, ratio)| (ratio - 0.5).abs() < 0.01));
+    }
+
+    #[test]
+    fn a_small_working_set_is_only_sampled_once_it_is_busy() {
+        let estimator = Estimator::new(1 << 30);
+        (0..200_000).for_each(|number| estimator.record(id(number % 1000), 0..4096, 4096));
+        assert!(estimator.ratios().iter().all(|(_, ratio)| (0.99..=1.0).contains(ratio)));
+        assert!(estimator.simulation.lock().caches[3].items.len() < 200);
     }
 
     #[test]
