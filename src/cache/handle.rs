@@ -189,7 +189,7 @@ impl Fence {
         let id = cache.tiers.addresses.content_id(&origin.identity, &entry.name, version);
         let content = cache.tiers.content(id, version.size, true);
         for (span, data) in span::blocks(0..version.size).zip(blocks) {
-            cache.tiers.persist(&content, &cache.tiers.offer(&content, span.start, data, Source::Memory));
+            cache.tiers.persist(&content, &cache.tiers.offer(&content, span.start, data, Source::Memory, None));
         }
     }
 }

@@ -10,6 +10,7 @@ use super::Object;
 use super::block::{Block, Lost, Progress, Source};
 use super::budget::Lease;
 use super::content::Slot;
+use super::disk::Disk;
 use super::flight::{self, Fare, Flight};
 use super::span::{self, BLOCK, GRAIN, RUN, Span};
 use crate::s3::{Body, Error, is_outage};
@@ -18,6 +19,8 @@ use crate::s3::{Body, Error, is_outage};
 const WINDOW: u64 = 5 * RUN;
 /// How far it has the kernel load ahead from the disk, which takes a queue of several reads to reach its speed.
 const DISK_WINDOW: u64 = 8 * BLOCK;
+/// The blocks that it reads ahead around the page cache. Each takes a thread, and more gained nothing.
+const COLD_AHEAD: usize = 4;
 /// A slow client gets a shorter window: what it takes in this time, and a run. More might be evicted before it is read.
 const LEAD: Duration = Duration::from_secs(1);
 /// A longer hit is streamed, so that a stalled client keeps no more from being evicted than any other reader.
@@ -180,20 +183,40 @@ impl Reader {
         Err(failure)
     }
 
-    /// The next byte's block, if the disk has it. Readers of one block need not share: the page cache does that.
+    /// The next byte's block, if the disk has it. Readers of one block do not share: the read is short.
     async fn read_from_disk(&mut self) -> Option<Arc<Block>> {
         let (tiers, content, offset) = (self.object.tiers(), self.object.content(), self.rest.start);
         let disk = tiers.disk.as_ref()?;
         let next = |reach: u64| span::widen(&(offset..self.rest.end.min(offset / BLOCK * BLOCK + reach)), content.size);
         let gap = content.gaps(&next(BLOCK)).into_iter().find(|gap| gap.contains(&offset))?;
         let span = disk.spans(content.id, gap).into_iter().find(|span| span.contains(&offset))?;
-        let data = match disk.read_cached(content.id, span.clone()) {
-            Some(data) => Some(data),
-            None => disk.read(content.id, span.clone(), content.gaps(&next(DISK_WINDOW))).await,
+        let soon = next(DISK_WINDOW);
+        let data = if span::length(&soon) >= BLOCK && disk.is_cold(content.id, &span) {
+            self.read_cold(disk, &span, &(span.end..soon.end)).await
+        } else if let Some(data) = disk.read_cached(content.id, span.clone()) {
+            Some(data)
+        } else {
+            disk.read(content.id, span.clone(), content.gaps(&soon)).await
         };
         // A disk that is merely too busy goes on listing the block, so no other step would fetch it.
         let Some(data) = data else { return self.launch(&span).and(None) };
-        Some(tiers.offer(content, span.start, data, Source::Disk))
+        Some(tiers.offer(content, span.start, data, Source::Disk, None))
+    }
+
+    /// The bytes of `span`. What the disk has of `soon` comes into memory with them, as far as there is room.
+    async fn read_cold(&self, disk: &Disk, span: &Span, soon: &Span) -> Option<Vec<u8>> {
+        let (tiers, content) = (self.object.tiers(), self.object.content());
+        let stored = content.gaps(soon).into_iter().flat_map(|gap| disk.spans(content.id, gap));
+        let with_room = |span: Span| tiers.memory.lease_ahead(span::length(&span)).map(|lease| (span, lease));
+        let (later, leases): (Vec<_>, Vec<_>) = stored.take(COLD_AHEAD).map_while(with_room).unzip();
+        let mut blocks = disk.read_cold(content.id, &[std::slice::from_ref(span), &later].concat()).await.into_iter();
+        let first = blocks.next()?;
+        for ((span, lease), data) in later.iter().zip(leases).zip(blocks) {
+            if let Some(data) = data {
+                tiers.offer(content, span.start, data, Source::Disk, Some(lease));
+            }
+        }
+        first
     }
 
     /// Gets the next byte's block on its way, on the reader's own lease.

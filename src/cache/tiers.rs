@@ -8,6 +8,7 @@ use prometheus::IntCounter;
 
 use super::address::{Addresses, ContentId};
 use super::block::{Block, Source};
+use super::budget::Lease;
 use super::content::{Content, Registry, Slot};
 use super::disk::Disk;
 use super::memory::Memory;
@@ -90,11 +91,19 @@ impl Tiers {
         }
     }
 
-    /// Adds bytes that no fetch had promised.
-    pub fn offer(&self, content: &Arc<Content>, start: u64, data: Vec<u8>, source: Source) -> Arc<Block> {
-        let block = Arc::new(Block::new(start, data, source, None, &self.memory.budget));
+    /// Adds bytes that no fetch had promised. With `ahead`, they wait for their reader.
+    pub fn offer(
+        &self,
+        content: &Arc<Content>,
+        start: u64,
+        data: Vec<u8>,
+        source: Source,
+        ahead: Option<Lease>,
+    ) -> Arc<Block> {
+        let is_ahead = ahead.is_some();
+        let block = Arc::new(Block::new(start, data, source, ahead, &self.memory.budget));
         if content.offer(&block) {
-            self.memory.keep(content, &block, false);
+            self.memory.keep(content, &block, is_ahead);
         }
         block
     }

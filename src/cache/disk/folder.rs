@@ -180,6 +180,20 @@ impl Folder {
         Err(io::ErrorKind::Unsupported.into())
     }
 
+    /// Reads around the page cache, up to the file's end. `buffer` and `position` must be aligned to a page.
+    #[cfg(target_os = "linux")]
+    pub fn read_direct_at(&self, segment: u32, buffer: &mut [u8], position: u64) -> io::Result<usize> {
+        self.enter(Access::Read)?;
+        let direct = rustix::fs::OFlags::DIRECT.bits().cast_signed();
+        let file = File::options().read(true).custom_flags(direct).open(self.name(segment, Part::Data))?;
+        Ok(rustix::io::retry_on_intr(|| rustix::io::pread(&file, &mut *buffer, position))?)
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub fn read_direct_at(&self, _: u32, _: &mut [u8], _: u64) -> io::Result<usize> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
     /// Only a hint: the read that follows meets any fault.
     pub fn load_ahead(&self, _file: &File, _extent: Range<u64>) {
         #[cfg(target_os = "linux")]

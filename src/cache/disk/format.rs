@@ -78,6 +78,11 @@ impl Record {
         u64::from(self.position) + stored_length(self.length as usize)
     }
 
+    /// A position whose page a large block shares with no other.
+    pub fn middle(&self) -> u64 {
+        u64::from(self.position) + u64::from(self.length / 2)
+    }
+
     /// The whole chunks that hold `wanted`. Both count from the block's start.
     fn covering(&self, wanted: &Range<usize>) -> Range<usize> {
         wanted.start / CHUNK * CHUNK..wanted.end.next_multiple_of(CHUNK).min(self.length as usize)
@@ -121,6 +126,18 @@ impl Record {
             }
         }
         Ok(data)
+    }
+
+    /// Checks `wanted` and copies it out of the bytes of its [`Self::extent`]. `None` if they are damaged or too few.
+    pub fn extract(&self, wanted: Range<usize>, mut stored: &[u8]) -> Option<Vec<u8>> {
+        let mut data = buffers::with_capacity(wanted.len());
+        for start in self.covering(&wanted).step_by(CHUNK) {
+            let end = (start + CHUNK).min(self.length as usize);
+            let (bytes, checksum) = (stored.split_off(..end - start)?, stored.split_off(..CHECKSUM)?);
+            (self.key.checksum(start / CHUNK, &[bytes]) == checksum).then_some(())?;
+            data.extend_from_slice(&bytes[wanted.start.max(start) - start..wanted.end.min(end) - start]);
+        }
+        Some(data)
     }
 }
 

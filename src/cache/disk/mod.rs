@@ -2,12 +2,14 @@
 //!
 //! Nothing here fails a request or waits for the disk without a limit. Whatever goes wrong is a miss.
 
+mod direct;
 mod eviction;
 mod faults;
 mod folder;
 mod format;
 mod index;
 mod queue;
+mod reads;
 mod segments;
 #[cfg(test)]
 mod tests;
@@ -16,8 +18,8 @@ mod writer;
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -27,15 +29,15 @@ use arc_swap::ArcSwap;
 use async_trait::async_trait;
 use bytes::Bytes;
 use foldhash::HashMap;
-use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use self::faults::{Fault, Faults};
 use self::folder::Folder;
-use self::format::{Key, Record};
-use self::index::{Found, Index, within_block};
+use self::format::Key;
+use self::index::Index;
 use self::queue::Queue;
+use self::reads::Reads;
 use self::writer::Writer;
 use super::address::{Addresses, ContentId, Keeper, Scheme};
 use super::policy::Clock;
@@ -46,14 +48,8 @@ use crate::metrics::Metrics;
 const ATTACH_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a start waits for the index. The rest is loaded while requests are served.
 const LOAD_TIMEOUT: Duration = Duration::from_secs(3);
-/// Any upstream is quicker than this.
-const READ_TIMEOUT: Duration = Duration::from_secs(2);
-/// While a read hangs, no other is tried for this long.
-const REST: Duration = Duration::from_secs(30);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(if cfg!(test) { 60 } else { 5 });
 const CATCH_UP: Duration = Duration::from_millis(3);
-/// Enough to keep an NVMe disk busy, and the most threads that a hanging disk can hold.
-const CONCURRENT_READS: usize = 64;
 
 /// What readers and the writer thread both use.
 struct Shared {
@@ -71,12 +67,7 @@ struct Shared {
 pub struct Disk {
     shared: Arc<Shared>,
     capacity: u64,
-    read_permits: Arc<Semaphore>,
-    /// Reads that timed out and have not returned.
-    hanging_reads: Arc<AtomicUsize>,
-    /// Until when no read is tried while one hangs, in the clock's seconds.
-    rest_until: AtomicU64,
-    can_read_cached: AtomicBool,
+    reads: Reads,
 }
 
 impl Disk {
@@ -101,14 +92,7 @@ impl Disk {
             data_files: ArcSwap::default(),
             allocated: AtomicU64::new(0),
         });
-        let disk = Self {
-            shared: shared.clone(),
-            capacity: *capacity,
-            read_permits: Arc::new(Semaphore::new(CONCURRENT_READS)),
-            hanging_reads: Arc::default(),
-            rest_until: AtomicU64::new(0),
-            can_read_cached: AtomicBool::new(true),
-        };
+        let disk = Self { shared: shared.clone(), capacity: *capacity, reads: Reads::new() };
         let ((tell_attached, attached), (tell_loaded, loaded)) = (sync_channel(0), sync_channel(1));
         let writer = Writer::new(shared.clone(), *capacity);
         let thread = std::thread::Builder::new().name("disk-writer".into());
@@ -134,37 +118,6 @@ impl Disk {
     /// Whether any version of the name holds the byte `at`, or any byte.
     pub fn has_name(&self, name: u64, at: Option<u64>) -> bool {
         !self.is_resting() && self.shared.index.has_name(name, at)
-    }
-
-    /// Reads a span of one block if that needs no wait for the disk. After `None`, try [`Self::read`].
-    pub fn read_cached(&self, id: ContentId, span: Range<u64>) -> Option<Vec<u8>> {
-        let Shared { index, folder, data_files, .. } = &*self.shared;
-        let data = match index.find(id, &span)? {
-            Found::Queued(data) => data.to_vec(),
-            Found::InSegment(..) if !self.can_read_cached.load(Relaxed) => return None,
-            Found::InSegment(segment, record) => {
-                let files = data_files.load();
-                let file = files.get(&segment)?;
-                let read =
-                    record.read(within_block(record.key, &span), |slices, at| folder.read_cached_at(file, slices, at));
-                if read.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unsupported) {
-                    self.can_read_cached.store(false, Relaxed);
-                }
-                read.ok()?
-            }
-        };
-        Some(self.served(id, span.start, data))
-    }
-
-    /// Reads a span of one block. `None` is a miss. The kernel loads `soon` meanwhile, for [`Self::read_cached`].
-    pub async fn read(&self, id: ContentId, span: Range<u64>, soon: Vec<Range<u64>>) -> Option<Vec<u8>> {
-        let data = match self.shared.index.find(id, &span)? {
-            Found::Queued(data) => data.to_vec(),
-            Found::InSegment(segment, record) => {
-                self.read_in_time(segment, record, within_block(record.key, &span), soon).await?
-            }
-        };
-        Some(self.served(id, span.start, data))
     }
 
     /// Queues a block, which can be read at once, or drops it if the disk is behind. It must not cross a multiple of
@@ -225,54 +178,6 @@ impl Disk {
             self.shared.faults.report(Fault::Timeout, error);
         }
     }
-
-    async fn read_in_time(
-        &self,
-        segment: u32,
-        record: Record,
-        wanted: Range<usize>,
-        soon: Vec<Range<u64>>,
-    ) -> Option<Vec<u8>> {
-        if self.is_resting() {
-            return None;
-        }
-        // A disk that is merely busy frees its permits soon. If it hangs, those who hold them say so.
-        let permit = timeout(READ_TIMEOUT, self.read_permits.clone().acquire_owned()).await.ok()?.ok()?;
-        if self.is_resting() {
-            return None;
-        }
-        let shared = self.shared.clone();
-        let mut read = spawn_blocking(move || {
-            let _held_until_the_disk_answers = permit;
-            shared.load_ahead(record.key.id, soon);
-            shared.read(segment, record, wanted)
-        });
-        if let Ok(joined) = timeout(READ_TIMEOUT, &mut read).await {
-            return joined.ok()?;
-        }
-        self.shared.faults.report(Fault::Timeout, format_args!("a read took more than {READ_TIMEOUT:?}"));
-        self.rest_until.store(u64::from(self.shared.clock.seconds()) + REST.as_secs(), Relaxed);
-        let hanging = self.hanging_reads.clone();
-        hanging.fetch_add(1, Relaxed);
-        tokio::spawn(async move {
-            _ = read.await;
-            hanging.fetch_sub(1, Relaxed);
-        });
-        None
-    }
-
-    fn is_resting(&self) -> bool {
-        match self.hanging_reads.load(Relaxed) {
-            0 => false,
-            CONCURRENT_READS.. => true,
-            _ => u64::from(self.shared.clock.seconds()) < self.rest_until.load(Relaxed),
-        }
-    }
-
-    fn served(&self, id: ContentId, offset: u64, data: Vec<u8>) -> Vec<u8> {
-        self.shared.index.touch(id, offset, data.len() as u32, self.shared.clock.now());
-        data
-    }
 }
 
 impl Drop for Disk {
@@ -282,34 +187,6 @@ impl Drop for Disk {
 }
 
 impl Shared {
-    /// Blocks. A block that cannot be read leaves the index.
-    fn read(&self, segment: u32, record: Record, wanted: Range<usize>) -> Option<Vec<u8>> {
-        let file = self.data_files.load().get(&segment)?.clone();
-        let read = record.read(wanted, |slices, position| self.folder.read_at(&file, slices, position));
-        read.inspect_err(|error| {
-            self.index.remove(record.key, segment);
-            self.faults.report(Fault::of(error), format_args!("segment {segment:08x}: {error}"));
-        })
-        .ok()
-    }
-
-    /// Blocks only to queue the reads. Blocks that lie side by side in a file take one.
-    fn load_ahead(&self, id: ContentId, spans: Vec<Range<u64>>) {
-        let mut extents = Vec::<(u32, Range<u64>)>::new();
-        for span in spans.into_iter().flat_map(|span| self.index.spans(id, span)) {
-            let Some(Found::InSegment(segment, record)) = self.index.find(id, &span) else { continue };
-            let extent = record.extent(&within_block(record.key, &span));
-            match extents.last_mut() {
-                Some((same, last)) if *same == segment && last.end == extent.start => last.end = extent.end,
-                _ => extents.push((segment, extent)),
-            }
-        }
-        let files = self.data_files.load_full();
-        for (segment, extent) in extents {
-            files.get(&segment).inspect(|file| self.folder.load_ahead(file, extent));
-        }
-    }
-
     /// Only the writer calls this.
     fn publish(&self, segment: u32, file: Option<Arc<File>>) {
         let mut files = HashMap::clone(&self.data_files.load());

@@ -12,6 +12,7 @@ import subprocess
 from pathlib import Path
 from statistics import median
 
+from rig.drive import bytes_from_drives, leave_page_cache
 from rig.peers import Origin
 from rig.proxy import Proxy, s3_upstream
 from rig.steps import KiB, MiB, blob, span
@@ -112,14 +113,16 @@ def objects(bench: Bench) -> None:
 
 def large_disk(bench: Bench) -> None:
     """A disk tier of 20 GiB, nine tenths full: the time to ready after a restart, then 64 KiB hits."""
-    print(f"{'disk MiB':>11} {HEADINGS} {'ready s':>8}")
+    print(f"{'disk MiB':>11} {HEADINGS} {'ready s':>8} {'from the drive':>15}")
     for size in tenth_and_whole(20 * GiB):
         subject, count = Subject(bench, 64 * MiB, size), max(1, int(0.9 * size / LARGE))
         subject.fill(count)
         ready = subject.restart()
         os.sync()
+        read = bytes_from_drives(subject.proxy)
         hits = subject.hits(ranges("/large/", count, LARGE, 64 * KiB))
-        print(f"{size // MiB:11} {hits} {subject.memory()} {ready:8.2f}")
+        share = (bytes_from_drives(subject.proxy) - read) / subject.served()[0]
+        print(f"{size // MiB:11} {hits} {subject.memory()} {ready:8.2f} {share:15.1%}")
         subject.end()
 
 
@@ -150,17 +153,6 @@ def drive(bench: Bench) -> None:
 
 def tenth_and_whole(size: int) -> list[int]:
     return [int(size * SCALE / 10), int(size * SCALE)]
-
-
-def leave_page_cache(folder: Path) -> None:
-    os.sync()
-    for path in filter(Path.is_file, folder.rglob("*")):
-        with path.open("rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
-def bytes_from_drives(proxy: Proxy) -> int:
-    return int(Path(f"/proc/{proxy.process.child.pid}/io").read_text().split("read_bytes:")[1].split()[0])
 
 
 def fio(folder: Path, total: int, size: int) -> float:

@@ -1,6 +1,7 @@
 //! Each fault costs hits, and no more.
 
 use super::*;
+use crate::cache::disk::reads::READ_TIMEOUT;
 
 #[tokio::test]
 async fn damage_costs_only_hits_while_running_or_not() {

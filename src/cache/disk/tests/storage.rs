@@ -1,6 +1,7 @@
 //! What is written is read back, in the pinned format and within the limit.
 
 use super::*;
+use crate::cache::disk::format::Record;
 
 #[tokio::test]
 async fn overlapping_blocks_are_read_back_in_any_span_and_after_a_restart() {
@@ -27,6 +28,7 @@ async fn overlapping_blocks_are_read_back_in_any_span_and_after_a_restart() {
                 for part in [start..rng.u64(start..span.end) + 1, span.clone()] {
                     let expected = content(number, part.clone());
                     assert!(disk.read(id(number), part.clone(), vec![span.clone()]).await.unwrap() == expected);
+                    assert!(disk.read_cold(id(number), std::slice::from_ref(&part)).await == [Some(expected.to_vec())]);
                     assert!(disk.read_cached(id(number), part).is_none_or(|found| found == expected));
                 }
                 assert_eq!(disk.read(id(number), span.start..span.end + 1, vec![]).await, None);
@@ -36,6 +38,25 @@ async fn overlapping_blocks_are_read_back_in_any_span_and_after_a_restart() {
         disk = rig.open(256 * MIB).await;
     }
     assert_eq!(rig.errors("damaged"), 0);
+}
+
+#[test]
+fn any_span_is_extracted_from_its_extent_unless_that_is_damaged() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    for _ in 0..200 {
+        let (key, data) = (Key { id: id(1), offset: 7 }, content(1, 0..rng.u64(1..100 * KIB)));
+        let file =
+            format::write_block(key, &data, |slices| Vec::from_iter(slices.iter().flat_map(|slice| slice.to_vec())));
+        let (record, start) = (Record { key, position: 0, length: data.len() as u32 }, rng.usize(..data.len()));
+        let wanted = start..rng.usize(start..data.len()) + 1;
+        let extent = record.extent(&wanted);
+        let mut stored = file[extent.start as usize..extent.end as usize].to_vec();
+        assert!(record.extract(wanted.clone(), &stored).unwrap() == data[wanted.clone()]);
+        assert_eq!(record.extract(wanted.clone(), &stored[..stored.len() - 1]), None);
+        let damaged = rng.usize(..stored.len());
+        stored[damaged] ^= 1;
+        assert_eq!(record.extract(wanted, &stored), None);
+    }
 }
 
 #[tokio::test]

@@ -1,0 +1,49 @@
+"""The disk tier when the page cache does not hold its files."""
+
+import os
+import random
+from pathlib import Path
+
+import pytest
+from rig.drive import leave_page_cache
+from rig.steps import KiB, MiB, seed, span
+from rig.wire import body_bytes
+
+SIZE = 24 * MiB + 12_345
+
+
+@pytest.fixture
+def cold(direct, start, wire, path, disk):
+    """A stopped proxy that has the object on its disk, the object's bytes, and the largest file that holds some."""
+    proxy, data = start(disk), seed(direct, path, SIZE)
+    assert proxy.client.get(path).body == data
+    assert proxy.process.stop() == 0
+    folder = Path(disk["cache.disk_path"])
+    leave_page_cache(folder)
+    wire.take()
+    return proxy, data, max(folder.rglob("*.data"), key=lambda file: file.stat().st_size)
+
+
+def test_any_range_comes_from_the_drive(cold, wire, path):
+    (proxy, data, _), source = cold, random.Random(1)
+    via = proxy.start().client
+    for _ in range(30):
+        length = source.choice([1, 20 * KiB, 300 * KiB, MiB + 1])
+        first = source.randrange(SIZE - length)
+        assert via.get(path, span(first, length)).body == data[first : first + length]
+    assert via.get(path).body == data
+    assert body_bytes(wire.take()) == proxy.metric("disk_errors_total") == 0
+
+
+@pytest.mark.parametrize("damage", ["flipped", "truncated"])
+def test_damage_on_the_drive_costs_only_its_blocks(cold, wire, path, damage):
+    proxy, data, file = cold
+    via = proxy.start().client
+    with file.open("r+b") as damaged:
+        if damage == "flipped":
+            os.pwrite(damaged.fileno(), b"damage", 3 * MiB)
+        else:
+            damaged.truncate(file.stat().st_size - 1000)
+    leave_page_cache(file.parent)
+    assert via.get(path).body == data
+    assert 0 < body_bytes(wire.take()) <= 512 * KiB and proxy.metric("disk_errors_total", kind="damaged") > 0
