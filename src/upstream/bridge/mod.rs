@@ -32,7 +32,7 @@ use self::cloud::{Azure, Cloud, Gcs};
 use self::store::{Result, Store};
 use self::uploads::{ABANDONED_AFTER, Uploads};
 use super::patience::keep_client_waiting;
-use super::{Failure, Upstream};
+use super::{Failure, Upstream, via};
 use crate::config;
 use crate::s3::{Body, Error, Operation, Request, Response};
 
@@ -95,7 +95,7 @@ impl Bridge {
         let written_bucket = matches!(operation, Operation::PutObject | Operation::CreateMultipartUpload)
             .then(|| request.name.bucket().to_owned());
         let ending = intake::watch(&mut request);
-        let outcome = Box::pin(self.dispatch(request)).await;
+        let outcome = via::inheriting(via::hops(&request.headers), Box::pin(self.dispatch(request))).await;
         let ending = std::mem::take(&mut *ending.lock());
         let mut response = match (outcome, ending.error) {
             (Err(_), Some(error)) => return Err(error.into()),

@@ -17,7 +17,7 @@ use crate::s3::xml::{self, Element};
 use crate::s3::{Body, Error, Query, encode_path, header};
 use crate::upstream::Failure;
 use crate::upstream::bridge::store::{self, Result};
-use crate::upstream::via::add_via;
+use crate::upstream::via::add_inherited_via;
 
 /// With the retries before it, an unreachable store is reported within 15 s.
 const CONNECT: Duration = Duration::from_secs(3);
@@ -85,6 +85,7 @@ impl Reply {
             (412, "ConditionNotMet" | "PreconditionFailed") | (409, "BlobAlreadyExists") => {
                 Error::precondition_failed()
             }
+            (400, "LoopDetected") => Error::bad_request("LoopDetected", message),
             (401 | 403, _) => Error::access_denied(message),
             (429, _) | (503, "ServerBusy" | "SlowDown") => {
                 Error::new(StatusCode::SERVICE_UNAVAILABLE, "SlowDown", message)
@@ -156,7 +157,7 @@ impl Link {
     }
 
     pub async fn send(&self, url: &str, mut call: Call) -> Result<Reply> {
-        add_via(&HeaderMap::new(), &mut call.headers);
+        add_inherited_via(&mut call.headers);
         let is_write = !call.method.is_safe();
         let mut request = self.client.request(call.method, url).headers(call.headers);
         let progress = Arc::new(Mutex::new(Progress { at: Instant::now(), error: None }));
