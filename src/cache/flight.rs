@@ -48,6 +48,8 @@ pub struct Flight {
     stream: Option<Bytestream>,
     /// Taken from `stream`, and not yet in a block. It starts at `stream.span.start`.
     piece: Bytes,
+    /// Who is asked first for the next body: the one after the last that broke.
+    first_turn: usize,
     ending: Lost,
     launched: Instant,
 }
@@ -69,7 +71,8 @@ impl Flight {
         let progress = Progress::new();
         let blocks = VecDeque::from(object.content().claim(span, stream.is_none(), &progress));
         let (object, piece, ending, launched) = (object.clone(), Bytes::new(), Lost::Dropped, Instant::now());
-        (!blocks.is_empty()).then(|| Self { object, blocks, progress, fare, stream, piece, ending, launched })
+        let has_blocks = !blocks.is_empty();
+        has_blocks.then(|| Self { object, blocks, progress, fare, stream, piece, first_turn: 0, ending, launched })
     }
 
     /// From its first block to its last.
@@ -103,10 +106,11 @@ impl Flight {
         while let Some(pending) = self.blocks.front().cloned() {
             let ahead = self.find_room(&pending.span).await?;
             let data = self.download(&pending.span).await?;
-            if let Some(disk) = &self.object.tiers().disk {
+            self.land(&pending, data, ahead);
+            // Between blocks, so that the disk holds back no bytes that have arrived.
+            if let Some(disk) = self.object.tiers().disk.as_ref().filter(|_| !self.blocks.is_empty()) {
                 disk.let_writer_catch_up().await;
             }
-            self.land(&pending, data, ahead);
         }
         // Seeing the body's end frees its connection for the next request.
         if let Some(mut stream) = self.stream.take().filter(|stream| stream.span.is_empty()) {
@@ -145,7 +149,7 @@ impl Flight {
             let rest = offset..self.span().end;
             let stream = match &mut self.stream {
                 Some(stream) => stream,
-                none => none.insert(self.object.fetch(&rest, resumes).await?),
+                none => none.insert(self.object.fetch(&rest, self.first_turn).await?),
             };
             if self.piece.is_empty() || stream.span.is_empty() {
                 let broke = match stream.body.next_piece().await {
@@ -156,6 +160,7 @@ impl Flight {
                     Ok(_) => Error::unavailable("The upstream's body ended early."),
                     Err(error) => error,
                 };
+                self.first_turn = stream.turn + 1;
                 (self.stream, self.piece, resumes) = (None, Bytes::new(), resumes + 1);
                 if resumes > RESUMES {
                     return Err(Lost::Failed(broke));

@@ -266,8 +266,8 @@ impl Object {
         &self.known.content
     }
 
-    pub(super) async fn fetch(&self, span: &Span, breaks: u32) -> Result<Bytestream, Lost> {
-        self.handle.origin.fetch(self.name(), &self.handle.terms, self.head(), span, breaks).await
+    pub(super) async fn fetch(&self, span: &Span, first_turn: usize) -> Result<Bytestream, Lost> {
+        self.handle.origin.fetch(self.name(), &self.handle.terms, self.head(), span, first_turn).await
     }
 
     /// The upstream no longer has this version.

@@ -72,20 +72,22 @@ pub fn limit_age(request: &mut Request, max_age: Duration) {
 pub struct Bytestream {
     pub body: Body,
     pub span: Span,
+    /// Who sends it: 0 is the primary, and the replicas follow.
+    pub turn: usize,
 }
 
 impl Origin {
     /// Fetches from the start of `span`, of exactly the version of `head`. Only the primary can say that it is gone.
-    /// Each of the `breaks` that earlier bodies had lets the next replica go first.
     pub async fn fetch(
         &self,
         name: &Name,
         terms: &Terms,
         head: &Head,
         span: &Span,
-        breaks: u32,
+        first_turn: usize,
     ) -> Result<Bytestream, Lost> {
-        let ask = async |replica: Option<&Replica>| {
+        let ask = async |turn: usize| {
+            let replica = turn.checked_sub(1).and_then(|at| self.replicas.get(at));
             let bucket = replica.and_then(|replica| replica.bucket.as_deref());
             let Ok(name) = bucket.map_or_else(|| Ok(name.clone()), |bucket| Name::new(bucket, name.key())) else {
                 return (false, Err(Lost::Dropped));
@@ -94,16 +96,16 @@ impl Origin {
             request.headers.extend(head.get(&ETAG).map(|etag| (IF_MATCH, etag.clone())));
             self.replica_reads.inc_by(replica.is_some().into());
             let answer = match replica.map_or(&self.upstream, |replica| &replica.upstream).send(request).await {
-                Ok(response) => verify(response, &head.version, span.start).await,
+                Ok(response) => verify(response, &head.version, span.start, turn).await,
                 Err(failure) => Err(Lost::Failed(failure.error)),
             };
             (replica.is_none(), answer)
         };
         let count = 1 + self.replicas.len();
-        let mut turns = (0..count).map(|turn| (turn + breaks as usize) % count);
+        let mut turns = (0..count).map(|turn| (first_turn + turn) % count);
         let (mut asking, mut failure) = (FuturesUnordered::new(), Lost::Dropped);
         loop {
-            asking.extend(turns.next().map(|turn| ask(turn.checked_sub(1).and_then(|at| self.replicas.get(at)))));
+            asking.extend(turns.next().map(&ask));
             match tokio::time::timeout(STRAGGLE, asking.next()).await {
                 Ok(Some((_, Ok(bytes)))) => return Ok(bytes),
                 Ok(Some((true, Err(Lost::Failed(error))))) if is_outage(error.status) => failure = Lost::Failed(error),
@@ -116,11 +118,11 @@ impl Origin {
 }
 
 /// Some stores ignore `If-Match` and some ignore `Range`, so the reply itself must name the version and the offset.
-async fn verify(response: Response, version: &Version, offset: u64) -> Result<Bytestream, Lost> {
+async fn verify(response: Response, version: &Version, offset: u64, turn: usize) -> Result<Bytestream, Lost> {
     let (reply, body) = response.into_parts();
     match reply.status {
         StatusCode::OK | StatusCode::PARTIAL_CONTENT => match Version::of_reply(reply.status, &reply.headers) {
-            Some((found, span)) if found == *version && span.contains(&offset) => Ok(Bytestream { body, span }),
+            Some((found, span)) if found == *version && span.contains(&offset) => Ok(Bytestream { body, span, turn }),
             Some((found, _)) if found == *version => {
                 Err(Lost::Failed(Error::unavailable("The upstream sent other bytes than were asked for.")))
             }

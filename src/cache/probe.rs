@@ -148,7 +148,7 @@ impl Probe {
         let object = self.handle.clone().at(known.clone());
         let flight = wanted
             .zip(fare)
-            .and_then(|(wanted, fare)| Flight::adopt(&object, &wanted, Bytestream { body, span }, fare));
+            .and_then(|(wanted, fare)| Flight::adopt(&object, &wanted, Bytestream { body, span, turn: 0 }, fare));
         state.record(&known, exchange);
         drop(state);
 

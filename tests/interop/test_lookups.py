@@ -48,10 +48,15 @@ def test_a_loop_through_two_proxies_is_refused(configure, start):
     assert first.start().client.get("/lake/a").code == "LoopDetected"
 
 
-def test_a_loop_through_a_cloud_endpoint_is_refused(configure):
-    proxy = configure({"upstreams.default.url": "gs://lake", "upstreams.default.anonymous": True})
-    proxy.config.write_text(toml(proxy.settings | {"upstreams.default.endpoint": proxy.client.url}))
-    assert proxy.start().client.get("/lake?list-type=2").status >= 400
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_loop_through_cloud_endpoints_is_refused(configure, count):
+    proxies = [
+        configure({"upstreams.default.url": "gs://lake", "upstreams.default.anonymous": True}) for _ in range(count)
+    ]
+    for proxy, following in zip(proxies, proxies[1:] + proxies[:1], strict=True):
+        proxy.config.write_text(toml(proxy.settings | {"upstreams.default.endpoint": following.client.url}))
+        proxy.start()
+    assert proxy.client.get("/lake?list-type=2").code == "LoopDetected"
     assert proxy.metric("requests_total") <= 10
 
 
@@ -76,6 +81,22 @@ def test_a_replica_stands_in_for_a_primary_that_answers_badly(direct, store, sta
     assert via.head(path).status == 200
     wire.fault = lambda _: fault
     assert via.get(path).body == data
+
+
+def test_a_replica_whose_body_breaks_is_asked_last_for_the_rest(direct, store, start, wire, bucket, path):
+    broken, sound, data = store.new_bucket(), store.new_bucket(), blob(MiB)
+    via = start(
+        {"freshness.max_age": "forever"}
+        | s3_upstream(wire.port, "main", url=f"s3://{bucket}", replicas=["broken", "sound"])
+        | s3_upstream(wire.port, "broken", url=f"s3://{broken}")
+        | s3_upstream(store.port, "sound", url=f"s3://{sound}")
+    ).client
+    assert {direct.put(f"/{each}/data.bin", data).status for each in (bucket, broken, sound)} == {200}
+    assert via.head(path).status == 200
+    wire.take()
+    wire.fault = lambda request: Fault(cut_after=1000) if broken in request.target else Fault(status=429)
+    assert via.get(path).body == data
+    assert sum(broken in request.target for request in wire.take()) == 1
 
 
 def test_a_copy_from_a_tier_takes_the_current_version(direct, start, bucket, path):

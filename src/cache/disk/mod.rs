@@ -49,7 +49,10 @@ const ATTACH_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a start waits for the index. The rest is loaded while requests are served.
 const LOAD_TIMEOUT: Duration = Duration::from_secs(3);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(if cfg!(test) { 60 } else { 5 });
-const CATCH_UP: Duration = Duration::from_millis(3);
+/// How long fetches go at the writer's pace once it falls behind: enough for a burst, or a hiccup of the filesystem.
+const CATCH_UP: Duration = Duration::from_secs(1);
+/// The most that a block waits after that, which leaves a connection most of its speed if the disk is slow.
+const SHORT_PAUSE: Duration = Duration::from_millis(3);
 
 /// What readers and the writer thread both use.
 struct Shared {
@@ -140,18 +143,15 @@ impl Disk {
         }
     }
 
-    /// Lets a bulk load go at the disk's pace, with room for all that it has in flight.
+    /// Lets a bulk load go at the disk's pace.
     pub async fn wait_for_room(&self) {
-        _ = timeout(WRITE_TIMEOUT, self.shared.queue.room(queue::MAX_BYTES / 8)).await;
+        _ = timeout(WRITE_TIMEOUT, self.shared.queue.room(queue::NEARLY_EMPTY)).await;
     }
 
-    /// Pauses a fetch while the queue is nearly full. That is enough for a writer that only lacks a core, and leaves a
-    /// connection most of its speed if the disk is slow.
+    /// Pauses a fetch while the queue is nearly full.
     pub async fn let_writer_catch_up(&self) {
-        const NEARLY_FULL: usize = queue::MAX_BYTES / 4 * 3;
-        if self.shared.queue.bytes() > NEARLY_FULL {
-            _ = timeout(CATCH_UP, self.shared.queue.room(NEARLY_FULL)).await;
-        }
+        let Some(behind) = self.shared.queue.behind_for() else { return };
+        _ = timeout(CATCH_UP.saturating_sub(behind).max(SHORT_PAUSE), self.shared.queue.room(queue::NEARLY_FULL)).await;
     }
 
     /// Notes that the block at `offset` was read from memory.

@@ -11,6 +11,9 @@ use tokio::sync::Notify;
 use super::format::Key;
 
 pub const MAX_BYTES: usize = 32 << 20;
+pub const NEARLY_FULL: usize = MAX_BYTES / 4 * 3;
+/// Leaves room for all that a bulk load has in flight.
+pub const NEARLY_EMPTY: usize = MAX_BYTES / 8;
 /// What a queued block costs besides its bytes.
 const OVERHEAD: usize = 256;
 /// The writer takes this much at a time, which is also the most that is written and not yet in an index file.
@@ -36,6 +39,8 @@ struct State {
     saves: Vec<Reply>,
     closer: Option<Reply>,
     busy_since: Option<Instant>,
+    /// When it became nearly full, if it has not been nearly empty since.
+    behind_since: Option<Instant>,
     is_closed: bool,
 }
 
@@ -86,6 +91,12 @@ impl Queue {
         self.state.lock().bytes
     }
 
+    /// For how long the writer has been behind, if the queue is nearly full now.
+    pub fn behind_for(&self) -> Option<Duration> {
+        let mut state = self.state.lock();
+        (state.bytes > NEARLY_FULL).then(|| state.behind_since.get_or_insert_with(Instant::now).elapsed())
+    }
+
     /// Tells long work on many files from a call that hangs.
     pub fn note_progress(&self) {
         self.state.lock().busy_since = Some(Instant::now());
@@ -127,7 +138,12 @@ impl Queue {
     }
 
     pub fn finish(&self, batch: &Batch) {
-        self.state.lock().bytes -= batch.bytes;
+        let mut state = self.state.lock();
+        state.bytes -= batch.bytes;
+        if state.bytes <= NEARLY_EMPTY {
+            state.behind_since = None;
+        }
+        drop(state);
         self.has_room.notify_waiters();
     }
 }

@@ -100,6 +100,29 @@ async fn a_hanging_disk_holds_up_one_read_and_no_write() {
     assert_eq!(pass(&disk, 0..2).await, 1.0);
 }
 
+#[tokio::test(start_paused = true)]
+async fn fetches_wait_for_a_writer_that_has_just_fallen_behind() {
+    let rig = Rig::new();
+    let disk = rig.open(256 * MIB).await;
+    let pause = async || {
+        let began = tokio::time::Instant::now();
+        disk.let_writer_catch_up().await;
+        began.elapsed()
+    };
+    for burst in [0, 1000] {
+        assert_eq!(pause().await, Duration::ZERO);
+        rig.injector.set(Condition::Hanging);
+        (burst..burst + 100).for_each(|number| disk.write(id(number), 0, content(number, 0..256 * KIB), false));
+        let first = pause().await;
+        // The writer's delay is counted by the real clock.
+        std::thread::sleep(CATCH_UP);
+        let later = pause().await;
+        rig.injector.set(Condition::Healthy);
+        assert!(first > CATCH_UP / 2 && later < 2 * SHORT_PAUSE, "{first:?}, then {later:?}");
+        settle(&disk);
+    }
+}
+
 #[tokio::test]
 async fn a_disk_that_hangs_at_the_start_is_used_once_it_answers() {
     let rig = Rig::new();
