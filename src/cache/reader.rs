@@ -66,6 +66,8 @@ pub struct Reader {
     lease: Arc<Lease>,
     /// Its first offset, and when it would have begun had it never waited for the upstream.
     began: (u64, Instant),
+    /// The page cache held part of a block, so this data is read again and again, and is worth a place there.
+    is_rereading: bool,
 }
 
 impl Reader {
@@ -73,7 +75,8 @@ impl Reader {
     pub async fn admit(object: Object, span: Span, brought: Span) -> Result<Self, Error> {
         let lease = Arc::new(object.cache().admit((2 * span::length(&span) + 2 * GRAIN).min(READER)).await?);
         let began = (span.start, Instant::now());
-        let mut reader = Self { object, planned: span.start, rest: span, own: Vec::new(), brought, lease, began };
+        let (planned, own) = (span.start, Vec::new());
+        let mut reader = Self { object, planned, rest: span, own, brought, lease, began, is_rereading: false };
         reader.plan();
         Ok(reader)
     }
@@ -191,11 +194,12 @@ impl Reader {
         let gap = content.gaps(&next(BLOCK)).into_iter().find(|gap| gap.contains(&offset))?;
         let span = disk.spans(content.id, gap).into_iter().find(|span| span.contains(&offset))?;
         let soon = next(DISK_WINDOW);
-        let data = if span::length(&soon) >= BLOCK && disk.is_cold(content.id, &span) {
+        let data = if span::length(&soon) >= BLOCK && !self.is_rereading && disk.is_cold(content.id, &span) {
             self.read_cold(disk, &span, &(span.end..soon.end)).await
         } else if let Some(data) = disk.read_cached(content.id, span.clone()) {
             Some(data)
         } else {
+            self.is_rereading = true;
             disk.read(content.id, span.clone(), content.gaps(&soon)).await
         };
         // A disk that is merely too busy goes on listing the block, so no other step would fetch it.

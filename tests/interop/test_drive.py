@@ -5,7 +5,7 @@ import random
 from pathlib import Path
 
 import pytest
-from rig.drive import leave_page_cache
+from rig.drive import bytes_from_drives, leave_page_cache
 from rig.steps import KiB, MiB, seed, span
 from rig.wire import body_bytes
 
@@ -33,6 +33,23 @@ def test_any_range_comes_from_the_drive(cold, wire, path):
         assert via.get(path, span(first, length)).body == data[first : first + length]
     assert via.get(path).body == data
     assert body_bytes(wire.take()) == proxy.metric("disk_errors_total") == 0
+
+
+def test_what_is_read_again_settles_in_the_page_cache(cold, path):
+    proxy, data, file = cold
+
+    def read_from_drives():
+        assert proxy.start().client.get(path).body == data
+        count = bytes_from_drives(proxy)
+        assert proxy.process.stop() == 0
+        return count
+
+    def third_read():
+        leave_page_cache(file.parent)
+        return [read_from_drives() for _ in range(3)][-1]
+
+    # The kernel may drop pages whenever it likes.
+    assert any(third_read() < SIZE / 4 for _ in range(3))
 
 
 @pytest.mark.parametrize("damage", ["flipped", "truncated"])

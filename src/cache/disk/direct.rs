@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::folder::Folder;
 use super::format::BLOCK;
 
-/// No drive has larger sectors.
+/// A filesystem that needs more refuses the first read, and then gets no other.
 const ALIGNMENT: usize = 4096;
 /// A block, with a page for its checksums, for each of its ends, and for aligning the buffer itself.
 const BUFFER: usize = BLOCK as usize + 4 * ALIGNMENT;
@@ -45,11 +45,8 @@ impl Buffer {
             (self.space.as_ptr().addr().wrapping_neg() % ALIGNMENT, extent.start as usize % ALIGNMENT);
         let length = margin + (extent.end - extent.start) as usize;
         let aligned = self.space.get_mut(start..start + length.next_multiple_of(ALIGNMENT));
-        let count = folder.read_direct_at(
-            segment,
-            aligned.ok_or(io::ErrorKind::InvalidInput)?,
-            extent.start - margin as u64,
-        )?;
+        let count =
+            folder.read_direct_at(segment, aligned.ok_or(io::ErrorKind::InvalidData)?, extent.start - margin as u64)?;
         self.filled = start + margin..start + count.clamp(margin, length);
         Ok(self)
     }

@@ -1,6 +1,6 @@
 //! Three ways to read a block: from the page cache at once, through it on a thread, and around it on a thread.
 
-use std::io::{ErrorKind, IoSliceMut};
+use std::io::{self, ErrorKind, IoSliceMut};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -33,6 +33,7 @@ pub struct Reads {
     /// Until when no read is tried while one hangs, in the clock's seconds.
     rest_until: AtomicU64,
     can_read_cached: AtomicBool,
+    can_read_direct: AtomicBool,
     buffers: Buffers,
 }
 
@@ -43,6 +44,7 @@ impl Reads {
             hanging: Arc::default(),
             rest_until: AtomicU64::new(0),
             can_read_cached: AtomicBool::new(true),
+            can_read_direct: AtomicBool::new(true),
             buffers: Buffers::default(),
         }
     }
@@ -85,30 +87,45 @@ impl Disk {
         Some(self.served(id, span.start, data))
     }
 
-    /// Whether the page cache is known to lack the block that holds `span`.
+    /// Whether the page cache is known to lack the block that holds `span`, and can be gone around.
     pub fn is_cold(&self, id: ContentId, span: &Range<u64>) -> bool {
         let Shared { index, folder, data_files, .. } = &*self.shared;
         let Some(Found::InSegment(segment, record)) = index.find(id, span) else { return false };
         let probe = |file| folder.read_cached_at(file, &mut [IoSliceMut::new(&mut [0])], record.middle());
         let would_block = |file| probe(file).is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
         self.reads.can_read_cached.load(Relaxed)
+            && self.reads.can_read_direct.load(Relaxed)
             && data_files.load().get(&segment).map(Arc::as_ref).is_some_and(would_block)
     }
 
     /// Reads spans of one block each, all at once and around the page cache. One page of the first is left there, so
     /// that it is not cold if it is soon read again.
     pub async fn read_cold(&self, id: ContentId, spans: &[Range<u64>]) -> Vec<Option<Vec<u8>>> {
-        let read = async |(position, span): (usize, &Range<u64>)| match self.read_direct(id, span, position == 0).await
-        {
-            // The usual way tells a fault from a filesystem that has no direct reads.
-            None => self.read(id, span.clone(), Vec::new()).await,
-            data => data,
+        let read = async |(position, span): (usize, &Range<u64>)| {
+            let error = match self.read_direct(id, span, position == 0).await? {
+                Ok(data) => return Some(self.served(id, span.start, data)),
+                Err(error) => error,
+            };
+            if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported) {
+                self.reads.can_read_direct.store(false, Relaxed);
+            }
+            // The usual way reports a fault, if it is one.
+            self.read(id, span.clone(), Vec::new()).await
         };
         join_all(spans.iter().enumerate().map(read)).await
     }
 
-    async fn read_direct(&self, id: ContentId, span: &Range<u64>, leaves_a_page: bool) -> Option<Vec<u8>> {
-        let Found::InSegment(segment, record) = self.shared.index.find(id, span)? else { return None };
+    /// `None` if the block is gone, or the disk too slow.
+    pub(super) async fn read_direct(
+        &self,
+        id: ContentId,
+        span: &Range<u64>,
+        leaves_a_page: bool,
+    ) -> Option<io::Result<Vec<u8>>> {
+        let (segment, record) = match self.shared.index.find(id, span)? {
+            Found::Queued(data) => return Some(Ok(data.to_vec())),
+            Found::InSegment(segment, record) => (segment, record),
+        };
         let (wanted, permit) = (within_block(record.key, span), self.permit().await?);
         // The thread allocates nothing: each thread's heap would keep megabytes.
         let (buffer, extent) = (self.reads.buffers.take(), record.extent(&wanted));
@@ -116,12 +133,13 @@ impl Disk {
             if let Some(file) = data_files.load().get(&segment).filter(|_| leaves_a_page) {
                 folder.load_ahead(file, record.middle()..record.middle() + 1);
             }
-            buffer.fill(folder, segment, extent).ok()
+            Some(buffer.fill(folder, segment, extent))
         };
-        let buffer = self.in_time(permit, read).await?;
-        let data = record.extract(wanted, buffer.bytes());
-        self.reads.buffers.give_back(buffer);
-        Some(self.served(id, span.start, data?))
+        Some(self.in_time(permit, read).await?.and_then(|buffer| {
+            let data = record.extract(wanted, buffer.bytes());
+            self.reads.buffers.give_back(buffer);
+            data.ok_or(ErrorKind::InvalidData.into())
+        }))
     }
 
     async fn permit(&self) -> Option<OwnedSemaphorePermit> {

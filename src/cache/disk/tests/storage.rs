@@ -40,6 +40,25 @@ async fn overlapping_blocks_are_read_back_in_any_span_and_after_a_restart() {
     assert_eq!(rig.errors("damaged"), 0);
 }
 
+#[tokio::test]
+async fn direct_reads_succeed_wherever_the_filesystem_has_them() {
+    let (rig, mut rng) = (Rig::new(), fastrand::Rng::with_seed(1));
+    let disk = rig.open(256 * MIB).await;
+    let lengths = [256 * KIB, 1, 256 * KIB, 4097, 256 * KIB - 1, 100 * KIB];
+    (0..).zip(lengths).for_each(|(number, length)| disk.write(id(number), 0, content(number, 0..length), false));
+    settle(&disk);
+    let (folder, mut space) = (&disk.shared.folder, vec![0; 8192]);
+    let (segment, start) = (*folder.segments().unwrap().first().unwrap(), space.as_ptr().align_offset(4096));
+    let has_direct_reads = folder.read_direct_at(segment, &mut space[start..start + 4096], 0).is_ok();
+    for (number, length) in (0..).zip(lengths) {
+        let start = rng.u64(..length);
+        for span in [0..length, start..rng.u64(start..length) + 1] {
+            let read = disk.read_direct(id(number), &span, true).await.unwrap();
+            assert!(read.ok() == has_direct_reads.then(|| content(number, span).to_vec()));
+        }
+    }
+}
+
 #[test]
 fn any_span_is_extracted_from_its_extent_unless_that_is_damaged() {
     let mut rng = fastrand::Rng::with_seed(1);
