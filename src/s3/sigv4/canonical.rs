@@ -3,13 +3,11 @@
 use std::cell::RefCell;
 
 use http::HeaderMap;
-use http::header::HOST;
 use http::request::Parts;
 use percent_encoding::percent_decode_str;
 use sha2::{Digest, Sha256};
 
 use super::{Claim, mismatch, to_hex};
-use crate::s3::payload::CONTENT_SHA256;
 use crate::s3::{Error, Query, encode_component, encode_path};
 
 thread_local! {
@@ -17,10 +15,17 @@ thread_local! {
     static TEXT: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
 }
 
-/// The hex hash of the canonical request, with `path` as the spelling of its path.
-pub(super) fn hash(head: &Parts, path: &str, claim: &Claim<'_>) -> Result<[u8; 64], Error> {
+/// Lends an empty buffer. `work` must not ask for another.
+pub(super) fn with_buffer<T>(work: impl FnOnce(&mut Vec<u8>) -> T) -> T {
     TEXT.with_borrow_mut(|text| {
         text.clear();
+        work(text)
+    })
+}
+
+/// The hex hash of the canonical request, with `path` as the spelling of its path.
+pub(super) fn hash(head: &Parts, path: &str, claim: &Claim<'_>) -> Result<[u8; 64], Error> {
+    with_buffer(|text| {
         push_line(text, head.method.as_str());
         push_line(text, path);
         push_query(text, head.uri.query().unwrap_or_default(), claim.is_presigned)?;
@@ -58,35 +63,41 @@ fn push_query(text: &mut Vec<u8>, query: &str, is_presigned: bool) -> Result<(),
 
 /// Also refuses a signature that leaves out `host` or an `x-amz-` header.
 fn push_headers(text: &mut Vec<u8>, headers: &HeaderMap, signed_names: &str) -> Result<(), Error> {
-    // A request has a handful of headers and a hundred at most, so a search is quicker than parsing and hashing a name.
-    let mut unsigned = Vec::with_capacity(headers.len());
-    unsigned.extend(headers.iter().map(|(name, value)| (name.as_str(), value)));
-    let mut previous: &[u8] = &[];
-    for name in signed_names.as_bytes().split(|byte| *byte == b';') {
-        if name <= previous {
+    let (mut previous, mut covered, mut covers_host): (&[u8], _, _) = (&[], 0, false);
+    let names = || signed_names.as_bytes().split(|byte| *byte == b';');
+    for name in names() {
+        if name.iter().le(previous) {
             return Err(Error::invalid_argument("SignedHeaders must be names in ascending order."));
         }
         text.extend_from_slice(name);
         let mut separator = b':';
-        for (_, value) in unsigned.extract_if(.., |(each, _)| each.as_bytes() == name) {
+        // A request has a handful of headers and a hundred at most, so a search is quicker than hashing the name.
+        for (_, value) in headers.iter().filter(|(each, _)| each.as_str().as_bytes() == name) {
             text.push(std::mem::replace(&mut separator, b','));
             push_value(text, value.as_bytes());
+            covered += usize::from(needs_cover(name));
         }
         if separator == b':' {
             return Err(mismatch("The signature covers a header that the request does not have."));
         }
-        previous = name;
+        (previous, covers_host) = (name, covers_host || name == b"host");
         text.push(b'\n');
     }
     text.push(b'\n');
-    if !headers.contains_key(HOST) || unsigned.iter().any(|(name, _)| *name == "host") {
+    if !covers_host {
         return Err(Error::access_denied("The signature must cover the Host header."));
     }
-    // As in S3. Either it is the canonical request's last line, or it only adds a check to a presigned upload.
-    match unsigned.iter().find(|(name, _)| name.starts_with("x-amz-") && *name != CONTENT_SHA256) {
-        Some((name, _)) => Err(Error::access_denied(format!("The request has a header that is not signed: {name}."))),
-        None => Ok(()),
+    let needed = || headers.iter().map(|(name, _)| name.as_str()).filter(|name| needs_cover(name.as_bytes()));
+    if needed().count() == covered {
+        return Ok(());
     }
+    let name = needed().find(|name| names().all(|each| each != name.as_bytes())).unwrap_or_default();
+    Err(Error::access_denied(format!("The request has a header that is not signed: {name}.")))
+}
+
+/// As in S3. The body's hash is either the canonical request's last line, or only adds a check to a presigned upload.
+fn needs_cover(name: &[u8]) -> bool {
+    name.starts_with(b"x-amz-") && name != b"x-amz-content-sha256"
 }
 
 /// Runs of white space become one space.

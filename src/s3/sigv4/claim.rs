@@ -55,7 +55,7 @@ impl<'a> Claim<'a> {
         };
         let fields = text.strip_prefix(ALGORITHM).and_then(|rest| rest.strip_prefix(' ')).ok_or_else(not_version_4)?;
         let (mut credential, mut signed_headers, mut signature) = (None, None, None);
-        for field in fields.split(',').map(str::trim_ascii) {
+        for field in split_at_commas(fields).map(str::trim_ascii) {
             let earlier = if let Some(value) = field.strip_prefix("Credential=") {
                 credential.replace(value)
             } else if let Some(value) = field.strip_prefix("SignedHeaders=") {
@@ -121,6 +121,13 @@ fn not_version_4() -> Error {
         "The authorization mechanism is not supported. Please use AWS4-HMAC-SHA256 (Signature Version 4): \
          in boto3, Config(signature_version='s3v4'); in the AWS CLI, `aws configure set s3.signature_version s3v4`.",
     )
+}
+
+/// Quicker than `str::split`.
+fn split_at_commas(text: &str) -> impl Iterator<Item = &str> {
+    let mut start = 0;
+    let ends = memchr::memchr_iter(b',', text.as_bytes()).chain([text.len()]);
+    ends.filter_map(move |end| text.get(std::mem::replace(&mut start, end + 1)..end))
 }
 
 /// Checks a word at a time, where `to_str` goes byte by byte. What is not text matches nothing.

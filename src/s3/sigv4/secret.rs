@@ -8,6 +8,7 @@ use http::request::Parts;
 use secrecy::{ExposeSecret, SecretString};
 use sha2::Sha256;
 
+use super::canonical::with_buffer;
 use super::{ALGORITHM, ChunkSignatures, Claim, canonical, is_same, mismatch, to_hex};
 use crate::s3::Error;
 
@@ -59,12 +60,14 @@ impl SigningKey {
 
     /// The hex signature of the usual three lines, followed by `lines`.
     pub(super) fn sign(&self, algorithm: &str, stamp: &str, lines: &[&[u8]]) -> [u8; 64] {
-        let mut mac = self.mac.clone().chain_update(algorithm);
-        for line in [stamp.as_bytes(), self.scope.as_bytes()].iter().chain(lines) {
-            mac.update(b"\n");
-            mac.update(line);
-        }
-        to_hex(&mac.finalize().into_bytes().into())
+        with_buffer(|text| {
+            text.extend_from_slice(algorithm.as_bytes());
+            for line in [stamp.as_bytes(), self.scope.as_bytes()].iter().chain(lines) {
+                text.push(b'\n');
+                text.extend_from_slice(line);
+            }
+            to_hex(&self.mac.clone().chain_update(text).finalize().into_bytes().into())
+        })
     }
 
     fn verify(&self, head: &Parts, claim: &Claim<'_>) -> Result<Option<Box<ChunkSignatures>>, Error> {

@@ -48,7 +48,10 @@ def peers(bench: Bench) -> None:
 
 
 def signed(bench: Bench) -> None:
-    """What verifying a signature adds to a 4 KiB hit. Both proxies get the same signed requests."""
+    """What verifying a signature adds to a 4 KiB hit. Both proxies get the same signed requests.
+
+    They share the core at the same time, because the machine's speed changes by more than the difference.
+    """
     key = {"access_key_id": KEY, "secret_access_key": SECRET, "access": "read"}
     keys = {f"auth.keys.bench.{field}": value for field, value in key.items()}
     servers = [nearside(bench, IN_MEMORY), nearside(bench, IN_MEMORY | keys)]
@@ -60,7 +63,9 @@ def signed(bench: Bench) -> None:
         headers = signer.sign("GET", path, {"range": f"bytes={span(source.randrange(OBJECT_SIZE - 4096), 4096)}"})
         return "\r\n".join([f"GET {path} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items()), "", ""])
 
-    plain, verified = in_turns(bench, servers, verbatim(request() for _ in range(8192)))
+    hits = verbatim(request() for _ in range(8192))
+    rounds = [together(lambda server: load(bench.home, server, hits), servers) for _ in range(ROUNDS)]
+    plain, verified = (Load.median(loads) for loads in zip(*rounds, strict=True))
     print(f"{'signature':10} {'requests/s':>10} {'CPU µs':>8}")
     for name, each in ("ignored", plain), ("verified", verified):
         print(f"{name:10} {each.rate:10.0f} {each.cpu * 1e6:8.1f}")
