@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 from rig.drive import bytes_from_drives, leave_page_cache
-from rig.steps import KiB, MiB, seed, span
+from rig.proxy import s3_upstream
+from rig.steps import KiB, MiB, seed, span, together
 from rig.wire import body_bytes
 
 SIZE = 24 * MiB + 12_345
@@ -64,3 +65,21 @@ def test_damage_on_the_drive_costs_only_its_blocks(cold, wire, path, damage):
     leave_page_cache(file.parent)
     assert via.get(path).body == data
     assert 0 < body_bytes(wire.take()) <= 512 * KiB and proxy.metric("disk_errors_total", kind="damaged") > 0
+
+
+def test_memory_is_bounded_while_many_readers_wait_for_the_drive(direct, store, start, path, disk):
+    proxy, data = start(disk | s3_upstream(store.port)), seed(direct, path, 256 * MiB)
+    assert proxy.client.get(path).body == data
+    proxy.restart()
+
+    def read_at_random(number):
+        source = random.Random(number)
+        for _ in range(10):
+            length = source.randrange(1, 220 * KiB)
+            first = source.randrange(len(data) - length)
+            assert proxy.client.get(path, span(first, length)).body == data[first : first + length]
+
+    for first in range(0, 640, 64):
+        leave_page_cache(Path(disk["cache.disk_path"]))
+        together(read_at_random, range(first, first + 64))
+    assert proxy.process.peak_rss() < 1.1 * 32 * MiB + 256 * MiB

@@ -2,7 +2,6 @@
 //!
 //! Nothing here fails a request or waits for the disk without a limit. Whatever goes wrong is a miss.
 
-mod direct;
 mod eviction;
 mod faults;
 mod folder;
@@ -11,6 +10,7 @@ mod index;
 mod queue;
 mod reads;
 mod segments;
+mod staging;
 #[cfg(test)]
 mod tests;
 mod writer;

@@ -1,5 +1,6 @@
 //! Three ways to read a block: from the page cache at once, through it on a thread, and around it on a thread.
 
+use std::fs::File;
 use std::io::{self, ErrorKind, IoSliceMut};
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,10 +13,10 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::direct::Buffers;
 use super::faults::Fault;
 use super::format::Record;
 use super::index::{Found, within_block};
+use super::staging::Buffers;
 use super::{Disk, Shared};
 use crate::cache::address::ContentId;
 
@@ -76,12 +77,14 @@ impl Disk {
         let data = match self.shared.index.find(id, &span)? {
             Found::Queued(data) => data.to_vec(),
             Found::InSegment(segment, record) => {
-                let wanted = within_block(record.key, &span);
-                let read = move |shared: &Shared| {
-                    shared.load_ahead(id, soon);
-                    shared.read(segment, record, wanted)
+                let file = self.shared.data_files.load().get(&segment)?.clone();
+                let ahead = self.shared.extents(id, soon);
+                let read_at = move |Shared { folder, .. }: &Shared, space: &mut [u8], position| {
+                    ahead.into_iter().for_each(|(file, extent)| folder.load_ahead(&file, extent));
+                    folder.read_at(&file, &mut [IoSliceMut::new(space)], position)
                 };
-                self.in_time(self.permit().await?, read).await?
+                let read = self.read_on_thread(record, &span, read_at).await?;
+                read.inspect_err(|error| self.shared.give_up(segment, record, error)).ok()?
             }
         };
         Some(self.served(id, span.start, data))
@@ -98,8 +101,8 @@ impl Disk {
             && data_files.load().get(&segment).map(Arc::as_ref).is_some_and(would_block)
     }
 
-    /// Reads spans of one block each, all at once and around the page cache. One page of the first is left there, so
-    /// that it is not cold if it is soon read again.
+    /// Reads spans of one block each, all at once and around the page cache, which takes more CPU to fill than the rest
+    /// of a hit. One page of the first is left there, so that it is not cold if it is soon read again.
     pub async fn read_cold(&self, id: ContentId, spans: &[Range<u64>]) -> Vec<Option<Vec<u8>>> {
         let read = async |(position, span): (usize, &Range<u64>)| {
             let error = match self.read_direct(id, span, position == 0).await? {
@@ -126,19 +129,29 @@ impl Disk {
             Found::Queued(data) => return Some(Ok(data.to_vec())),
             Found::InSegment(segment, record) => (segment, record),
         };
-        let (wanted, permit) = (within_block(record.key, span), self.permit().await?);
-        // The thread allocates nothing: each thread's heap would keep megabytes.
-        let (buffer, extent) = (self.reads.buffers.take(), record.extent(&wanted));
-        let read = move |Shared { folder, data_files, .. }: &Shared| {
+        let read_at = move |Shared { folder, data_files, .. }: &Shared, space: &mut [u8], position| {
             if let Some(file) = data_files.load().get(&segment).filter(|_| leaves_a_page) {
                 folder.load_ahead(file, record.middle()..record.middle() + 1);
             }
-            Some(buffer.fill(folder, segment, extent))
+            folder.read_direct_at(segment, space, position)
         };
-        Some(self.in_time(permit, read).await?.and_then(|buffer| {
+        self.read_on_thread(record, span, read_at).await
+    }
+
+    /// `None` if the disk is too slow.
+    async fn read_on_thread(
+        &self,
+        record: Record,
+        span: &Range<u64>,
+        read_at: impl FnOnce(&Shared, &mut [u8], u64) -> io::Result<usize> + Send + 'static,
+    ) -> Option<io::Result<Vec<u8>>> {
+        let (wanted, permit) = (within_block(record.key, span), self.permit().await?);
+        let (buffer, extent) = (self.reads.buffers.take(), record.extent(&wanted));
+        let fill = move |shared: &Shared| buffer.fill(extent, |space, position| read_at(shared, space, position));
+        Some(self.in_time(permit, fill).await?.and_then(|buffer| {
             let data = record.extract(wanted, buffer.bytes());
             self.reads.buffers.give_back(buffer);
-            data.ok_or(ErrorKind::InvalidData.into())
+            data.ok_or_else(|| io::Error::new(ErrorKind::InvalidData, "a block is cut short or fails its checksum"))
         }))
     }
 
@@ -154,7 +167,7 @@ impl Disk {
     async fn in_time<T: Send + 'static>(
         &self,
         permit: OwnedSemaphorePermit,
-        read: impl FnOnce(&Shared) -> Option<T> + Send + 'static,
+        read: impl FnOnce(&Shared) -> T + Send + 'static,
     ) -> Option<T> {
         let shared = self.shared.clone();
         let mut read = spawn_blocking(move || {
@@ -162,7 +175,7 @@ impl Disk {
             read(&shared)
         });
         if let Ok(joined) = timeout(READ_TIMEOUT, &mut read).await {
-            return joined.ok()?;
+            return joined.ok();
         }
         self.shared.faults.report(Fault::Timeout, format_args!("a read took more than {READ_TIMEOUT:?}"));
         self.reads.rest_until.store(u64::from(self.shared.clock.seconds()) + REST.as_secs(), Relaxed);
@@ -194,15 +207,16 @@ impl Shared {
     pub(super) fn read(&self, segment: u32, record: Record, wanted: Range<usize>) -> Option<Vec<u8>> {
         let file = self.data_files.load().get(&segment)?.clone();
         let read = record.read(wanted, |slices, position| self.folder.read_at(&file, slices, position));
-        read.inspect_err(|error| {
-            self.index.remove(record.key, segment);
-            self.faults.report(Fault::of(error), format_args!("segment {segment:08x}: {error}"));
-        })
-        .ok()
+        read.inspect_err(|error| self.give_up(segment, record, error)).ok()
     }
 
-    /// Blocks only to queue the reads. Blocks that lie side by side in a file take one.
-    fn load_ahead(&self, id: ContentId, spans: Vec<Range<u64>>) {
+    fn give_up(&self, segment: u32, record: Record, error: &io::Error) {
+        self.index.remove(record.key, segment);
+        self.faults.report(Fault::of(error), format_args!("segment {segment:08x}: {error}"));
+    }
+
+    /// Where `spans` are stored. Blocks that lie side by side in a file share an extent.
+    fn extents(&self, id: ContentId, spans: Vec<Range<u64>>) -> Vec<(Arc<File>, Range<u64>)> {
         let mut extents = Vec::<(u32, Range<u64>)>::new();
         for span in spans.into_iter().flat_map(|span| self.index.spans(id, span)) {
             let Some(Found::InSegment(segment, record)) = self.index.find(id, &span) else { continue };
@@ -212,9 +226,7 @@ impl Shared {
                 _ => extents.push((segment, extent)),
             }
         }
-        let files = self.data_files.load_full();
-        for (segment, extent) in extents {
-            files.get(&segment).inspect(|file| self.folder.load_ahead(file, extent));
-        }
+        let files = self.data_files.load();
+        extents.into_iter().filter_map(|(segment, extent)| Some((files.get(&segment)?.clone(), extent))).collect()
     }
 }

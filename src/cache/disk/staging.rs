@@ -1,12 +1,11 @@
-//! Reads around the page cache. Filling that takes more CPU than the rest of a hit, and a scan of a large tier would
-//! never come back to it.
+//! The buffers that the reading threads fill, aligned for `O_DIRECT`. Those threads must allocate no blocks themselves:
+//! each one's heap would keep tens of megabytes.
 
 use std::io;
 use std::ops::Range;
 
 use parking_lot::Mutex;
 
-use super::folder::Folder;
 use super::format::BLOCK;
 
 /// A filesystem that needs more refuses the first read, and then gets no other.
@@ -39,14 +38,17 @@ impl Buffers {
 }
 
 impl Buffer {
-    /// Blocks. `extent` is that of one block at most, and may be cut short by the file's end.
-    pub fn fill(mut self, folder: &Folder, segment: u32, extent: Range<u64>) -> io::Result<Self> {
+    /// `extent` is that of one block at most, and may be cut short by the file's end.
+    pub fn fill(
+        mut self,
+        extent: Range<u64>,
+        read_at: impl FnOnce(&mut [u8], u64) -> io::Result<usize>,
+    ) -> io::Result<Self> {
         let (start, margin) =
             (self.space.as_ptr().addr().wrapping_neg() % ALIGNMENT, extent.start as usize % ALIGNMENT);
         let length = margin + (extent.end - extent.start) as usize;
         let aligned = self.space.get_mut(start..start + length.next_multiple_of(ALIGNMENT));
-        let count =
-            folder.read_direct_at(segment, aligned.ok_or(io::ErrorKind::InvalidData)?, extent.start - margin as u64)?;
+        let count = read_at(aligned.ok_or(io::ErrorKind::InvalidData)?, extent.start - margin as u64)?;
         self.filled = start + margin..start + count.clamp(margin, length);
         Ok(self)
     }
