@@ -45,6 +45,8 @@ fn in_runtime(command: Command) -> Result<()> {
     // On one core, handing tasks between threads is pure cost.
     let is_single_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
     let mut builder = if is_single_core { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    // Enough for the disk tier, a folder and a few others. Each thread keeps megabytes of heap.
+    builder.max_blocking_threads(48);
     let runtime = builder.enable_all().build().context("cannot start the runtime")?;
     let outcome = runtime.block_on(execute(command));
     runtime.shutdown_timeout(THREAD_PATIENCE);

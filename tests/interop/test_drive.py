@@ -1,4 +1,4 @@
-"""The disk tier when the page cache does not hold its files."""
+"""The disk tier, and a folder as the store, when the page cache does not hold their files."""
 
 import os
 import random
@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from rig.drive import bytes_from_drives, leave_page_cache
 from rig.proxy import s3_upstream
-from rig.steps import KiB, MiB, seed, span, together
+from rig.steps import KiB, MiB, blob, seed, span, together
 from rig.wire import body_bytes
 
 SIZE = 24 * MiB + 12_345
@@ -67,10 +67,18 @@ def test_damage_on_the_drive_costs_only_its_blocks(cold, wire, path, damage):
     assert 0 < body_bytes(wire.take()) <= 512 * KiB and proxy.metric("disk_errors_total", kind="damaged") > 0
 
 
-def test_memory_is_bounded_while_many_readers_wait_for_the_drive(direct, store, start, path, disk):
-    proxy, data = start(disk | s3_upstream(store.port)), seed(direct, path, 256 * MiB)
-    assert proxy.client.get(path).body == data
-    proxy.restart()
+@pytest.mark.parametrize("drive", ["disk tier", "folder"])
+def test_memory_is_bounded_while_many_readers_wait_for_the_drive(direct, store, start, path, disk, tmp_path, drive):
+    folder = Path(disk["cache.disk_path"])
+    if drive == "disk tier":
+        proxy, data = start(disk | s3_upstream(store.port)), seed(direct, path, 256 * MiB)
+        assert proxy.client.get(path).body == data
+        proxy.restart()
+    else:
+        folder, data, path = tmp_path / "store", blob(256 * MiB), "/lake/data"
+        (folder / "lake").mkdir(parents=True)
+        (folder / "lake/data").write_bytes(data)
+        proxy = start({"cache.memory": "32MiB", "upstreams.default.url": f"file://{folder}"})
 
     def read_at_random(number):
         source = random.Random(number)
@@ -80,6 +88,6 @@ def test_memory_is_bounded_while_many_readers_wait_for_the_drive(direct, store, 
             assert proxy.client.get(path, span(first, length)).body == data[first : first + length]
 
     for first in range(0, 640, 64):
-        leave_page_cache(Path(disk["cache.disk_path"]))
+        leave_page_cache(folder)
         together(read_at_random, range(first, first + 64))
     assert proxy.process.peak_rss() < 1.1 * 32 * MiB + 256 * MiB

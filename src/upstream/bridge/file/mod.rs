@@ -10,7 +10,6 @@ mod walk;
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
-use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -50,6 +49,9 @@ pub struct Files {
 
 impl Files {
     pub fn new(root: &Path, only_bucket: Option<&str>) -> anyhow::Result<Self> {
+        // The threads that work on the folder allocate, and huge pages would double what each of them keeps.
+        #[cfg(target_os = "linux")]
+        let _ = rustix::thread::disable_transparent_huge_pages(true);
         Folder::open(root).with_context(|| format!("url: cannot open the folder {}", root.display()))?;
         let listings = Arc::new(Semaphore::new(MAX_LISTINGS));
         Ok(Self {
@@ -169,8 +171,10 @@ impl Store for Files {
             if span.is_empty() {
                 return Ok(None);
             }
+            // Allocated here, since the heap of each blocking thread would keep tens of megabytes.
+            let piece = vec![0; (span.end - span.start).min(PIECE as u64) as usize];
             let read = blocking(move || {
-                let piece = read_piece(&file, &stamp, &span)?;
+                let piece = read_piece(&file, &stamp, span.start, piece)?;
                 let rest = span.start + piece.len() as u64..span.end;
                 Ok(Some((piece, (file, rest))))
             });
@@ -250,9 +254,8 @@ async fn settle(time: Duration) {
 }
 
 /// The stamp is checked after the read, since a writer moves it before the bytes.
-fn read_piece(file: &File, stamp: &Stamp, span: &Range<u64>) -> Result<Bytes> {
-    let mut piece = vec![0; (span.end - span.start).min(PIECE as u64) as usize];
-    let outcome = file.read_exact_at(&mut piece, span.start);
+fn read_piece(file: &File, stamp: &Stamp, position: u64, mut piece: Vec<u8>) -> Result<Bytes> {
+    let outcome = file.read_exact_at(&mut piece, position);
     if !stamp.still_holds(&Stamp::of(file)?) {
         return Err(Error::unavailable("The file changed while it was being read.").into());
     }
@@ -260,7 +263,14 @@ fn read_piece(file: &File, stamp: &Stamp, span: &Range<u64>) -> Result<Bytes> {
 }
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    /// A folder that hangs must leave threads for the rest. No work waits for other work that lacks a thread.
+    static THREADS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(12);
+    let turn = THREADS.acquire().await;
     let interrupted = |_| Failure::unknown_outcome(Error::internal("The file operation was interrupted."));
+    let work = move || {
+        let _held_until_it_returns = turn;
+        work()
+    };
     tokio::task::spawn_blocking(work).await.map_err(interrupted)?
 }
 
