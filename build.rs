@@ -7,8 +7,14 @@ use std::{env, fs};
 fn main() {
     println!("cargo::rerun-if-env-changed=NEARSIDE_COMMIT");
     let given = env::var("NEARSIDE_COMMIT").ok().filter(|commit| !commit.is_empty());
-    let commit = given.or_else(from_package).or_else(from_git).unwrap_or_else(|| "unknown".into());
-    println!("cargo::rustc-env=NEARSIDE_COMMIT={}", commit.trim().chars().take(12).collect::<String>());
+    let commit = given
+        .or_else(from_package)
+        .or_else(from_git)
+        .unwrap_or_else(|| "unknown".into());
+    println!(
+        "cargo::rustc-env=NEARSIDE_COMMIT={}",
+        commit.trim().chars().take(12).collect::<String>()
+    );
 }
 
 /// `cargo package` records the commit in this file.
@@ -35,6 +41,10 @@ fn from_git() -> Option<String> {
 }
 
 fn git(arguments: &[&str]) -> Option<String> {
-    let output = Command::new("git").args(arguments).output().ok().filter(|output| output.status.success())?;
+    let output = Command::new("git")
+        .args(arguments)
+        .output()
+        .ok()
+        .filter(|output| output.status.success())?;
     Some(String::from_utf8(output.stdout).ok()?.trim().to_owned())
 }

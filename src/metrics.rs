@@ -12,8 +12,9 @@ pub const COMMIT: &str = match option_env!("NEARSIDE_COMMIT") {
 };
 
 /// From a memory hit to a timeout, in seconds.
-const LATENCY_BUCKETS: &[f64] =
-    &[0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0];
+const LATENCY_BUCKETS: &[f64] = &[
+    0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0,
+];
 
 /// `with_label_values` hashes and locks, so code on the hit path resolves its handles once.
 pub struct Metrics {
@@ -44,12 +45,21 @@ impl Metrics {
     pub fn new() -> Result<Self> {
         let add = Adder(Registry::new());
         #[cfg(target_os = "linux")]
-        add.0.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
-        add.gauges("build_info", "Always 1; the labels name the build.", &["version", "commit"])?
-            .with_label_values(&[VERSION, COMMIT])
-            .set(1);
+        add.0
+            .register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
+        add.gauges(
+            "build_info",
+            "Always 1; the labels name the build.",
+            &["version", "commit"],
+        )?
+        .with_label_values(&[VERSION, COMMIT])
+        .set(1);
         Ok(Self {
-            requests: add.counters("requests_total", "Requests answered.", &["operation", "status", "cache"])?,
+            requests: add.counters(
+                "requests_total",
+                "Requests answered.",
+                &["operation", "status", "cache"],
+            )?,
             request_duration: add.latencies(
                 "request_duration_seconds",
                 "Time to the first byte of an answer.",
@@ -57,8 +67,16 @@ impl Metrics {
             )?,
             connections: add.add(IntGauge::with_opts(opts("connections", "Open client connections."))?)?,
 
-            served_bytes: add.counters("served_bytes_total", "Bytes of object bodies sent to clients.", &["source"])?,
-            bypassed: add.counters("bypassed_total", "Object reads that were relayed uncached.", &["reason"])?,
+            served_bytes: add.counters(
+                "served_bytes_total",
+                "Bytes of object bodies sent to clients.",
+                &["source"],
+            )?,
+            bypassed: add.counters(
+                "bypassed_total",
+                "Object reads that were relayed uncached.",
+                &["reason"],
+            )?,
             coalesced: add.counter("coalesced_total", "Blocks that a read found already on their way.")?,
             prefetch_bytes: add.counters(
                 "prefetch_bytes_total",
@@ -69,7 +87,10 @@ impl Metrics {
             cache_bytes: add.gauges("cache_bytes", "Bytes that a tier holds.", &["tier"])?,
             cache_capacity_bytes: add.gauges("cache_capacity_bytes", "A tier's size, as configured.", &["tier"])?,
             estimated_hit_ratio: add.add(GaugeVec::new(
-                opts("estimated_hit_ratio", "Share of bytes that would have been hits, had the cache this size."),
+                opts(
+                    "estimated_hit_ratio",
+                    "Share of bytes that would have been hits, had the cache this size.",
+                ),
                 &["size"],
             )?)?,
             disk_errors: add.counters("disk_errors_total", "Faults of the disk tier.", &["kind"])?,
@@ -80,7 +101,11 @@ impl Metrics {
                 "Requests sent to an upstream; the status is \"error\" if there was no answer.",
                 &["upstream", "operation", "status"],
             )?,
-            upstream_bytes: add.counters("upstream_bytes_total", "Bytes received from an upstream.", &["upstream"])?,
+            upstream_bytes: add.counters(
+                "upstream_bytes_total",
+                "Bytes received from an upstream.",
+                &["upstream"],
+            )?,
             upstream_duration: add.latencies(
                 "upstream_duration_seconds",
                 "Time to the first byte of an upstream's answer.",
@@ -121,6 +146,9 @@ impl Adder {
     }
 
     fn latencies(&self, name: &str, help: &str, labels: &[&str]) -> Result<HistogramVec> {
-        self.add(HistogramVec::new(HistogramOpts::from(opts(name, help)).buckets(LATENCY_BUCKETS.into()), labels)?)
+        self.add(HistogramVec::new(
+            HistogramOpts::from(opts(name, help)).buckets(LATENCY_BUCKETS.into()),
+            labels,
+        )?)
     }
 }

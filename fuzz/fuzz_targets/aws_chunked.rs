@@ -11,8 +11,16 @@ use nearside_fuzz::{head, split};
 fn decode(headers: &[u8], wire: &[u8], step: usize) -> Option<(Vec<u8>, Option<http::HeaderMap>)> {
     let head = head(&[b"PUT /b/k\ntransfer-encoding:chunked\n", headers].concat())?;
     let mut request = Request::parse(head, None).ok()?;
-    let pieces: Vec<_> = wire.chunks(step).map(|piece| Ok(Bytes::copy_from_slice(piece))).collect();
-    let mut payload = Payload::decode(&mut request, Body::from_stream(futures_util::stream::iter(pieces)), None).ok()?;
+    let pieces: Vec<_> = wire
+        .chunks(step)
+        .map(|piece| Ok(Bytes::copy_from_slice(piece)))
+        .collect();
+    let mut payload = Payload::decode(
+        &mut request,
+        Body::from_stream(futures_util::stream::iter(pieces)),
+        None,
+    )
+    .ok()?;
     let (mut data, mut trailers) = (Vec::new(), http::HeaderMap::new());
     while let Some(frame) = payload.body.frame().now_or_never().unwrap() {
         let Ok(frame) = frame else {
@@ -30,6 +38,11 @@ fn decode(headers: &[u8], wire: &[u8], step: usize) -> Option<(Vec<u8>, Option<h
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let Some((headers, wire)) = split(input, b'|') else { return };
-    assert_eq!(decode(headers, wire, usize::MAX), decode(headers, wire, 1 + input.len() % 7));
+    let Some((headers, wire)) = split(input, b'|') else {
+        return;
+    };
+    assert_eq!(
+        decode(headers, wire, usize::MAX),
+        decode(headers, wire, 1 + input.len() % 7)
+    );
 });

@@ -15,5 +15,7 @@ pub fn head(text: &[u8]) -> Option<http::request::Parts> {
 }
 
 pub fn split(text: &[u8], separator: u8) -> Option<(&[u8], &[u8])> {
-    text.iter().position(|byte| *byte == separator).map(|at| (&text[..at], &text[at + 1..]))
+    text.iter()
+        .position(|byte| *byte == separator)
+        .map(|at| (&text[..at], &text[at + 1..]))
 }

@@ -4,49 +4,36 @@
 //! `disk`, filled by `flight` and served by `reader`. Only *name → version* goes stale: `catalog` and `entry` hold it,
 //! `lookup` and `probe` find it, and `freshness` says for how long it may be relied on.
 
-mod address;
-mod block;
-mod budget;
-mod buffers;
-mod catalog;
-mod content;
+mod base;
+mod blocks;
 mod disk;
-mod entry;
-mod estimate;
-mod flight;
-mod freshness;
-mod handle;
-mod lookup;
-mod memory;
-mod origin;
+mod fetch;
+mod names;
 mod policy;
-mod probe;
-mod reader;
-pub mod span;
 mod tiers;
-mod time;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
 
-pub use block::{Lost, Source};
-pub use budget::Lease;
-pub use entry::Exchange;
-pub use freshness::Limits;
-pub use handle::{Fence, Handle, Object};
-pub use lookup::{Found, Want};
-pub use origin::{Origin, Replica, Terms};
-pub use probe::Answer;
-pub use reader::{Reader, grab};
-pub use time::Moment;
+pub use base::budget::Lease;
+pub use base::span;
+pub use base::time::Moment;
+pub use blocks::block::{Lost, Source};
+pub use fetch::lookup::{Found, LookupOptions};
+pub use fetch::name_ref::{Fence, NameRef, PinnedVersion};
+pub use fetch::origin::{Origin, Replica, Terms};
+pub use fetch::probe::Answer;
+pub use fetch::reader::{Reader, try_from_memory};
+pub use names::rules::Limits;
+pub use names::state::Exchange;
 
-use self::catalog::Catalog;
-use self::estimate::Estimator;
-use self::freshness::Rules;
+use self::base::time::Timeline;
+use self::names::catalog::Catalog;
+use self::names::rules::Rules;
+use self::policy::estimate::Estimator;
 use self::tiers::Tiers;
-use self::time::Timeline;
 use crate::config::Config;
 use crate::metrics::Metrics;
 use crate::s3::{Error, Name};
@@ -70,7 +57,10 @@ impl Cache {
         let tiers = Tiers::open(&config.cache, &metrics).await?;
         let disk = config.cache.disk.as_ref().map_or(0, |disk| disk.capacity);
         for (tier, capacity) in [("memory", config.cache.memory), ("disk", disk)] {
-            metrics.cache_capacity_bytes.with_label_values(&[tier]).set(capacity.cast_signed());
+            metrics
+                .cache_capacity_bytes
+                .with_label_values(&[tier])
+                .set(capacity.cast_signed());
         }
         Ok(Arc::new(Self {
             catalog: Catalog::new(tiers.memory.budget.clone()),
@@ -88,14 +78,26 @@ impl Cache {
         self.rules.store(Arc::new(rules.succeeded_by(config)));
     }
 
-    pub fn handle(self: &Arc<Self>, origin: &Arc<Origin>, name: &Name, terms: Terms) -> Handle {
-        Handle { cache: self.clone(), origin: origin.clone(), entry: self.catalog.entry(name), terms, is_prized: false }
+    pub fn handle(self: &Arc<Self>, origin: &Arc<Origin>, name: &Name, terms: Terms) -> NameRef {
+        NameRef {
+            cache: self.clone(),
+            origin: origin.clone(),
+            entry: self.catalog.entry(name),
+            terms,
+            is_prized: false,
+        }
     }
 
     /// Like [`Self::handle`], but only for a name that the catalog has already.
-    pub fn existing(self: &Arc<Self>, origin: &Arc<Origin>, name: &Name, terms: &Terms) -> Option<Handle> {
+    pub fn existing(self: &Arc<Self>, origin: &Arc<Origin>, name: &Name, terms: &Terms) -> Option<NameRef> {
         let entry = self.catalog.get(name)?;
-        Some(Handle { cache: self.clone(), origin: origin.clone(), entry, terms: terms.clone(), is_prized: false })
+        Some(NameRef {
+            cache: self.clone(),
+            origin: origin.clone(),
+            entry,
+            terms: terms.clone(),
+            is_prized: false,
+        })
     }
 
     /// A moment later than everything that has happened so far.
@@ -111,7 +113,8 @@ impl Cache {
 
     /// Withdraws the confirmation of every name that starts with `prefix`.
     pub fn doubt_all(&self, prefix: &str) {
-        self.catalog.for_each(prefix, |entry| entry.state.write().doubt(self.time.mark()));
+        self.catalog
+            .for_each(prefix, |entry| entry.state.write().doubt(self.time.mark()));
     }
 
     /// Forgets every name that starts with `prefix`, and its bytes.
@@ -119,7 +122,10 @@ impl Cache {
         let storing = self.tiers.addresses.purge(prefix);
         self.catalog.for_each(prefix, |entry| {
             let mut state = entry.state.write();
-            state.known.iter().for_each(|known| self.tiers.retire(known.content.id.name));
+            state
+                .known
+                .iter()
+                .for_each(|known| self.tiers.retire(known.content.id.name));
             state.forget(self.time.mark());
         });
         self.tiers.memory.sweep();
@@ -144,7 +150,11 @@ impl Cache {
 
     /// Keeps a response's bytes on the budget until a client, however slow, has taken them.
     pub fn hold(&self, data: Vec<u8>) -> bytes::Bytes {
-        let charge = self.tiers.memory.budget.charge(budget::Use::Work, data.capacity() as u64);
+        let charge = self
+            .tiers
+            .memory
+            .budget
+            .charge(base::budget::Use::Work, data.capacity() as u64);
         charge.cover(data)
     }
 
@@ -155,7 +165,10 @@ impl Cache {
     pub fn update_gauges(&self) {
         let disk = self.tiers.disk.as_ref().map_or(0, |disk| disk.bytes());
         for (tier, bytes) in [("memory", self.tiers.memory.bytes()), ("disk", disk)] {
-            self.metrics.cache_bytes.with_label_values(&[tier]).set(bytes.cast_signed());
+            self.metrics
+                .cache_bytes
+                .with_label_values(&[tier])
+                .set(bytes.cast_signed());
         }
         for (size, ratio) in self.estimator.ratios() {
             self.metrics.estimated_hit_ratio.with_label_values(&[size]).set(ratio);
@@ -172,6 +185,6 @@ impl Cache {
     #[cfg(test)]
     pub fn bytes_in_transit(&self) -> u64 {
         self.tiers.memory.sweep();
-        self.tiers.memory.budget.used(budget::Use::Work) + self.tiers.memory.budget.used(budget::Use::Ahead)
+        self.tiers.memory.budget.used(base::budget::Use::Work) + self.tiers.memory.budget.used(base::budget::Use::Ahead)
     }
 }

@@ -77,7 +77,9 @@ pub struct AdminUrl {
 
 /// The prefix is taken as it is written, as the AWS CLI takes it: `%20` is three characters.
 fn prefix(text: &str) -> Result<Name, String> {
-    let path = text.strip_prefix("s3://").ok_or("expected s3://BUCKET or s3://BUCKET/PREFIX, whatever the store")?;
+    let path = text
+        .strip_prefix("s3://")
+        .ok_or("expected s3://BUCKET or s3://BUCKET/PREFIX, whatever the store")?;
     Name::parse(path).map_err(|error| error.message.into_owned())
 }
 
@@ -121,7 +123,11 @@ pub struct Listeners {
 
 impl Settings {
     pub fn in_memory(listeners: Listeners) -> Self {
-        Self { upstream: Some("memory://".into()), listeners, ..Self::default() }
+        Self {
+            upstream: Some("memory://".into()),
+            listeners,
+            ..Self::default()
+        }
     }
 
     pub fn into_sources(self) -> Sources {
@@ -135,8 +141,18 @@ impl Settings {
             ("--disk", "cache.disk", self.disk),
             ("--max-age", "freshness.max_age", self.max_age),
         ];
-        let flags = flags.into_iter().filter_map(|(name, setting, value)| Some(Flag { name, setting, value: value? }));
-        Sources { file: self.config, variables: std::env::vars_os().collect(), flags: flags.collect() }
+        let flags = flags.into_iter().filter_map(|(name, setting, value)| {
+            Some(Flag {
+                name,
+                setting,
+                value: value?,
+            })
+        });
+        Sources {
+            file: self.config,
+            variables: std::env::vars_os().collect(),
+            flags: flags.collect(),
+        }
     }
 }
 
@@ -151,15 +167,28 @@ mod tests {
         Arguments::command().debug_assert();
         let line = "nearside serve --upstream s3://lake --endpoint http://127.0.0.1:1 --listen 127.0.0.1:2 \
                     --admin-listen 127.0.0.1:3 --memory 4MiB --disk-path five --disk 6MiB --max-age 7s";
-        let Command::Serve(settings) = Arguments::parse_from(line.split(' ')).command else { panic!("not serve") };
-        let (config, _) = Sources { variables: Vec::new(), ..settings.into_sources() }.load().unwrap();
+        let Command::Serve(settings) = Arguments::parse_from(line.split(' ')).command else {
+            panic!("not serve")
+        };
+        let (config, _) = Sources {
+            variables: Vec::new(),
+            ..settings.into_sources()
+        }
+        .load()
+        .unwrap();
         let (upstream, disk) = (&config.upstreams[0], config.cache.disk.unwrap());
         assert_eq!(
-            (upstream.bucket.as_deref(), upstream.endpoint.as_ref().unwrap().port_u16()),
+            (
+                upstream.bucket.as_deref(),
+                upstream.endpoint.as_ref().unwrap().port_u16()
+            ),
             (Some("lake"), Some(1))
         );
         assert_eq!((config.server.listen.port(), config.server.admin_listen.port()), (2, 3));
-        assert_eq!((config.cache.memory, disk.path, disk.capacity), (4 << 20, "five".into(), 6 << 20));
+        assert_eq!(
+            (config.cache.memory, disk.path, disk.capacity),
+            (4 << 20, "five".into(), 6 << 20)
+        );
         assert_eq!(config.freshness.max_age.as_secs(), 7);
     }
 

@@ -38,20 +38,37 @@ pub async fn run(sources: Sources) -> Result<()> {
             Err(error) => ("FAILED", format!("{error:#}")),
         };
         // Errors of other modules may name the setting already.
-        let text = text.strip_prefix(subject).and_then(|rest| rest.strip_prefix(": ")).unwrap_or(&text);
+        let text = text
+            .strip_prefix(subject)
+            .and_then(|rest| rest.strip_prefix(": "))
+            .unwrap_or(&text);
         say(harmless(&format!("{mark:<8} {subject}: {text}")));
     };
 
-    report("settings", Ok(Finding::Fine(format!("valid, with {} of memory", ByteSize(config.cache.memory)))));
-    warnings.into_iter().for_each(|warning| report("settings", Ok(Finding::Warning(warning))));
+    report(
+        "settings",
+        Ok(Finding::Fine(format!(
+            "valid, with {} of memory",
+            ByteSize(config.cache.memory)
+        ))),
+    );
+    warnings
+        .into_iter()
+        .for_each(|warning| report("settings", Ok(Finding::Warning(warning))));
     report("server.listen", listener(config.server.listen));
     report("server.admin_listen", listener(config.server.admin_listen));
     if let Some(tls) = &config.server.tls {
-        report("TLS", server::load_tls(tls).map(|_| Finding::Fine("the certificate and its key match".into())));
+        report(
+            "TLS",
+            server::load_tls(tls).map(|_| Finding::Fine("the certificate and its key match".into())),
+        );
     }
     if let Some(settings) = config.cache.disk.clone() {
         let outcome = timeout(PATIENCE, tokio::task::spawn_blocking(move || disk(&settings))).await;
-        report("cache.disk_path", outcome.unwrap_or_else(|_| Ok(Err(anyhow!("the disk does not answer"))))?);
+        report(
+            "cache.disk_path",
+            outcome.unwrap_or_else(|_| Ok(Err(anyhow!("the disk does not answer"))))?,
+        );
     }
     let metrics = Metrics::new()?;
     let outcomes = join_all(config.upstreams.iter().map(|each| store(each, &metrics))).await;
@@ -64,13 +81,17 @@ pub async fn run(sources: Sources) -> Result<()> {
 
 /// Binds without listening, which accepts nobody and keeps nobody from binding.
 fn listener(address: SocketAddr) -> Result<Finding> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    let socket = if address.is_ipv4() {
+        TcpSocket::new_v4()
+    } else {
+        TcpSocket::new_v6()
+    }?;
     socket.set_reuseaddr(true)?;
     match socket.bind(address) {
         Ok(()) => Ok(Finding::Fine(format!("{address} is free"))),
-        Err(error) if error.kind() == ErrorKind::AddrInUse => {
-            Ok(Finding::Warning(format!("{address} is in use; unless that is this proxy, choose another port")))
-        }
+        Err(error) if error.kind() == ErrorKind::AddrInUse => Ok(Finding::Warning(format!(
+            "{address} is in use; unless that is this proxy, choose another port"
+        ))),
         Err(error) => bail!("cannot listen on {address}: {error}; choose an address of this machine, above port 1023"),
     }
 }
@@ -78,18 +99,34 @@ fn listener(address: SocketAddr) -> Result<Finding> {
 /// Writes one file of its own to the folder, or to where `serve` would make the folder, and removes it.
 fn disk(Disk { path, capacity }: &Disk) -> Result<Finding> {
     let path = std::path::absolute(path)?;
-    let folder = path.ancestors().find(|folder| folder.symlink_metadata().is_ok()).unwrap_or(&path);
-    let unusable = || format!("cannot use {}; choose a folder that this user may write to", path.display());
+    let folder = path
+        .ancestors()
+        .find(|folder| folder.symlink_metadata().is_ok())
+        .unwrap_or(&path);
+    let unusable = || {
+        format!(
+            "cannot use {}; choose a folder that this user may write to",
+            path.display()
+        )
+    };
     let trial = folder.join(format!(".nearside-check-{:x}", fastrand::u64(..)));
     let written = File::create_new(&trial).with_context(unusable)?.write_all(b"trial");
     written.and(fs::remove_file(&trial)).with_context(unusable)?;
 
     let space = rustix::fs::statvfs(folder).with_context(unusable)?;
-    let (free, wanted) = (ByteSize(space.f_bavail.saturating_mul(space.f_frsize)), ByteSize(*capacity));
-    let text = format!("{} is writable, with {free} free for a cache of {wanted}", path.display());
+    let (free, wanted) = (
+        ByteSize(space.f_bavail.saturating_mul(space.f_frsize)),
+        ByteSize(*capacity),
+    );
+    let text = format!(
+        "{} is writable, with {free} free for a cache of {wanted}",
+        path.display()
+    );
     Ok(match free >= wanted {
         true => Finding::Fine(text),
-        false => Finding::Warning(format!("{text}; lower cache.disk, unless the cache holds the difference already")),
+        false => Finding::Warning(format!(
+            "{text}; lower cache.disk, unless the cache holds the difference already"
+        )),
     })
 }
 
@@ -98,10 +135,16 @@ async fn store(settings: &Upstream, metrics: &Metrics) -> Result<Finding> {
     let store = upstream::connect(settings, metrics).await?;
     let answer = timeout(PATIENCE, list(&*store, settings.bucket.as_deref())).await;
     match answer.unwrap_or_else(|_| Err(Error::unavailable("There was no answer in time."))) {
-        Ok(()) => Ok(Finding::Fine(format!("{place} answered a listing in {} ms", started.elapsed().as_millis()))),
+        Ok(()) => Ok(Finding::Fine(format!(
+            "{place} answered a listing in {} ms",
+            started.elapsed().as_millis()
+        ))),
         Err(error) if settings.bucket.is_none() && only_forbids_listing(&error) => {
             let advice = "to try a bucket, name it in url";
-            Ok(Finding::Warning(format!("{place} answers, but does not list its buckets ({}); {advice}", error.code)))
+            Ok(Finding::Warning(format!(
+                "{place} answers, but does not list its buckets ({}); {advice}",
+                error.code
+            )))
         }
         Err(error) => bail!("{place}: {error} To fix: {}.", remedy(&error, settings)),
     }
@@ -109,7 +152,9 @@ async fn store(settings: &Upstream, metrics: &Metrics) -> Result<Finding> {
 
 /// Good keys are often bound to a few buckets. A bad key has a code of its own in S3, and elsewhere at least a message.
 fn only_forbids_listing(error: &Error) -> bool {
-    let blames_key = ["signature", "key"].iter().any(|word| error.message.to_lowercase().contains(word));
+    let blames_key = ["signature", "key"]
+        .iter()
+        .any(|word| error.message.to_lowercase().contains(word));
     error.code == "NotImplemented" || error.code == "AccessDenied" && !blames_key
 }
 
@@ -126,11 +171,17 @@ async fn list(store: &dyn upstream::Upstream, bucket: Option<&str>) -> Result<()
         return Err(Error::from_reply(head.status, &body));
     }
     let is_listing = xml::parse(&body).is_ok_and(|document| document.name.starts_with("List"));
-    is_listing.then_some(()).ok_or_else(|| Error::bad_request("NotS3", "The answer is not an S3 listing."))
+    is_listing
+        .then_some(())
+        .ok_or_else(|| Error::bad_request("NotS3", "The answer is not an S3 listing."))
 }
 
 fn place(settings: &Upstream) -> String {
-    let path = settings.real_bucket.as_ref().map(|bucket| format!("{bucket}/{}", settings.prefix)).unwrap_or_default();
+    let path = settings
+        .real_bucket
+        .as_ref()
+        .map(|bucket| format!("{bucket}/{}", settings.prefix))
+        .unwrap_or_default();
     let url = match &settings.store {
         Store::S3 => format!("s3://{path}"),
         Store::Gcs => format!("gs://{path}"),
@@ -138,7 +189,10 @@ fn place(settings: &Upstream) -> String {
         Store::File(folder) => format!("file://{}", folder.display()),
         Store::Memory => "memory://".into(),
     };
-    settings.endpoint.as_ref().map_or(url.clone(), |endpoint| format!("{url} at {endpoint}"))
+    settings
+        .endpoint
+        .as_ref()
+        .map_or(url.clone(), |endpoint| format!("{url} at {endpoint}"))
 }
 
 fn remedy(error: &Error, settings: &Upstream) -> &'static str {
@@ -166,7 +220,12 @@ mod tests {
     #[test]
     fn trying_a_disk_leaves_nothing_behind() {
         let home = tempfile::tempdir().unwrap();
-        let try_disk = |name: &str, capacity| disk(&Disk { path: home.path().join(name), capacity });
+        let try_disk = |name: &str, capacity| {
+            disk(&Disk {
+                path: home.path().join(name),
+                capacity,
+            })
+        };
         assert!(matches!(try_disk("not/yet", 1), Ok(Finding::Fine(_))));
         assert!(matches!(try_disk("", u64::MAX), Ok(Finding::Warning(_))));
         assert_eq!(fs::read_dir(&home).unwrap().count(), 0);
@@ -184,6 +243,9 @@ mod tests {
     #[test]
     fn a_port_in_use_is_only_a_warning() {
         let running = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-        assert!(matches!(listener(running.local_addr().unwrap()), Ok(Finding::Warning(_))));
+        assert!(matches!(
+            listener(running.local_addr().unwrap()),
+            Ok(Finding::Warning(_))
+        ));
     }
 }

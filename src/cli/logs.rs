@@ -10,16 +10,24 @@ use crate::config::LogFormat;
 
 /// `default` applies where `RUST_LOG` says nothing.
 pub fn start(format: LogFormat, default: LevelFilter) {
-    let chosen = EnvFilter::builder().with_default_directive(default.into()).from_env_lossy();
+    let chosen = EnvFilter::builder()
+        .with_default_directive(default.into())
+        .from_env_lossy();
     let colours = stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     // Reporting a failed write to stderr on stderr would panic.
-    let lines = tracing_subscriber::fmt::layer().with_writer(stderr).log_internal_errors(false);
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(stderr)
+        .log_internal_errors(false);
     let lines = match format {
         LogFormat::Text => lines.with_ansi(colours).boxed(),
         LogFormat::Json => lines.with_ansi(false).json().flatten_event(true).boxed(),
     };
     // This fails only if logging has been started already.
-    let _ = tracing_subscriber::registry().with(lines).with(chosen).with(filter_fn(is_safe)).try_init();
+    let _ = tracing_subscriber::registry()
+        .with(lines)
+        .with(chosen)
+        .with(filter_fn(is_safe))
+        .try_init();
 }
 
 /// Below warnings, libraries log what they sign and send, with tokens and signatures. `RUST_LOG` cannot turn that on.

@@ -40,11 +40,18 @@ pub fn run() -> ExitCode {
 fn in_runtime(command: Command) -> Result<()> {
     crate::upstream::shed_endpoint_variable().context("cannot start over without AWS_ENDPOINT_URL: unset it")?;
     // This fails only if a provider is installed already.
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds with a C compiler alone")]
+    #[allow(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but builds with a C compiler alone"
+    )]
     let _ = rustls::crypto::ring::default_provider().install_default();
     // On one core, handing tasks between threads is pure cost.
     let is_single_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
-    let mut builder = if is_single_core { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    let mut builder = if is_single_core {
+        Builder::new_current_thread()
+    } else {
+        Builder::new_multi_thread()
+    };
     // Enough for the disk tier, a folder and a few others. Each thread keeps megabytes of heap.
     builder.max_blocking_threads(48);
     let runtime = builder.enable_all().build().context("cannot start the runtime")?;
@@ -67,7 +74,9 @@ async fn execute(command: Command) -> Result<()> {
 }
 
 async fn purge(Target { prefix, admin }: Target) -> Result<()> {
-    Remote::new(admin.url)?.call(Method::POST, "api/purge", Some(&prefix)).await?;
+    Remote::new(admin.url)?
+        .call(Method::POST, "api/purge", Some(&prefix))
+        .await?;
     say(format!("purged s3://{}", harmless(prefix.as_str())));
     Ok(())
 }

@@ -14,10 +14,20 @@ pub fn complain(line: impl Display) {
 
 /// Text from a client or a store, with nothing left in it that a terminal would obey.
 pub fn harmless(text: &str) -> String {
-    let spell = |each: char| if each.is_control() { each.escape_default().to_string() } else { each.to_string() };
+    let spell = |each: char| {
+        if each.is_control() {
+            each.escape_default().to_string()
+        } else {
+            each.to_string()
+        }
+    };
     text.chars().map(spell).collect()
 }
 
 pub fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })
+    format!(
+        "{} {noun}{}",
+        indicatif::HumanCount(count),
+        if count == 1 { "" } else { "s" }
+    )
 }

@@ -26,15 +26,26 @@ pub struct Remote {
 impl Remote {
     pub fn new(admin: Option<String>) -> Result<Self> {
         let text = admin.unwrap_or_else(|| {
-            let listen = std::env::var(LISTEN_VARIABLE).ok().and_then(|address| address.trim().parse().ok());
+            let listen = std::env::var(LISTEN_VARIABLE)
+                .ok()
+                .and_then(|address| address.trim().parse().ok());
             reachable(listen.unwrap_or(Server::default().admin_listen)).to_string()
         });
         let scheme = if text.contains("://") { "" } else { "http://" };
         let base = Url::parse(&format!("{scheme}{}/", text.trim_end_matches('/'))).ok();
         let is_plain = |url: &Url| matches!(url.scheme(), "http" | "https") && !url.authority().contains('@');
-        let base = base.filter(is_plain).context("--admin: expected a URL such as http://127.0.0.1:9801")?;
-        let client = if base.scheme() == "http" { plain_client() } else { direct_client() };
-        Ok(Self { base, client: client.build()? })
+        let base = base
+            .filter(is_plain)
+            .context("--admin: expected a URL such as http://127.0.0.1:9801")?;
+        let client = if base.scheme() == "http" {
+            plain_client()
+        } else {
+            direct_client()
+        };
+        Ok(Self {
+            base,
+            client: client.build()?,
+        })
     }
 
     /// The answer, if it is a success.
@@ -79,5 +90,9 @@ pub fn plain_client() -> ClientBuilder {
 
 /// Where this machine reaches a listener.
 pub fn reachable(listen: SocketAddr) -> SocketAddr {
-    if listen.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, listen.port()).into() } else { listen }
+    if listen.ip().is_unspecified() {
+        (Ipv4Addr::LOCALHOST, listen.port()).into()
+    } else {
+        listen
+    }
 }

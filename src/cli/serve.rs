@@ -33,7 +33,10 @@ pub async fn run(sources: Sources) -> Result<()> {
     for each in &config.upstreams {
         upstreams.push(upstream::connect(each, &metrics).await?);
     }
-    Running::start(config, upstreams, metrics).await?.until_stopped(sources).await
+    Running::start(config, upstreams, metrics)
+        .await?
+        .until_stopped(sources)
+        .await
 }
 
 /// A proxy with both of its listeners up.
@@ -69,7 +72,17 @@ impl Running {
             disk = config.cache.disk.as_ref().map(|disk| tracing::field::display(ByteSize(disk.capacity))),
             "ready"
         );
-        Ok(Self { address, admin_address, config, proxy, admin, reloader, server, draining, signals })
+        Ok(Self {
+            address,
+            admin_address,
+            config,
+            proxy,
+            admin,
+            reloader,
+            server,
+            draining,
+            signals,
+        })
     }
 
     pub async fn until_stopped(mut self, sources: Sources) -> Result<()> {
@@ -122,29 +135,52 @@ impl Running {
 }
 
 fn needs_restart(running: &Config, wanted: &Config) -> Vec<&'static str> {
-    let fixed = |Config { server, cache, prefetch, upstreams, log, .. }: &Config| {
+    let fixed = |Config {
+                     server,
+                     cache,
+                     prefetch,
+                     upstreams,
+                     log,
+                     ..
+                 }: &Config| {
         [
             ("server.listen", server.listen.to_string()),
             ("server.admin_listen", server.admin_listen.to_string()),
             ("server.drain", format!("{:?}", server.drain)),
             ("cache", format!("{cache:?}")),
             ("prefetch", format!("{prefetch:?}")),
-            ("upstreams", format!("{upstreams:?} {:?}", Vec::from_iter(upstreams.iter().flat_map(secrets_of)))),
+            (
+                "upstreams",
+                format!(
+                    "{upstreams:?} {:?}",
+                    Vec::from_iter(upstreams.iter().flat_map(secrets_of))
+                ),
+            ),
             ("log.format", format!("{:?}", log.format)),
         ]
     };
-    fixed(running).into_iter().zip(fixed(wanted)).filter(|(old, new)| old != new).map(|((name, _), _)| name).collect()
+    fixed(running)
+        .into_iter()
+        .zip(fixed(wanted))
+        .filter(|(old, new)| old != new)
+        .map(|((name, _), _)| name)
+        .collect()
 }
 
 /// What `Debug` leaves out.
 fn secrets_of(upstream: &config::Upstream) -> impl Iterator<Item = &str> {
     let keys = match &upstream.credentials {
-        Credentials::Static { secret_access_key, session_token, .. } => {
-            [Some(secret_access_key), session_token.as_ref()]
-        }
+        Credentials::Static {
+            secret_access_key,
+            session_token,
+            ..
+        } => [Some(secret_access_key), session_token.as_ref()],
         Credentials::Chain | Credentials::Anonymous => [None, None],
     };
-    keys.into_iter().flatten().chain(upstream.options.values()).map(ExposeSecret::expose_secret)
+    keys.into_iter()
+        .flatten()
+        .chain(upstream.options.values())
+        .map(ExposeSecret::expose_secret)
 }
 
 enum Wish {

@@ -18,7 +18,9 @@ pub async fn run(remote: &Remote, json: bool) -> Result<()> {
     if json {
         say(serde_json::to_string_pretty(&stats)?);
     } else {
-        rows(&stats).iter().for_each(|(name, value)| say(harmless(&format!("{name:<11}{value}"))));
+        rows(&stats)
+            .iter()
+            .for_each(|(name, value)| say(harmless(&format!("{name:<11}{value}"))));
     }
     Ok(())
 }
@@ -28,8 +30,18 @@ fn rows(stats: &Stats) -> Vec<(&str, String)> {
     let uptime = humantime::format_duration(Duration::from_secs(stats.uptime_seconds));
     let state = if stats.draining { ", draining" } else { "" };
     let mut rows = vec![
-        ("nearside", format!("{} ({}), up {uptime}{state}", stats.version, stats.commit)),
-        ("requests", format!("{}, with {} open", HumanCount(stats.requests), counted(stats.connections, "connection"))),
+        (
+            "nearside",
+            format!("{} ({}), up {uptime}{state}", stats.version, stats.commit),
+        ),
+        (
+            "requests",
+            format!(
+                "{}, with {} open",
+                HumanCount(stats.requests),
+                counted(stats.connections, "connection")
+            ),
+        ),
         ("reads", breakdown(&stats.reads, |count| HumanCount(*count).to_string())),
         ("served", breakdown(&stats.served_bytes, size)),
         ("prefetch", breakdown(&stats.prefetch_bytes, size)),
@@ -39,23 +51,42 @@ fn rows(stats: &Stats) -> Vec<(&str, String)> {
         rows.push(("by size", breakdown(&stats.estimated_hit_ratio, percent)));
     }
     for tier in &stats.tiers {
-        rows.push((&tier.name, format!("{} of {}", size(&tier.bytes), size(&tier.capacity_bytes))));
+        rows.push((
+            &tier.name,
+            format!("{} of {}", size(&tier.bytes), size(&tier.capacity_bytes)),
+        ));
     }
     for each in &stats.upstreams {
         let (requests, errors) = (counted(each.requests, "request"), counted(each.errors, "error"));
-        let mean = each.mean_seconds.map(|mean| format!(", {:.1} ms on average", 1000.0 * mean)).unwrap_or_default();
+        let mean = each
+            .mean_seconds
+            .map(|mean| format!(", {:.1} ms on average", 1000.0 * mean))
+            .unwrap_or_default();
         let (name, health, received) = (&each.name, &each.health, size(&each.bytes));
-        rows.push(("upstream", format!("{name}: {health}, {requests}, {errors}, {received} received{mean}")));
+        rows.push((
+            "upstream",
+            format!("{name}: {health}, {requests}, {errors}, {received} received{mean}"),
+        ));
     }
     for (rank, each) in stats.busiest_prefixes.iter().enumerate() {
-        rows.push((if rank == 0 { "busiest" } else { "" }, format!("{:>10}  {}", size(&each.bytes), each.prefix)));
+        rows.push((
+            if rank == 0 { "busiest" } else { "" },
+            format!("{:>10}  {}", size(&each.bytes), each.prefix),
+        ));
     }
     rows
 }
 
 fn breakdown<T>(parts: &BTreeMap<String, T>, spell: impl Fn(&T) -> String) -> String {
-    let parts: Vec<_> = parts.iter().map(|(name, value)| format!("{name} {}", spell(value))).collect();
-    if parts.is_empty() { "none".into() } else { parts.join(", ") }
+    let parts: Vec<_> = parts
+        .iter()
+        .map(|(name, value)| format!("{name} {}", spell(value)))
+        .collect();
+    if parts.is_empty() {
+        "none".into()
+    } else {
+        parts.join(", ")
+    }
 }
 
 fn percent(ratio: &f64) -> String {

@@ -24,7 +24,11 @@ pub async fn run(remote: &Remote, prefix: &Name) -> Result<()> {
     let outcome = follow(response, |progress| {
         bar.set_length(progress.listed_bytes);
         bar.set_position(progress.loaded_bytes);
-        bar.set_message(format!("{} of {}", progress.loaded_objects, counted(progress.listed_objects, "object")));
+        bar.set_message(format!(
+            "{} of {}",
+            progress.loaded_objects,
+            counted(progress.listed_objects, "object")
+        ));
         if progress.listed_bytes > progress.capacity_bytes && !std::mem::replace(&mut has_warned, true) {
             let capacity = ByteSize(progress.capacity_bytes);
             let warning = format!("warning: the data exceeds the cache's {capacity}, so only a part of it will stay");
@@ -55,18 +59,31 @@ async fn follow(mut response: reqwest::Response, mut show: impl FnMut(&Progress)
 }
 
 fn summarise(progress: &Progress, prefix: &Name, started: Instant) -> Result<()> {
-    let (url, seconds) = (format!("s3://{}", harmless(prefix.as_str())), started.elapsed().as_secs_f64());
+    let (url, seconds) = (
+        format!("s3://{}", harmless(prefix.as_str())),
+        started.elapsed().as_secs_f64(),
+    );
     if progress.listed_objects > 0 || progress.listing_error.is_none() {
-        let (objects, size) = (counted(progress.loaded_objects, "object"), ByteSize(progress.loaded_bytes));
+        let (objects, size) = (
+            counted(progress.loaded_objects, "object"),
+            ByteSize(progress.loaded_bytes),
+        );
         say(format!("warmed {objects} ({size}) under {url} in {seconds:.1} s"));
     }
-    progress.failures.iter().for_each(|failure| complain(format!("failed: {}", harmless(failure))));
+    progress
+        .failures
+        .iter()
+        .for_each(|failure| complain(format!("failed: {}", harmless(failure))));
     if let Some(error) = &progress.listing_error {
         bail!("cannot list {url}: {}", harmless(error));
     }
     if progress.listed_objects == 0 {
         complain(format!("warning: no object's name starts with {url}"));
     }
-    ensure!(progress.failed_objects == 0, "{} could not be loaded", counted(progress.failed_objects, "object"));
+    ensure!(
+        progress.failed_objects == 0,
+        "{} could not be loaded",
+        counted(progress.failed_objects, "object")
+    );
     Ok(())
 }

@@ -7,7 +7,16 @@ use super::table::Table;
 use super::{Cache, Config, Disk, Freshness, Log, LogFormat, Prefetch, Rule, Server, Tls};
 use super::{auth, cgroup, upstreams, values};
 
-pub const SECTIONS: &[&str] = &["server", "cache", "freshness", "rules", "prefetch", "upstreams", "auth", "log"];
+pub const SECTIONS: &[&str] = &[
+    "server",
+    "cache",
+    "freshness",
+    "rules",
+    "prefetch",
+    "upstreams",
+    "auth",
+    "log",
+];
 const SERVER: &[&str] = &["listen", "admin_listen", "drain", "domain", "tls_cert", "tls_key"];
 const CACHE: &[&str] = &["memory", "disk_path", "disk"];
 const FRESHNESS: &[&str] = &["max_age", "range_max_age", "stale_if_error", "table_formats"];
@@ -67,10 +76,15 @@ fn server(table: &Table) -> Result<Server> {
     let default = Server::default();
     let server = Server {
         listen: table.value("listen", values::address)?.unwrap_or(default.listen),
-        admin_listen: table.value("admin_listen", values::address)?.unwrap_or(default.admin_listen),
+        admin_listen: table
+            .value("admin_listen", values::address)?
+            .unwrap_or(default.admin_listen),
         drain: table.value("drain", values::duration)?.unwrap_or(default.drain),
         domain: table.value("domain", values::domain)?,
-        tls: match (table.value("tls_cert", values::path)?, table.value("tls_key", values::path)?) {
+        tls: match (
+            table.value("tls_cert", values::path)?,
+            table.value("tls_key", values::path)?,
+        ) {
             (Some(cert), Some(key)) => Some(Tls { cert, key }),
             (Some(_), None) => return Err(table.error("tls_cert", "needs server.tls_key, the private key's file")),
             (None, Some(_)) => return Err(table.error("tls_key", "needs server.tls_cert, the certificate's file")),
@@ -78,7 +92,10 @@ fn server(table: &Table) -> Result<Server> {
         },
     };
     if server.listen == server.admin_listen && server.listen.port() != 0 {
-        return Err(table.error("admin_listen", format!("needs a port of its own: server.listen is {}", server.listen)));
+        return Err(table.error(
+            "admin_listen",
+            format!("needs a port of its own: server.listen is {}", server.listen),
+        ));
     }
     Ok(server)
 }
@@ -88,12 +105,20 @@ pub fn cache(table: &Table, memory_limit: Option<u64>, warnings: &mut Vec<String
     let default = (limit / 2).clamp(values::MIN_SIZE, Cache::default().memory);
     let memory = table.value("memory", values::size)?.unwrap_or(default);
     if memory > limit {
-        let problem =
-            format!("is over the cgroup's limit of {} MiB: a full cache gets the process killed", limit >> 20);
+        let problem = format!(
+            "is over the cgroup's limit of {} MiB: a full cache gets the process killed",
+            limit >> 20
+        );
         warnings.push(table.error("memory", problem).to_string());
     }
-    let disk = match (table.value("disk_path", values::path)?, table.value("disk", values::size)?) {
-        (Some(path), capacity) => Some(Disk { path, capacity: capacity.unwrap_or(DEFAULT_DISK) }),
+    let disk = match (
+        table.value("disk_path", values::path)?,
+        table.value("disk", values::size)?,
+    ) {
+        (Some(path), capacity) => Some(Disk {
+            path,
+            capacity: capacity.unwrap_or(DEFAULT_DISK),
+        }),
         (None, Some(_)) => return Err(table.error("disk", "needs cache.disk_path (--disk-path), the cache's folder")),
         (None, None) => None,
     };
@@ -104,16 +129,27 @@ fn freshness(table: &Table) -> Result<Freshness> {
     let default = Freshness::default();
     Ok(Freshness {
         max_age: table.value("max_age", values::duration)?.unwrap_or(default.max_age),
-        range_max_age: table.value("range_max_age", values::duration)?.unwrap_or(default.range_max_age),
-        stale_if_error: table.value("stale_if_error", values::duration)?.unwrap_or(default.stale_if_error),
-        table_formats: table.value("table_formats", values::boolean)?.unwrap_or(default.table_formats),
+        range_max_age: table
+            .value("range_max_age", values::duration)?
+            .unwrap_or(default.range_max_age),
+        stale_if_error: table
+            .value("stale_if_error", values::duration)?
+            .unwrap_or(default.stale_if_error),
+        table_formats: table
+            .value("table_formats", values::boolean)?
+            .unwrap_or(default.table_formats),
     })
 }
 
 fn rules(tables: &[(String, Table)], warnings: &mut Vec<String>) -> Result<Vec<Rule>> {
     let mut rules = Vec::<Rule>::new();
     for (_, table) in tables {
-        let missing = || table.error("match", r#"is missing; expected a glob over BUCKET/KEY, as in "lake/raw/**""#);
+        let missing = || {
+            table.error(
+                "match",
+                r#"is missing; expected a glob over BUCKET/KEY, as in "lake/raw/**""#,
+            )
+        };
         let pattern = table.value("match", glob)?.ok_or_else(missing)?;
         let text = pattern.glob().glob();
         if rules.iter().any(|rule| rule.pattern.glob().glob() == text) {
@@ -135,7 +171,9 @@ fn rules(tables: &[(String, Table)], warnings: &mut Vec<String>) -> Result<Vec<R
 }
 
 fn glob(text: &str) -> Result<GlobMatcher, String> {
-    let glob = GlobBuilder::new(values::without_scheme(text)).literal_separator(true).build();
+    let glob = GlobBuilder::new(values::without_scheme(text))
+        .literal_separator(true)
+        .build();
     let glob =
         glob.map_err(|error| format!(r#"{}; expected a glob over BUCKET/KEY, as in "lake/**""#, error.kind()))?;
     // `compile_matcher` panics on a pattern that is too large, where a set reports it.
@@ -144,7 +182,10 @@ fn glob(text: &str) -> Result<GlobMatcher, String> {
 }
 
 fn prefetch(table: &Table) -> Result<Prefetch> {
-    Ok(table.value("enabled", values::boolean)?.map(|enabled| Prefetch { enabled }).unwrap_or_default())
+    Ok(table
+        .value("enabled", values::boolean)?
+        .map(|enabled| Prefetch { enabled })
+        .unwrap_or_default())
 }
 
 fn log(table: &Table) -> Result<Log> {

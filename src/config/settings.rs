@@ -35,7 +35,13 @@ impl Default for Server {
     fn default() -> Self {
         let loopback = |port| (Ipv4Addr::LOCALHOST, port).into();
         let drain = Duration::from_secs(25);
-        Self { listen: loopback(9800), admin_listen: loopback(9801), drain, domain: None, tls: None }
+        Self {
+            listen: loopback(9800),
+            admin_listen: loopback(9801),
+            drain,
+            domain: None,
+            tls: None,
+        }
     }
 }
 
@@ -53,7 +59,10 @@ pub struct Cache {
 
 impl Default for Cache {
     fn default() -> Self {
-        Self { memory: 1 << 30, disk: None }
+        Self {
+            memory: 1 << 30,
+            disk: None,
+        }
     }
 }
 
@@ -74,7 +83,12 @@ pub struct Freshness {
 impl Default for Freshness {
     fn default() -> Self {
         let range_max_age = Duration::from_secs(10);
-        Self { max_age: Duration::ZERO, range_max_age, stale_if_error: Duration::ZERO, table_formats: true }
+        Self {
+            max_age: Duration::ZERO,
+            range_max_age,
+            stale_if_error: Duration::ZERO,
+            table_formats: true,
+        }
     }
 }
 

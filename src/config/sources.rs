@@ -44,7 +44,9 @@ impl Sources {
                 let value = value.to_str().with_context(|| format!("{name} is not UTF-8"))?;
                 table.set(&rest.split("__").collect::<Vec<_>>(), value, name)?;
             } else if lacks_an_underscore(rest) {
-                warnings.push(format!("{name} is ignored: two underscores go between a section and its key"));
+                warnings.push(format!(
+                    "{name} is ignored: two underscores go between a section and its key"
+                ));
             }
         }
         for flag in &self.flags {
@@ -56,7 +58,9 @@ impl Sources {
 
 /// Kubernetes injects `NEARSIDE_CACHE_PORT` and the like for a Service named nearside-cache: those are no typos.
 fn lacks_an_underscore(name: &str) -> bool {
-    let names_section = name.split_once('_').is_some_and(|(first, _)| read::SECTIONS.contains(&&*first.to_lowercase()));
+    let names_section = name
+        .split_once('_')
+        .is_some_and(|(first, _)| read::SECTIONS.contains(&&*first.to_lowercase()));
     names_section && !name.contains("_PORT") && !name.contains("_SERVICE_")
 }
 
@@ -65,10 +69,16 @@ pub fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     let read = std::fs::File::open(path).and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes));
     if read.with_context(|| format!("cannot read {}", path.display()))? as u64 > MAX_FILE {
-        bail!("{} is over {} MiB: is it the right file?", path.display(), MAX_FILE >> 20);
+        bail!(
+            "{} is over {} MiB: is it the right file?",
+            path.display(),
+            MAX_FILE >> 20
+        );
     }
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| match bytes.as_chunks::<2>() {
-        (pairs, []) => char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>().ok(),
+        (pairs, []) => char::decode_utf16(pairs.iter().copied().map(unit))
+            .collect::<Result<String, _>>()
+            .ok(),
         _ => None,
     };
     let text = match bytes.as_slice() {
@@ -84,8 +94,16 @@ pub fn read_text(path: &Path) -> Result<String> {
 fn read_file(path: &Path) -> Result<Table> {
     let text = read_text(path)?;
     let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
-    let file = File { path, text: &text, line_ends };
-    file.table(DeTable::parse(&text).map_err(|error| file.syntax_error(&error))?.get_ref())
+    let file = File {
+        path,
+        text: &text,
+        line_ends,
+    };
+    file.table(
+        DeTable::parse(&text)
+            .map_err(|error| file.syntax_error(&error))?
+            .get_ref(),
+    )
 }
 
 struct File<'a> {
@@ -112,7 +130,10 @@ impl File<'_> {
         let is_pasted = |each: &char| matches!(each, '\u{A0}' | '\u{2000}'..='\u{202F}' | '\u{3000}' | '\u{FEFF}');
         let pasted = line.chars().take_while(|each| *each != '#').find(is_pasted);
         let hint = match (pasted, key) {
-            (Some(each), _) => format!("; retype the typographic space, dash or quote U+{:04X}", u32::from(each)),
+            (Some(each), _) => format!(
+                "; retype the typographic space, dash or quote U+{:04X}",
+                u32::from(each)
+            ),
             (None, Some(key)) => format!("; a setting is given once, and text needs quotes: {key} = \"...\""),
             (None, None) => String::new(),
         };

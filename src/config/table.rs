@@ -34,12 +34,17 @@ pub fn is_same_name(one: &str, other: &str) -> bool {
 
 impl Table {
     pub fn of(entries: Vec<Entry>) -> Self {
-        Self { path: String::new(), entries }
+        Self {
+            path: String::new(),
+            entries,
+        }
     }
 
     /// Overrides or adds the value at `path`.
     pub fn set(&mut self, path: &[&str], text: &str, origin: &str) -> Result<()> {
-        let Some((name, rest)) = path.split_first() else { return Ok(()) };
+        let Some((name, rest)) = path.split_first() else {
+            return Ok(());
+        };
         let mut value = match rest {
             [] => Value::Text(text.to_owned()),
             _ => Value::Table(Self::default()),
@@ -47,18 +52,31 @@ impl Table {
         let mut same = self.entries.iter_mut().filter(|entry| is_same_name(&entry.name, name));
         match (same.next(), same.next()) {
             (Some(one), Some(other)) => {
-                return Err(anyhow!("{origin} could mean {:?} or {:?}: rename one of them", one.name, other.name));
+                return Err(anyhow!(
+                    "{origin} could mean {:?} or {:?}: rename one of them",
+                    one.name,
+                    other.name
+                ));
             }
             (Some(entry), None) => match (&mut entry.value, rest) {
                 (Value::Table(table), [_, ..]) => table.set(rest, text, origin)?,
                 (Value::Text(_) | Value::List(_), []) => (entry.value, entry.origin) = (value, origin.to_owned()),
-                _ => return Err(anyhow!("{origin} and {} disagree on whether {name} is a table", entry.origin)),
+                _ => {
+                    return Err(anyhow!(
+                        "{origin} and {} disagree on whether {name} is a table",
+                        entry.origin
+                    ));
+                }
             },
             (None, _) => {
                 if let Value::Table(table) = &mut value {
                     table.set(rest, text, origin)?;
                 }
-                self.entries.push(Entry { name: name.to_lowercase(), origin: origin.to_owned(), value });
+                self.entries.push(Entry {
+                    name: name.to_lowercase(),
+                    origin: origin.to_owned(),
+                    value,
+                });
             }
         }
         Ok(())
@@ -95,16 +113,30 @@ impl Table {
     }
 
     pub fn error(&self, key: &str, problem: impl Display) -> Error {
-        let origin = self.get(key).map(|entry| format!(" ({})", entry.origin)).unwrap_or_default();
+        let origin = self
+            .get(key)
+            .map(|entry| format!(" ({})", entry.origin))
+            .unwrap_or_default();
         anyhow!("{}{}{origin}: {problem}", self.path, key.escape_debug())
     }
 
     /// Takes out the table under `key`, which is empty if it was not given.
     pub fn table(&mut self, key: &str) -> Result<Table> {
         let path = format!("{}{key}.", self.path);
-        match self.entries.iter_mut().find(|entry| entry.name == key).map(|entry| &mut entry.value) {
-            None => Ok(Table { path, entries: Vec::new() }),
-            Some(Value::Table(table)) => Ok(Table { path, entries: std::mem::take(&mut table.entries) }),
+        match self
+            .entries
+            .iter_mut()
+            .find(|entry| entry.name == key)
+            .map(|entry| &mut entry.value)
+        {
+            None => Ok(Table {
+                path,
+                entries: Vec::new(),
+            }),
+            Some(Value::Table(table)) => Ok(Table {
+                path,
+                entries: std::mem::take(&mut table.entries),
+            }),
             Some(_) => Err(self.error(key, format!("expected a table, as in [{}{key}]", self.path))),
         }
     }
@@ -112,12 +144,22 @@ impl Table {
     /// Takes out the tables `[key.NAME]`, by name.
     pub fn named_tables(&mut self, key: &str, known: &[&str]) -> Result<Vec<(String, Table)>> {
         let mut parent = self.table(key)?;
-        if let Some(stray) = parent.entries.iter().find(|entry| !matches!(entry.value, Value::Table(_))) {
-            let problem = format!("settings go in a table with a name of your choice, as in [{}NAME]", parent.path);
+        if let Some(stray) = parent
+            .entries
+            .iter()
+            .find(|entry| !matches!(entry.value, Value::Table(_)))
+        {
+            let problem = format!(
+                "settings go in a table with a name of your choice, as in [{}NAME]",
+                parent.path
+            );
             return Err(parent.error(&stray.name, problem));
         }
         let names: Vec<String> = parent.keys().map(str::to_owned).collect();
-        names.into_iter().map(|name| Ok((name.clone(), parent.table(&name)?.only(known)?))).collect()
+        names
+            .into_iter()
+            .map(|name| Ok((name.clone(), parent.table(&name)?.only(known)?)))
+            .collect()
     }
 
     pub fn value<T>(&self, key: &str, parse: impl FnOnce(&str) -> Result<T, String>) -> Result<Option<T>> {
@@ -142,9 +184,12 @@ impl Table {
                     .collect::<Option<_>>()
                     .ok_or_else(expected)?
             }
-            Some(Value::Text(text)) => {
-                text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(str::to_owned).collect()
-            }
+            Some(Value::Text(text)) => text
+                .split(',')
+                .map(str::trim)
+                .filter(|item| !item.is_empty())
+                .map(str::to_owned)
+                .collect(),
             Some(Value::Table(_)) => return Err(expected()),
         };
         items

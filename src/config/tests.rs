@@ -10,8 +10,15 @@ use super::*;
 const UPSTREAM: &str = "upstreams.default.url = 's3://'\n";
 
 fn sources(file: &Path, variables: &[(&str, &str)]) -> Sources {
-    let variables = variables.iter().map(|(name, value)| (name.into(), value.into())).collect();
-    Sources { file: Some(file.to_owned()), variables, flags: Vec::new() }
+    let variables = variables
+        .iter()
+        .map(|(name, value)| (name.into(), value.into()))
+        .collect();
+    Sources {
+        file: Some(file.to_owned()),
+        variables,
+        flags: Vec::new(),
+    }
 }
 
 fn try_load(file: impl AsRef<[u8]>, variables: &[(&str, &str)]) -> anyhow::Result<(Config, Vec<String>)> {
@@ -38,19 +45,36 @@ fn flags_beat_variables_beat_the_file() {
     std::fs::write(&file, format!("{UPSTREAM}cache.memory = '10MiB'\nserver.drain = '1s'")).unwrap();
     let mut sources = sources(file.path(), &[("NEARSIDE_CACHE__MEMORY", "20MiB")]);
     assert_eq!(sources.load().unwrap().0.cache.memory, 20 << 20);
-    sources.flags.push(Flag { name: "--memory", setting: "cache.memory", value: "30MiB".into() });
+    sources.flags.push(Flag {
+        name: "--memory",
+        setting: "cache.memory",
+        value: "30MiB".into(),
+    });
     let (config, _) = sources.load().unwrap();
-    assert_eq!((config.cache.memory, config.server.drain), (30 << 20, Duration::from_secs(1)));
+    assert_eq!(
+        (config.cache.memory, config.server.drain),
+        (30 << 20, Duration::from_secs(1))
+    );
 }
 
 #[test]
 fn only_variables_with_two_underscores_are_settings() {
-    let injected = ["NEARSIDE_PORT", "NEARSIDE_PORT_9800_TCP", "NEARSIDE_CACHE_SERVICE_HOST", "AWS_ENDPOINT_URL"];
+    let injected = [
+        "NEARSIDE_PORT",
+        "NEARSIDE_PORT_9800_TCP",
+        "NEARSIDE_CACHE_SERVICE_HOST",
+        "AWS_ENDPOINT_URL",
+    ];
     let (config, warnings) = try_load(UPSTREAM, &injected.map(|name| (name, "http://127.0.0.1:9800"))).unwrap();
     assert!(warnings.is_empty() && config.upstreams[0].endpoint.is_none());
     assert!(try_load(UPSTREAM, &[("NEARSIDE_CACHE_MEMORY", "1GiB")]).unwrap().1[0].contains("two underscores"));
-    let typo = try_load(UPSTREAM, &[("NEARSIDE_CACHE__MEMROY", "1GiB")]).unwrap_err().to_string();
-    assert!(typo.contains("NEARSIDE_CACHE__MEMROY") && typo.contains("memory"), "{typo}");
+    let typo = try_load(UPSTREAM, &[("NEARSIDE_CACHE__MEMROY", "1GiB")])
+        .unwrap_err()
+        .to_string();
+    assert!(
+        typo.contains("NEARSIDE_CACHE__MEMROY") && typo.contains("memory"),
+        "{typo}"
+    );
 }
 
 #[test]
@@ -67,43 +91,85 @@ fn variables_reach_named_tables_lists_and_booleans() {
         ],
     );
     let key = &config.auth.keys[0];
-    assert_eq!((&*key.name, &*key.access_key_id, key.secret_access_key.expose_secret()), ("My-Job", "12345", "007e10"));
-    assert_eq!((key.access, key.paths.clone().unwrap()), (Access::Read, vec!["lake/".into(), "logs/2025".into()]));
+    assert_eq!(
+        (&*key.name, &*key.access_key_id, key.secret_access_key.expose_secret()),
+        ("My-Job", "12345", "007e10")
+    );
+    assert_eq!(
+        (key.access, key.paths.clone().unwrap()),
+        (Access::Read, vec!["lake/".into(), "logs/2025".into()])
+    );
     let upstream = |name| config.upstreams.iter().find(|upstream| upstream.name == name).unwrap();
     assert_eq!(upstream("default").replicas, ["EU-West"]);
-    assert_eq!(upstream("EU-West").options.keys().collect::<Vec<_>>(), ["account_name", "allow_http"]);
+    assert_eq!(
+        upstream("EU-West").options.keys().collect::<Vec<_>>(),
+        ["account_name", "allow_http"]
+    );
     assert!(!config.prefetch.enabled);
 }
 
 #[test]
 fn secrets_survive_as_written() {
-    assert_eq!(load("auth.admin_token = 1_0.50e3", &[]).auth.admin_token.unwrap().expose_secret(), "1_0.50e3");
+    assert_eq!(
+        load("auth.admin_token = 1_0.50e3", &[])
+            .auth
+            .admin_token
+            .unwrap()
+            .expose_secret(),
+        "1_0.50e3"
+    );
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, "\u{feff}from a file\r\n").unwrap();
-    let config = load(&format!("auth.keys.a = {{ access_key_id = 'a', secret_file = {:?} }}", file.path()), &[]);
+    let config = load(
+        &format!(
+            "auth.keys.a = {{ access_key_id = 'a', secret_file = {:?} }}",
+            file.path()
+        ),
+        &[],
+    );
     assert_eq!(config.auth.keys[0].secret_access_key.expose_secret(), "from a file");
 }
 
 #[test]
 fn sizes_and_durations_as_people_write_them() {
-    let sizes =
-        [("512MiB", 512 << 20), ("512 mb", 512_000_000), ("2Gi", 2 << 30), ("1.5GiB", 3 << 29), ("2_097_152", 2 << 20)];
+    let sizes = [
+        ("512MiB", 512 << 20),
+        ("512 mb", 512_000_000),
+        ("2Gi", 2 << 30),
+        ("1.5GiB", 3 << 29),
+        ("2_097_152", 2 << 20),
+    ];
     for (text, bytes) in sizes {
         assert_eq!(values::size(text), Ok(bytes));
     }
     for (text, milliseconds) in [("500ms", 500), ("0", 0), ("1h 30m", 5_400_000), ("1.5s", 1500)] {
         assert_eq!(values::duration(text), Ok(Duration::from_millis(milliseconds)));
     }
-    assert_eq!(["Forever", "5000years"].map(values::duration), [Ok(FOREVER), Ok(FOREVER)]);
-    assert!(["", "512", "-1GiB", "1,5GiB", "99999999999EiB"].iter().all(|text| values::size(text).is_err()));
-    assert!(["", "10", "-1s", "10M", "99999999999999999999h"].iter().all(|text| values::duration(text).is_err()));
+    assert_eq!(
+        ["Forever", "5000years"].map(values::duration),
+        [Ok(FOREVER), Ok(FOREVER)]
+    );
+    assert!(
+        ["", "512", "-1GiB", "1,5GiB", "99999999999EiB"]
+            .iter()
+            .all(|text| values::size(text).is_err())
+    );
+    assert!(
+        ["", "10", "-1s", "10M", "99999999999999999999h"]
+            .iter()
+            .all(|text| values::duration(text).is_err())
+    );
 }
 
 #[test]
 fn a_file_reads_the_same_however_it_was_saved() {
     let text = format!("\u{feff}{UPSTREAM}# caf\u{e9}\r\n[cache]\r\nmemory = '5MiB'\r\n");
     let utf16 = |bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect();
-    for saved in [text.clone().into_bytes(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
+    for saved in [
+        text.clone().into_bytes(),
+        utf16(u16::to_le_bytes),
+        utf16(u16::to_be_bytes),
+    ] {
         assert_eq!(try_load(saved, &[]).unwrap().0.cache.memory, 5 << 20);
     }
     assert!(try_load(b"# caf\xe9", &[]).unwrap_err().to_string().contains("UTF-8"));
@@ -112,7 +178,10 @@ fn a_file_reads_the_same_however_it_was_saved() {
 #[test]
 fn memory_defaults_to_half_of_a_small_cgroup() {
     let memory = |limit| read::cache(&Table::default(), limit, &mut Vec::new()).unwrap().memory;
-    assert_eq!([None, Some(512 << 20), Some(64 << 30)].map(memory), [1 << 30, 256 << 20, 1 << 30]);
+    assert_eq!(
+        [None, Some(512 << 20), Some(64 << 30)].map(memory),
+        [1 << 30, 256 << 20, 1 << 30]
+    );
 }
 
 #[test]
@@ -126,16 +195,27 @@ fn upstream_urls() {
         ("file:///my%20data", Store::File("/my data".into()), None, ""),
         ("memory://", Store::Memory, None, ""),
     ] {
-        let upstream = load("", &[("NEARSIDE_UPSTREAMS__DEFAULT__URL", url)]).upstreams.remove(0);
-        assert_eq!((upstream.store, upstream.real_bucket.as_deref(), &*upstream.prefix), (store, bucket, prefix));
+        let upstream = load("", &[("NEARSIDE_UPSTREAMS__DEFAULT__URL", url)])
+            .upstreams
+            .remove(0);
+        assert_eq!(
+            (upstream.store, upstream.real_bucket.as_deref(), &*upstream.prefix),
+            (store, bucket, prefix)
+        );
         assert_eq!(upstream.bucket.as_deref(), bucket);
     }
 }
 
 #[test]
 fn a_replica_may_share_its_primary_s_bucket_name_and_comes_after_it() {
-    let config = load("upstreams.a.url = 's3://lake'\nupstreams.b = { url = 's3://lake', replicas = ['a'] }", &[]);
-    assert_eq!(config.upstreams.iter().map(|each| &each.name).collect::<Vec<_>>(), ["b", "default", "a"]);
+    let config = load(
+        "upstreams.a.url = 's3://lake'\nupstreams.b = { url = 's3://lake', replicas = ['a'] }",
+        &[],
+    );
+    assert_eq!(
+        config.upstreams.iter().map(|each| &each.name).collect::<Vec<_>>(),
+        ["b", "default", "a"]
+    );
 }
 
 #[test]
@@ -156,7 +236,11 @@ fn a_refusal_names_the_key_and_what_is_valid_and_no_secret() {
         ("cache = '1GiB'", "cache", "[cache]"),
         ("cache.disk = '1GiB'", "cache.disk", "disk_path"),
         ("server.listen = '0.0.0.0:9800'", "server.listen", "auth.anonymous"),
-        ("server.listen = '127.0.0.1:9801'", "server.admin_listen", "port of its own"),
+        (
+            "server.listen = '127.0.0.1:9801'",
+            "server.admin_listen",
+            "port of its own",
+        ),
         ("server.tls_cert = 'a.pem'", "server.tls_cert", "tls_key"),
         ("server.domain = 'https://s3.example.com'", "server.domain", "no scheme"),
         ("log.format = 'xml'", "log.format", "text, json"),
@@ -164,25 +248,69 @@ fn a_refusal_names_the_key_and_what_is_valid_and_no_secret() {
         ("[[rules]]\nmatch = 'a/**'", "rules", "[rules.NAME]"),
         ("rules.a.cache = false", "rules.a.match", "glob"),
         ("rules.a.match = 'a/['", "rules.a.match", "glob"),
-        ("rules.a.match = 'a/**'\nrules.b.match = 'a/**'", "rules.b.match", "merge"),
+        (
+            "rules.a.match = 'a/**'\nrules.b.match = 'a/**'",
+            "rules.b.match",
+            "merge",
+        ),
         ("upstreams.b.ulr = 's3://b'", "upstreams.b.ulr", "url"),
-        ("upstreams.b.url = 's3://id:hunter2@b'", "upstreams.b.url", "access_key_id"),
+        (
+            "upstreams.b.url = 's3://id:hunter2@b'",
+            "upstreams.b.url",
+            "access_key_id",
+        ),
         ("upstreams.b.url = 's3://b/a/../c'", "upstreams.b.url", "segment"),
         ("upstreams.b.url = 'file://data'", "upstreams.b.url", "three slashes"),
         ("upstreams.b.url = 'memory://'", "upstreams.b", "every bucket"),
-        ("upstreams.b.url = 's3://x'\nupstreams.c.url = 'gs://x'", "upstreams.c", "bucket ="),
-        ("upstreams.default.endpoint = 'http://id:hunter2@host'", "default.endpoint", "no password"),
-        ("upstreams.default.endpoint = 'minio:9000'", "default.endpoint", "http://"),
-        ("upstreams.default.replicas = ['default']", "default.replicas", "another"),
-        ("upstreams.default.access_key_id = 'a'", "default.access_key_id", "secret_access_key"),
-        ("upstreams.default.secret_access_key = 'hunter2'", "default.access_key_id", "missing"),
+        (
+            "upstreams.b.url = 's3://x'\nupstreams.c.url = 'gs://x'",
+            "upstreams.c",
+            "bucket =",
+        ),
+        (
+            "upstreams.default.endpoint = 'http://id:hunter2@host'",
+            "default.endpoint",
+            "no password",
+        ),
+        (
+            "upstreams.default.endpoint = 'minio:9000'",
+            "default.endpoint",
+            "http://",
+        ),
+        (
+            "upstreams.default.replicas = ['default']",
+            "default.replicas",
+            "another",
+        ),
+        (
+            "upstreams.default.access_key_id = 'a'",
+            "default.access_key_id",
+            "secret_access_key",
+        ),
+        (
+            "upstreams.default.secret_access_key = 'hunter2'",
+            "default.access_key_id",
+            "missing",
+        ),
         ("auth.admin_token = hunter2", "admin_token", "quotes"),
         ("auth.admin_token = 'hunter2", "admin_token", "line 2"),
         ("auth.admin_token = ''", "auth.admin_token", "empty"),
         ("hunter2==", "line 2", "TOML"),
-        ("auth.keys.a = { access_key_id = 'a', secret_file = '/absent' }", "a.secret_file", "/absent"),
-        ("auth.keys.a = { access_key_id = 'a', secret_access_key = 'hunter2', access = 'all' }", "a.access", "write"),
-        ("auth.keys.a = { access_key_id = 'a', secret_access_key = 'b', paths = [''] }", "a.paths", "BUCKET/PREFIX"),
+        (
+            "auth.keys.a = { access_key_id = 'a', secret_file = '/absent' }",
+            "a.secret_file",
+            "/absent",
+        ),
+        (
+            "auth.keys.a = { access_key_id = 'a', secret_access_key = 'hunter2', access = 'all' }",
+            "a.access",
+            "write",
+        ),
+        (
+            "auth.keys.a = { access_key_id = 'a', secret_access_key = 'b', paths = [''] }",
+            "a.paths",
+            "BUCKET/PREFIX",
+        ),
         (
             "auth.keys.a = { access_key_id = 'x', secret_access_key = 'hunter2' }
              auth.keys.b = { access_key_id = 'x', secret_access_key = 'hunter2' }",
@@ -191,7 +319,10 @@ fn a_refusal_names_the_key_and_what_is_valid_and_no_secret() {
         ),
     ] {
         let message = refusal(&format!("{UPSTREAM}{file}"));
-        assert!(message.contains(key) && message.contains(advice) && !message.contains("hunter2"), "{message}");
+        assert!(
+            message.contains(key) && message.contains(advice) && !message.contains("hunter2"),
+            "{message}"
+        );
     }
     assert!(refusal("").contains("--upstream"));
 }
@@ -202,7 +333,9 @@ fn the_annotated_file_explains_every_setting() {
     let (mut table, mut explained) = (String::new(), BTreeSet::new());
     for line in text.lines().map(|line| line.trim_start_matches("# ")) {
         if let Some(name) = line.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
-            table = name.rsplit_once('.').map_or(name.to_owned(), |(parent, _)| format!("{parent}.NAME"));
+            table = name
+                .rsplit_once('.')
+                .map_or(name.to_owned(), |(parent, _)| format!("{parent}.NAME"));
         } else if let Some((key, _)) = line.split_once(" = ").filter(|(_, rest)| rest.contains(" # ")) {
             explained.insert(format!("{table}.{key}"));
         }
@@ -211,7 +344,9 @@ fn the_annotated_file_explains_every_setting() {
 }
 
 fn every_setting() -> BTreeSet<String> {
-    let all = read::SETTINGS.iter().flat_map(|(table, keys)| keys.iter().map(move |key| format!("{table}.{key}")));
+    let all = read::SETTINGS
+        .iter()
+        .flat_map(|(table, keys)| keys.iter().map(move |key| format!("{table}.{key}")));
     all.filter(|setting| setting != "auth.keys").collect()
 }
 
@@ -232,7 +367,10 @@ fn every_example_loads() {
             let text = std::fs::read_to_string(&path).unwrap();
             let text = secret_file.replace_all(&text, format!("secret_file = {:?}", secret.path()));
             let (_, warnings) = try_load(&*text, &[]).unwrap_or_else(|error| panic!("{path:?}: {error:#}"));
-            assert!(warnings.iter().all(|warning| warning.contains("cgroup")), "{path:?}: {warnings:?}");
+            assert!(
+                warnings.iter().all(|warning| warning.contains("cgroup")),
+                "{path:?}: {warnings:?}"
+            );
         }
     }
 }
@@ -243,8 +381,14 @@ fn the_manual_lists_every_setting() {
     let mut listed = BTreeSet::new();
     for section in text.split("\n## Reloading").next().unwrap().split("### `[").skip(1) {
         let (table, rest) = section.split_once(']').unwrap();
-        let cells = rest.lines().filter_map(|line| line.strip_prefix("| `")?.split_once("` |"));
-        listed.extend(cells.flat_map(|(keys, _)| keys.split("`, `")).map(|key| format!("{table}.{key}")));
+        let cells = rest
+            .lines()
+            .filter_map(|line| line.strip_prefix("| `")?.split_once("` |"));
+        listed.extend(
+            cells
+                .flat_map(|(keys, _)| keys.split("`, `"))
+                .map(|key| format!("{table}.{key}")),
+        );
     }
     assert_eq!(listed, every_setting());
 }

@@ -34,15 +34,21 @@ pub fn read(mut tables: Vec<(String, Table)>, warnings: &mut Vec<String>) -> Res
 }
 
 fn upstream(name: &str, table: &mut Table, names: &[String]) -> Result<Upstream> {
-    let mut upstream = table.value("url", url)?.ok_or_else(|| table.error("url", format!("is missing; {URLS}")))?;
+    let mut upstream = table
+        .value("url", url)?
+        .ok_or_else(|| table.error("url", format!("is missing; {URLS}")))?;
     upstream.name = name.to_owned();
-    upstream.bucket = table.value("bucket", values::bucket)?.or_else(|| upstream.real_bucket.clone());
+    upstream.bucket = table
+        .value("bucket", values::bucket)?
+        .or_else(|| upstream.real_bucket.clone());
     upstream.endpoint = table.value("endpoint", endpoint)?;
     upstream.virtual_hosted = table.value("virtual_hosted", values::boolean)?.unwrap_or_default();
     upstream.region = table.value("region", values::region)?;
     upstream.credentials = credentials(table)?;
     upstream.ca_file = table.value("ca_file", values::path)?;
-    upstream.replicas = table.list("replicas", |text| replica(text, name, names))?.unwrap_or_default();
+    upstream.replicas = table
+        .list("replicas", |text| replica(text, name, names))?
+        .unwrap_or_default();
     let options = table.table("options")?;
     for key in options.keys() {
         let value = options.value(key, |text| Ok(text.into()))?;
@@ -66,28 +72,53 @@ fn url(text: &str) -> Result<Upstream, String> {
         "s3" | "s3a" => Store::S3,
         "gs" => Store::Gcs,
         "az" => Store::Azure,
-        "file" => return Ok(Upstream { store: folder(rest)?, ..Upstream::default() }),
+        "file" => {
+            return Ok(Upstream {
+                store: folder(rest)?,
+                ..Upstream::default()
+            });
+        }
         "memory" if matches!(rest, "" | "/") => Store::Memory,
         "http" | "https" => return Err(format!("{URLS}; a server's address goes in endpoint (--endpoint)")),
         _ => return Err(URLS.into()),
     };
     if matches!(rest, "" | "/") {
-        return Ok(Upstream { store, ..Upstream::default() });
+        return Ok(Upstream {
+            store,
+            ..Upstream::default()
+        });
     }
     let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
     let bucket = values::bucket(bucket).ok().filter(|bucket| !bucket.contains(':'));
     let bucket = bucket.ok_or("expected a bucket's name after ://; a host goes in endpoint, a key in access_key_id")?;
-    if prefix.split_terminator('/').any(|segment| matches!(segment, "" | "." | "..")) {
+    if prefix
+        .split_terminator('/')
+        .any(|segment| matches!(segment, "" | "." | ".."))
+    {
         return Err("expected a prefix with no empty, . or .. segment".into());
     }
-    let prefix = prefix.split_terminator('/').flat_map(|segment| [segment, "/"]).collect();
-    Ok(Upstream { store, real_bucket: Some(bucket), prefix, ..Upstream::default() })
+    let prefix = prefix
+        .split_terminator('/')
+        .flat_map(|segment| [segment, "/"])
+        .collect();
+    Ok(Upstream {
+        store,
+        real_bucket: Some(bucket),
+        prefix,
+        ..Upstream::default()
+    })
 }
 
 fn folder(rest: &str) -> Result<Store, String> {
-    let path = percent_decode_str(rest.strip_prefix("localhost").unwrap_or(rest)).decode_utf8().ok();
+    let path = percent_decode_str(rest.strip_prefix("localhost").unwrap_or(rest))
+        .decode_utf8()
+        .ok();
     let path = path.filter(|path| path.starts_with('/'));
-    Ok(Store::File(path.ok_or("expected file:///DIR, with three slashes and an absolute path")?.as_ref().into()))
+    Ok(Store::File(
+        path.ok_or("expected file:///DIR, with three slashes and an absolute path")?
+            .as_ref()
+            .into(),
+    ))
 }
 
 fn endpoint(text: &str) -> Result<http::Uri, String> {
@@ -102,11 +133,16 @@ fn endpoint(text: &str) -> Result<http::Uri, String> {
 
 fn credentials(table: &Table) -> Result<Credentials> {
     let session_token = table.value("session_token", values::secret)?;
-    match (auth::key_pair(table)?, table.value("anonymous", values::boolean)?.unwrap_or_default()) {
+    match (
+        auth::key_pair(table)?,
+        table.value("anonymous", values::boolean)?.unwrap_or_default(),
+    ) {
         (Some(_), true) => Err(table.error("anonymous", "give either this or access_key_id, not both")),
-        (Some((access_key_id, secret_access_key)), false) => {
-            Ok(Credentials::Static { access_key_id, secret_access_key, session_token })
-        }
+        (Some((access_key_id, secret_access_key)), false) => Ok(Credentials::Static {
+            access_key_id,
+            secret_access_key,
+            session_token,
+        }),
         (None, _) if session_token.is_some() => {
             Err(table.error("session_token", "needs access_key_id and secret_access_key beside it"))
         }
@@ -116,25 +152,42 @@ fn credentials(table: &Table) -> Result<Credentials> {
 }
 
 fn replica(text: &str, own_name: &str, names: &[String]) -> Result<String, String> {
-    let others: Vec<&str> = names.iter().map(String::as_str).filter(|name| *name != own_name).collect();
-    let found =
-        others.iter().find(|name| **name == text).or_else(|| others.iter().find(|name| is_same_name(name, text)));
-    found.map(|name| (*name).to_owned()).ok_or_else(|| match others.as_slice() {
-        [] => "expected the name of another [upstreams.NAME] table, and there is none".to_owned(),
-        _ => format!("expected the name of another upstream: {}", others.join(", ")),
-    })
+    let others: Vec<&str> = names
+        .iter()
+        .map(String::as_str)
+        .filter(|name| *name != own_name)
+        .collect();
+    let found = others
+        .iter()
+        .find(|name| **name == text)
+        .or_else(|| others.iter().find(|name| is_same_name(name, text)));
+    found
+        .map(|name| (*name).to_owned())
+        .ok_or_else(|| match others.as_slice() {
+            [] => "expected the name of another [upstreams.NAME] table, and there is none".to_owned(),
+            _ => format!("expected the name of another upstream: {}", others.join(", ")),
+        })
 }
 
 /// One upstream decides for each bucket. Only its own replicas may have the same bucket name, and they come after it.
 fn arrange(upstreams: Vec<Upstream>) -> Result<Vec<Upstream>> {
     let is_behind_a_primary = |replica: &Upstream| {
         let leads = |other: &Upstream| other.replicas.contains(&replica.name);
-        upstreams.iter().any(|other| other.bucket == replica.bucket && leads(other) && replica.replicas.is_empty())
+        upstreams
+            .iter()
+            .any(|other| other.bucket == replica.bucket && leads(other) && replica.replicas.is_empty())
     };
     let (behind, mut leading): (Vec<_>, Vec<_>) = upstreams.iter().cloned().partition(is_behind_a_primary);
     for (position, upstream) in leading.iter().enumerate() {
-        if let Some(first) = leading.iter().take(position).find(|other| other.bucket == upstream.bucket) {
-            let what = upstream.bucket.as_ref().map_or("every bucket".into(), |name| format!("the bucket {name:?}"));
+        if let Some(first) = leading
+            .iter()
+            .take(position)
+            .find(|other| other.bucket == upstream.bucket)
+        {
+            let what = upstream
+                .bucket
+                .as_ref()
+                .map_or("every bucket".into(), |name| format!("the bucket {name:?}"));
             let (first, second) = (&first.name, &upstream.name);
             bail!("upstreams.{first} and upstreams.{second} both serve {what}: rename one with bucket = \"NAME\"");
         }

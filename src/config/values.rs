@@ -20,8 +20,12 @@ const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 pub fn size(text: &str) -> Parsed<u64> {
     match text.trim().replace('_', "").parse::<ByteSize>() {
         Ok(ByteSize(bytes @ MIN_SIZE..=MAX_SIZE)) => Ok(bytes),
-        Ok(_) => Err(format!("{text:?} is out of range; expected 1MiB to 1PiB, and a number with no unit is bytes")),
-        Err(_) => Err(format!("{text:?} is not a size; expected 512MiB, 512 mb, 2Gi or a number of bytes")),
+        Ok(_) => Err(format!(
+            "{text:?} is out of range; expected 1MiB to 1PiB, and a number with no unit is bytes"
+        )),
+        Err(_) => Err(format!(
+            "{text:?} is not a size; expected 512MiB, 512 mb, 2Gi or a number of bytes"
+        )),
     }
 }
 
@@ -30,9 +34,14 @@ pub fn duration(text: &str) -> Parsed<Duration> {
         return Ok(FOREVER);
     }
     // To humantime `10M` is ten months, where minutes were probably meant.
-    match humantime::parse_duration(text.trim()).ok().filter(|_| !text.contains('M')) {
+    match humantime::parse_duration(text.trim())
+        .ok()
+        .filter(|_| !text.contains('M'))
+    {
         Some(duration) => Ok(if duration >= CENTURY { FOREVER } else { duration }),
-        None => Err(format!("{text:?} is not a duration; expected a unit, as in 500ms, 10s, 5m or 1h, or forever")),
+        None => Err(format!(
+            "{text:?} is not a duration; expected a unit, as in 500ms, 10s, 5m or 1h, or forever"
+        )),
     }
 }
 
@@ -61,7 +70,9 @@ pub fn domain(text: &str) -> Parsed<String> {
     let domain = text.trim().trim_matches('.').to_ascii_lowercase();
     match domain.split('.').all(|label| is_word(label, b"-_")) {
         true => Ok(domain),
-        false => Err(format!("{text:?} is not valid; expected a host name with no scheme or port: s3.example.com")),
+        false => Err(format!(
+            "{text:?} is not valid; expected a host name with no scheme or port: s3.example.com"
+        )),
     }
 }
 
@@ -108,9 +119,14 @@ pub fn region(text: &str) -> Parsed<String> {
 
 /// `BUCKET/...`, also when it is written as a URL or with a leading slash.
 pub fn without_scheme(text: &str) -> &str {
-    text.strip_prefix("s3://").or_else(|| text.strip_prefix('/')).unwrap_or(text)
+    text.strip_prefix("s3://")
+        .or_else(|| text.strip_prefix('/'))
+        .unwrap_or(text)
 }
 
 fn is_word(text: &str, punctuation: &[u8]) -> bool {
-    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || punctuation.contains(&byte))
+    !text.is_empty()
+        && text
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || punctuation.contains(&byte))
 }

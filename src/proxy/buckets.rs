@@ -14,19 +14,27 @@ const NO_DATE: &str = "1970-01-01T00:00:00.000Z";
 impl Proxy {
     pub(super) async fn list_buckets(&self, mut request: Request) -> Result<Response, Error> {
         let routes = self.routes.all();
-        let named: Vec<_> = routes.iter().filter_map(|route| route.settings.bucket.as_deref()).collect();
+        let named: Vec<_> = routes
+            .iter()
+            .filter_map(|route| route.settings.bucket.as_deref())
+            .collect();
         if named.is_empty() {
             return self.relay(request).await;
         }
         let asked = request.query.clone();
         let mut others = Element::default();
         if routes.iter().any(|route| route.settings.bucket.is_none()) {
-            request.query.retain(|name| name != "max-buckets" && name != "continuation-token");
+            request
+                .query
+                .retain(|name| name != "max-buckets" && name != "continuation-token");
             let response = self.relay(request).await?;
             match response.status() {
                 StatusCode::OK => {
-                    let document =
-                        response.into_body().read_all(xml::MAX_BODY).await.and_then(|body| xml::parse(&body));
+                    let document = response
+                        .into_body()
+                        .read_all(xml::MAX_BODY)
+                        .await
+                        .and_then(|body| xml::parse(&body));
                     others = document.map_err(|_| Error::unavailable("The upstream's buckets could not be read."))?;
                 }
                 // Credentials for objects alone are common, and no reason to hide the other upstreams.
@@ -40,27 +48,46 @@ impl Proxy {
 
 /// A named bucket hides the one of that name among `others`, as it does for every request.
 fn merge(named: &[&str], others: &Element, asked: &Query) -> Result<Element, Error> {
-    let limit = asked.get("max-buckets").map_or(Some(usize::MAX), |text| text.parse().ok().filter(|limit| *limit > 0));
+    let limit = asked
+        .get("max-buckets")
+        .map_or(Some(usize::MAX), |text| text.parse().ok().filter(|limit| *limit > 0));
     let limit = limit.ok_or_else(|| Error::invalid_argument("max-buckets is a number from 1 up."))?;
     let [prefix, after] = ["prefix", "continuation-token"].map(|name| asked.get(name).unwrap_or_default());
 
     let listed = others.all("Buckets").flat_map(|buckets| buckets.all("Bucket"));
-    let mut buckets: BTreeMap<_, _> =
-        listed.filter_map(|bucket| Some((bucket.text_of("Name")?, bucket.clone()))).collect();
+    let mut buckets: BTreeMap<_, _> = listed
+        .filter_map(|bucket| Some((bucket.text_of("Name")?, bucket.clone())))
+        .collect();
     for name in named {
-        buckets.insert(name, Element::new("Bucket").with_text("Name", name).with_text("CreationDate", NO_DATE));
+        buckets.insert(
+            name,
+            Element::new("Bucket")
+                .with_text("Name", name)
+                .with_text("CreationDate", NO_DATE),
+        );
     }
     buckets.retain(|name, _| name.starts_with(prefix) && *name > after);
     let token = buckets.keys().nth(limit - 1).filter(|_| buckets.len() > limit).copied();
 
-    let nobody = || Element::new("Owner").with_text("ID", "nearside").with_text("DisplayName", "nearside");
+    let nobody = || {
+        Element::new("Owner")
+            .with_text("ID", "nearside")
+            .with_text("DisplayName", "nearside")
+    };
     let mut result = Element::new("ListAllMyBucketsResult")
         .with(others.all("Owner").next().cloned().unwrap_or_else(nobody))
-        .with(Element { children: buckets.into_values().take(limit).collect(), ..Element::new("Buckets") });
+        .with(Element {
+            children: buckets.into_values().take(limit).collect(),
+            ..Element::new("Buckets")
+        });
     if let Some(token) = token {
         result = result.with_text("ContinuationToken", token);
     }
-    Ok(if prefix.is_empty() { result } else { result.with_text("Prefix", prefix) })
+    Ok(if prefix.is_empty() {
+        result
+    } else {
+        result.with_text("Prefix", prefix)
+    })
 }
 
 #[cfg(test)]
@@ -78,8 +105,17 @@ mod tests {
             ("max-buckets=1&continuation-token=c", "d", None),
         ] {
             let result = merge(&["d", "aa", "c"], &others, &Query::parse(query).unwrap()).unwrap();
-            let found = result.all("Buckets").flat_map(|all| all.all("Bucket")).filter_map(|it| it.text_of("Name"));
-            assert_eq!((&*found.collect::<Vec<_>>().join(" "), result.text_of("ContinuationToken")), (names, token));
+            let found = result
+                .all("Buckets")
+                .flat_map(|all| all.all("Bucket"))
+                .filter_map(|it| it.text_of("Name"));
+            assert_eq!(
+                (
+                    &*found.collect::<Vec<_>>().join(" "),
+                    result.text_of("ContinuationToken")
+                ),
+                (names, token)
+            );
         }
         assert!(merge(&["d"], &others, &Query::parse("max-buckets=0").unwrap()).is_err());
     }

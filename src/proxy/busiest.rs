@@ -30,15 +30,27 @@ impl Busiest {
         if let Some(counter) = counters.iter_mut().find(|counter| counter.folder == folder) {
             counter.bytes += bytes;
         } else if counters.len() < COUNTERS {
-            counters.push(Counter { folder: folder.to_owned(), bytes, inherited: 0 });
+            counters.push(Counter {
+                folder: folder.to_owned(),
+                bytes,
+                inherited: 0,
+            });
         } else if let Some(least) = counters.iter_mut().min_by_key(|counter| counter.bytes) {
-            *least = Counter { folder: folder.to_owned(), bytes: least.bytes + bytes, inherited: least.bytes };
+            *least = Counter {
+                folder: folder.to_owned(),
+                bytes: least.bytes + bytes,
+                inherited: least.bytes,
+            };
         }
     }
 
     pub fn top(&self) -> Vec<(String, u64)> {
-        let mut top: Vec<_> =
-            self.0.lock().iter().map(|each| (each.folder.clone(), each.bytes - each.inherited)).collect();
+        let mut top: Vec<_> = self
+            .0
+            .lock()
+            .iter()
+            .map(|each| (each.folder.clone(), each.bytes - each.inherited))
+            .collect();
         top.sort_by_key(|(_, bytes)| std::cmp::Reverse(*bytes));
         top.truncate(SHOWN);
         top

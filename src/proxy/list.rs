@@ -43,9 +43,16 @@ impl Proxy {
         if page.text.len() > xml::MAX_BODY {
             self.cache.doubt_all(&scope);
             let start = futures_util::stream::iter([Ok(self.cache.hold(page.text))]);
-            return Ok(Response::from_parts(reply, Body::from_stream(start.chain(body.into_data_stream()))));
+            return Ok(Response::from_parts(
+                reply,
+                Body::from_stream(start.chain(body.into_data_stream())),
+            ));
         }
-        let exchange = Exchange { sent, answered: self.cache.mark(), true_at: sent };
+        let exchange = Exchange {
+            sent,
+            answered: self.cache.mark(),
+            true_at: sent,
+        };
         match Listing::parse(bucket.bucket(), &page.text) {
             Some(listing) => {
                 for listed in &listing.objects {
@@ -73,7 +80,8 @@ impl Proxy {
         while page.text.len() <= xml::MAX_BODY
             && let Some(piece) = body.next_piece().await?
         {
-            page.leases.push(self.cache.admit(piece.len() as u64 * WEIGHT_PER_BYTE).await?);
+            page.leases
+                .push(self.cache.admit(piece.len() as u64 * WEIGHT_PER_BYTE).await?);
             page.text.extend_from_slice(&piece);
         }
         Ok(page)

@@ -1,29 +1,26 @@
 //! What each operation means: which upstream it goes to, and what the cache does about it.
 
-mod ask;
 mod buckets;
 mod busiest;
-mod copy;
 mod list;
 #[cfg(test)]
 mod model;
+mod outcome;
 mod prefetch;
 mod read;
-mod respond;
 mod route;
 mod write;
-mod write_through;
 
 use std::sync::Arc;
 
-use crate::cache::{Answer, Cache, Lease, Reader, Terms, Want};
+use crate::cache::{Answer, Cache, Lease, LookupOptions, Reader, Terms};
 use crate::config::Config;
 use crate::metrics::Metrics;
 use crate::s3::{ByteRange, Error, Name, Operation, Request, Response};
 use crate::upstream::Upstream;
 
 pub use list::Lister;
-pub use respond::Outcome;
+pub use outcome::Outcome;
 
 use self::busiest::Busiest;
 use self::prefetch::Prefetcher;
@@ -50,7 +47,7 @@ impl Proxy {
             routes: Routes::new(&config.upstreams, &upstreams, &metrics),
             cache: Cache::open(config, metrics.clone()).await?,
             prefetcher: config.prefetch.enabled.then(Arc::default),
-            write_through: write_through::limit(config),
+            write_through: write::through::limit(config),
             busiest: Busiest::default(),
             metrics,
         }))
@@ -59,10 +56,17 @@ impl Proxy {
     /// Answers an authorised request. Object reads have an outcome.
     pub async fn handle(self: &Arc<Self>, request: Request) -> (Response, Option<Outcome>) {
         if !matches!(request.operation, Operation::GetObject | Operation::HeadObject) {
-            return (Box::pin(self.dispatch(request)).await.unwrap_or_else(Error::into_response), None);
+            return (
+                Box::pin(self.dispatch(request))
+                    .await
+                    .unwrap_or_else(Error::into_response),
+                None,
+            );
         }
-        let (mut response, outcome) =
-            self.read(request).await.unwrap_or_else(|error| (error.into_response(), Outcome::Miss));
+        let (mut response, outcome) = self
+            .read(request)
+            .await
+            .unwrap_or_else(|error| (error.into_response(), Outcome::Miss));
         outcome.label(&mut response);
         (response, Some(outcome))
     }
@@ -81,7 +85,13 @@ impl Proxy {
     }
 
     async fn relay(&self, request: Request) -> Result<Response, Error> {
-        self.routes.find(&request.name)?.origin.upstream.send(request).await.map_err(|failure| failure.error)
+        self.routes
+            .find(&request.name)?
+            .origin
+            .upstream
+            .send(request)
+            .await
+            .map_err(|failure| failure.error)
     }
 
     /// Takes new rules and ages. Upstreams and sizes stay as they were at the start.
@@ -102,12 +112,19 @@ impl Proxy {
 
     /// Loads a whole object, and gives its size. One that may not be cached counts as empty.
     pub async fn warm(&self, name: Name) -> Result<u64, Error> {
-        let handle = self.cache.handle(&self.routes.find(&name)?.origin, &name, Terms::default()).prized();
+        let handle = self
+            .cache
+            .handle(&self.routes.find(&name)?.origin, &name, Terms::default())
+            .prized();
         let (limits, _) = handle.limits();
         if !limits.cache {
             return Ok(0);
         }
-        let want = Want { max_age: limits.range_max_age, range: Some(ByteRange::From(0)), ..Want::default() };
+        let want = LookupOptions {
+            max_age: limits.range_max_age,
+            range: Some(ByteRange::From(0)),
+            ..LookupOptions::default()
+        };
         let found = match handle.find(want).await {
             Ok(found) => found,
             Err(Answer::Refused(reply)) => return Err(Error::from_reply(reply.status(), reply.body())),
@@ -116,7 +133,11 @@ impl Proxy {
             Err(_) => return Ok(0),
         };
         let size = found.object.size();
-        Reader::admit(found.object, 0..size, found.brought).await?.load().await.map(|()| size)
+        Reader::admit(found.object, 0..size, found.brought)
+            .await?
+            .load()
+            .await
+            .map(|()| size)
     }
 
     /// Brings the gauges up to date, before metrics are gathered.

@@ -20,14 +20,19 @@ impl Routes {
         let all = || settings.iter().zip(upstreams);
         let replica = |name: &String| {
             let (settings, upstream) = all().find(|(settings, _)| settings.name == *name)?;
-            Some(Replica { upstream: upstream.clone(), bucket: settings.bucket.clone() })
+            Some(Replica {
+                upstream: upstream.clone(),
+                bucket: settings.bucket.clone(),
+            })
         };
         let route = |(settings, upstream): (&config::Upstream, &Arc<dyn Upstream>)| Route {
             origin: Arc::new(Origin {
                 upstream: upstream.clone(),
                 identity: identity(settings),
                 replicas: settings.replicas.iter().filter_map(replica).collect(),
-                replica_reads: metrics.upstream_retries.with_label_values(&[settings.name.as_str(), "replica"]),
+                replica_reads: metrics
+                    .upstream_retries
+                    .with_label_values(&[settings.name.as_str(), "replica"]),
             }),
             settings: settings.clone(),
         };
@@ -100,7 +105,12 @@ mod tests {
     fn a_prefix_and_its_bucket_are_two_names_for_one_object() {
         let whole = config::Upstream::default();
         let (real_bucket, bucket) = (Some("lake".to_owned()), Some("archive".to_owned()));
-        let part = config::Upstream { real_bucket, bucket, prefix: "2025/".into(), ..whole.clone() };
+        let part = config::Upstream {
+            real_bucket,
+            bucket,
+            prefix: "2025/".into(),
+            ..whole.clone()
+        };
         let alias = |from, bucket, key: &str, to| {
             name_of(to, &(place(from, bucket) + key)).map(|name| name.as_str().to_owned())
         };

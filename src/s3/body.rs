@@ -48,7 +48,10 @@ impl Body {
         let mut all = BytesMut::new();
         while let Some(piece) = self.next_piece().await? {
             if all.len() + piece.len() > limit {
-                return Err(Error::bad_request("MaxMessageLengthExceeded", format!("The body is over {limit} bytes.")));
+                return Err(Error::bad_request(
+                    "MaxMessageLengthExceeded",
+                    format!("The body is over {limit} bytes."),
+                ));
             }
             all.extend_from_slice(&piece);
         }
@@ -59,7 +62,11 @@ impl Body {
 impl<T: Into<Bytes>> From<T> for Body {
     fn from(data: T) -> Self {
         let data = data.into();
-        if data.is_empty() { Self::Empty } else { Self::Whole(data) }
+        if data.is_empty() {
+            Self::Empty
+        } else {
+            Self::Whole(data)
+        }
     }
 }
 

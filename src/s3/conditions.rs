@@ -51,7 +51,10 @@ impl<'a> Conditions<'a> {
         let [matches, unmodified, differs, changed] = self.each(etag, modified);
         let agree = |one: Option<bool>, other: Option<bool>| one.zip(other).is_none_or(|(one, other)| one == other);
         let is_clear = [self.if_match, self.if_none_match].into_iter().flatten().all(is_plain)
-            && [self.if_modified_since, self.if_unmodified_since].into_iter().flatten().all(is_dated)
+            && [self.if_modified_since, self.if_unmodified_since]
+                .into_iter()
+                .flatten()
+                .all(is_dated)
             && self.if_modified_since.is_none_or(is_past)
             && agree(matches, unmodified)
             && agree(differs, changed)
@@ -75,7 +78,9 @@ fn date(text: &str) -> Option<SystemTime> {
 }
 
 fn names(tags: &str, etag: &str) -> bool {
-    tags.split(',').map(str::trim).any(|tag| tag == "*" || tag.trim_matches('"') == etag.trim_matches('"'))
+    tags.split(',')
+        .map(str::trim)
+        .any(|tag| tag == "*" || tag.trim_matches('"') == etag.trim_matches('"'))
 }
 
 #[cfg(test)]
@@ -91,20 +96,96 @@ mod tests {
         let none = Conditions::default();
         for (conditions, verdict, is_undisputed) in [
             (none, Proceed, true),
-            (Conditions { if_match: Some("v1"), ..none }, Proceed, true),
-            (Conditions { if_match: Some("\"v2\""), ..none }, Failed, true),
-            (Conditions { if_none_match: Some("\"v1\""), ..none }, NotModified, true),
-            (Conditions { if_modified_since: THEN, ..none }, NotModified, true),
-            (Conditions { if_modified_since: BEFORE, ..none }, Proceed, true),
-            (Conditions { if_unmodified_since: BEFORE, ..none }, Failed, true),
-            (Conditions { if_match: Some("v1"), if_unmodified_since: BEFORE, ..none }, Proceed, false),
-            (Conditions { if_none_match: Some("v1"), if_modified_since: BEFORE, ..none }, NotModified, false),
-            (Conditions { if_none_match: Some("\"v0\", \"v1\""), ..none }, NotModified, false),
-            (Conditions { if_modified_since: Some("yesterday"), ..none }, Proceed, false),
+            (
+                Conditions {
+                    if_match: Some("v1"),
+                    ..none
+                },
+                Proceed,
+                true,
+            ),
+            (
+                Conditions {
+                    if_match: Some("\"v2\""),
+                    ..none
+                },
+                Failed,
+                true,
+            ),
+            (
+                Conditions {
+                    if_none_match: Some("\"v1\""),
+                    ..none
+                },
+                NotModified,
+                true,
+            ),
+            (
+                Conditions {
+                    if_modified_since: THEN,
+                    ..none
+                },
+                NotModified,
+                true,
+            ),
+            (
+                Conditions {
+                    if_modified_since: BEFORE,
+                    ..none
+                },
+                Proceed,
+                true,
+            ),
+            (
+                Conditions {
+                    if_unmodified_since: BEFORE,
+                    ..none
+                },
+                Failed,
+                true,
+            ),
+            (
+                Conditions {
+                    if_match: Some("v1"),
+                    if_unmodified_since: BEFORE,
+                    ..none
+                },
+                Proceed,
+                false,
+            ),
+            (
+                Conditions {
+                    if_none_match: Some("v1"),
+                    if_modified_since: BEFORE,
+                    ..none
+                },
+                NotModified,
+                false,
+            ),
+            (
+                Conditions {
+                    if_none_match: Some("\"v0\", \"v1\""),
+                    ..none
+                },
+                NotModified,
+                false,
+            ),
+            (
+                Conditions {
+                    if_modified_since: Some("yesterday"),
+                    ..none
+                },
+                Proceed,
+                false,
+            ),
         ] {
             let modified = THEN.and_then(date);
             assert_eq!(conditions.evaluate("\"v1\"", modified), verdict, "{conditions:?}");
-            assert_eq!(conditions.undisputed("\"v1\"", modified), is_undisputed.then_some(verdict), "{conditions:?}");
+            assert_eq!(
+                conditions.undisputed("\"v1\"", modified),
+                is_undisputed.then_some(verdict),
+                "{conditions:?}"
+            );
         }
     }
 }

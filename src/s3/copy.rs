@@ -19,9 +19,16 @@ impl CopySource {
     pub(super) fn parse(text: &str) -> Option<Self> {
         let (path, query) = text.split_once('?').unwrap_or((text, ""));
         let path = decode(path).ok()?;
-        let name = Name::parse(path.strip_prefix('/').unwrap_or(&path)).ok().filter(|name| !name.key().is_empty())?;
-        let query = Query::parse(query).ok().filter(|query| query.iter().all(|(name, _)| name == "versionId"))?;
-        Some(Self { name, version_id: query.get("versionId").map(str::to_owned) })
+        let name = Name::parse(path.strip_prefix('/').unwrap_or(&path))
+            .ok()
+            .filter(|name| !name.key().is_empty())?;
+        let query = Query::parse(query)
+            .ok()
+            .filter(|query| query.iter().all(|(name, _)| name == "versionId"))?;
+        Some(Self {
+            name,
+            version_id: query.get("versionId").map(str::to_owned),
+        })
     }
 
     pub(super) fn to_header(&self) -> String {
@@ -43,7 +50,9 @@ pub fn replaces(headers: &HeaderMap, directive: &str) -> Result<bool, Error> {
 
 /// The bytes of the source that a part takes.
 pub fn range(headers: &HeaderMap) -> Result<Option<ByteRange>, Error> {
-    header(headers, "x-amz-copy-source-range").map(|text| ByteRange::parse(text).ok_or_else(bad_range)).transpose()
+    header(headers, "x-amz-copy-source-range")
+        .map(|text| ByteRange::parse(text).ok_or_else(bad_range))
+        .transpose()
 }
 
 pub fn bad_range() -> Error {

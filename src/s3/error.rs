@@ -23,7 +23,11 @@ pub fn is_outage(status: StatusCode) -> bool {
 
 impl Error {
     pub fn new(status: StatusCode, code: impl Into<Text>, message: impl Into<Text>) -> Self {
-        Self { status, code: code.into(), message: message.into() }
+        Self {
+            status,
+            code: code.into(),
+            message: message.into(),
+        }
     }
 
     pub fn bad_request(code: &'static str, message: impl Into<Text>) -> Self {
@@ -43,7 +47,11 @@ impl Error {
     }
 
     pub fn bucket_exists() -> Self {
-        Self::new(StatusCode::CONFLICT, "BucketAlreadyOwnedByYou", "The bucket exists already.")
+        Self::new(
+            StatusCode::CONFLICT,
+            "BucketAlreadyOwnedByYou",
+            "The bucket exists already.",
+        )
     }
 
     pub fn no_such_key() -> Self {
@@ -51,11 +59,19 @@ impl Error {
     }
 
     pub fn precondition_failed() -> Self {
-        Self::new(StatusCode::PRECONDITION_FAILED, "PreconditionFailed", "A condition of the request does not hold.")
+        Self::new(
+            StatusCode::PRECONDITION_FAILED,
+            "PreconditionFailed",
+            "A condition of the request does not hold.",
+        )
     }
 
     pub fn invalid_range() -> Self {
-        Self::new(StatusCode::RANGE_NOT_SATISFIABLE, "InvalidRange", "The requested range is not satisfiable.")
+        Self::new(
+            StatusCode::RANGE_NOT_SATISFIABLE,
+            "InvalidRange",
+            "The requested range is not satisfiable.",
+        )
     }
 
     pub fn internal(message: impl Into<Text>) -> Self {
@@ -71,7 +87,11 @@ impl Error {
     }
 
     pub fn slow_down() -> Self {
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, "SlowDown", "The proxy has no room for this request right now.")
+        Self::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "SlowDown",
+            "The proxy has no room for this request right now.",
+        )
     }
 
     /// Reads the error out of another server's answer; the status stands in where the body names none.
@@ -80,11 +100,17 @@ impl Error {
         let field = |name| Some(document.as_ref()?.text_of(name)?.to_owned());
         let reason = status.canonical_reason().unwrap_or("Error");
         let code = field("Code").unwrap_or_else(|| reason.replace(' ', ""));
-        Self::new(status, code, field("Message").unwrap_or_else(|| format!("The upstream answered {status}.")))
+        Self::new(
+            status,
+            code,
+            field("Message").unwrap_or_else(|| format!("The upstream answered {status}.")),
+        )
     }
 
     pub fn into_response(self) -> Response {
-        let document = xml::Element::new("Error").with_text("Code", &self.code).with_text("Message", &self.message);
+        let document = xml::Element::new("Error")
+            .with_text("Code", &self.code)
+            .with_text("Message", &self.message);
         let mut response = document.into_response();
         *response.status_mut() = self.status;
         response

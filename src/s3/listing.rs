@@ -39,13 +39,22 @@ impl Listing {
                 modified: entry.text_of("LastModified").and_then(date),
             })
         };
-        Some(Self { objects: document.children.iter().filter(is_current).map(listed).collect::<Option<_>>()? })
+        Some(Self {
+            objects: document
+                .children
+                .iter()
+                .filter(is_current)
+                .map(listed)
+                .collect::<Option<_>>()?,
+        })
     }
 }
 
 /// A key or prefix as `encoding-type=url` spells it, with a `+` for a space. What is not UTF-8 is replaced.
 pub fn decode_listed(text: &str) -> String {
-    percent_encoding::percent_decode_str(&text.replace('+', " ")).decode_utf8_lossy().into_owned()
+    percent_encoding::percent_decode_str(&text.replace('+', " "))
+        .decode_utf8_lossy()
+        .into_owned()
 }
 
 fn date(text: &str) -> Option<SystemTime> {

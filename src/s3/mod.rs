@@ -1,6 +1,7 @@
 //! The S3 protocol, with no I/O: what a request means, and how answers are spelled.
 
 mod body;
+mod caller;
 mod conditions;
 pub mod copy;
 mod error;
@@ -17,6 +18,7 @@ mod stall;
 pub mod xml;
 
 pub use body::Body;
+pub use caller::Caller;
 pub use conditions::{Conditions, Verdict};
 pub use copy::CopySource;
 pub use error::{Error, is_outage};
@@ -40,5 +42,9 @@ pub fn header(headers: &http::HeaderMap, name: impl http::header::AsHeaderName) 
 #[cfg(test)]
 pub fn seeded() -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
-    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+    proptest::test_runner::Config {
+        rng_seed,
+        failure_persistence: None,
+        ..Default::default()
+    }
 }

@@ -27,9 +27,19 @@ pub(super) fn decode(text: &str) -> Result<Cow<'_, str>, Error> {
     if !text.contains('%') {
         return Ok(text.into());
     }
-    let is_escape = |rest: &str| rest.as_bytes().get(..2).is_some_and(|pair| pair.iter().all(u8::is_ascii_hexdigit));
-    let decoded = text.split('%').skip(1).all(is_escape).then(|| percent_decode_str(text).decode_utf8().ok());
-    decoded.flatten().ok_or_else(|| Error::bad_request("InvalidURI", "The URI is not percent-encoded UTF-8."))
+    let is_escape = |rest: &str| {
+        rest.as_bytes()
+            .get(..2)
+            .is_some_and(|pair| pair.iter().all(u8::is_ascii_hexdigit))
+    };
+    let decoded = text
+        .split('%')
+        .skip(1)
+        .all(is_escape)
+        .then(|| percent_decode_str(text).decode_utf8().ok());
+    decoded
+        .flatten()
+        .ok_or_else(|| Error::bad_request("InvalidURI", "The URI is not percent-encoded UTF-8."))
 }
 
 /// Whether a key has a `..` segment. S3 takes that literally, but other stores, and servers before them, resolve it.
@@ -48,7 +58,10 @@ pub struct Name {
 
 impl Name {
     pub fn service() -> Self {
-        Self { text: "/".into(), slash: 0 }
+        Self {
+            text: "/".into(),
+            slash: 0,
+        }
     }
 
     pub fn new(bucket: &str, key: &str) -> Result<Self, Error> {
@@ -58,12 +71,18 @@ impl Name {
             && bucket.len() <= MAX_BUCKET
             && bucket.bytes().all(is_allowed);
         if !is_bucket {
-            return Err(Error::bad_request("InvalidBucketName", "The bucket's name is not valid."));
+            return Err(Error::bad_request(
+                "InvalidBucketName",
+                "The bucket's name is not valid.",
+            ));
         }
         if key.len() > MAX_KEY {
             return Err(Error::bad_request("KeyTooLongError", "A key has 1,024 bytes at most."));
         }
-        Ok(Self { text: [bucket, "/", key].concat().into(), slash: bucket.len() as u8 })
+        Ok(Self {
+            text: [bucket, "/", key].concat().into(),
+            slash: bucket.len() as u8,
+        })
     }
 
     /// From `BUCKET` or `BUCKET/KEY`, already decoded.
@@ -74,7 +93,9 @@ impl Name {
 
     /// From a request's path; `host_bucket` is the bucket of a virtual-hosted request.
     pub fn from_path(path: &str, host_bucket: Option<&str>) -> Result<Self, Error> {
-        let path = path.strip_prefix('/').ok_or_else(|| Error::bad_request("InvalidURI", "The URI has no path."))?;
+        let path = path
+            .strip_prefix('/')
+            .ok_or_else(|| Error::bad_request("InvalidURI", "The URI has no path."))?;
         match host_bucket {
             Some(bucket) => Self::new(bucket, &decode(path)?),
             None if path.is_empty() => Ok(Self::service()),
@@ -95,7 +116,9 @@ impl Name {
         }
         segments.extend(self.key().ends_with('/').then_some(""));
         let key = segments.join("/");
-        Self::new(self.bucket(), &key).ok().filter(|_| !key.is_empty() && key != self.key())
+        Self::new(self.bucket(), &key)
+            .ok()
+            .filter(|_| !key.is_empty() && key != self.key())
     }
 
     pub fn bucket(&self) -> &str {
@@ -150,7 +173,10 @@ mod tests {
     #[test]
     fn spellings() {
         let key = |path| Name::from_path(path, None).unwrap().key().to_owned();
-        assert_eq!([key("/b/a+b"), key("/b/a%20b"), key("/b/a%252Fb")], ["a+b", "a b", "a%2Fb"]);
+        assert_eq!(
+            [key("/b/a+b"), key("/b/a%20b"), key("/b/a%252Fb")],
+            ["a+b", "a b", "a%2Fb"]
+        );
         assert_eq!([key("/b//a"), key("/b/a/./b"), key("/b/%6b%7e")], ["/a", "a/./b", "k~"]);
         assert_eq!(Name::from_path("/k", Some("b")).unwrap().as_str(), "b/k");
     }

@@ -67,7 +67,9 @@ impl Operation {
         let mut subresources = query.iter().map(|(name, _)| name).filter(|name| is_subresource(name));
         let subresource = subresources.next().unwrap_or_default();
         if let Some(second) = subresources.next() {
-            return Err(Error::invalid_argument(format!("Conflicting query parameters: {subresource}, {second}.")));
+            return Err(Error::invalid_argument(format!(
+                "Conflicting query parameters: {subresource}, {second}."
+            )));
         }
         let verb = method.as_str();
         let operation = match (name.bucket(), name.key()) {
@@ -82,10 +84,14 @@ impl Operation {
             }
             Some(Self::GetObjectAnnotation) if !query.has("annotationName") => Ok(Self::ListObjectAnnotations),
             Some(operation) => Ok(operation),
-            None if ["GET", "HEAD", "PUT", "POST", "DELETE", "OPTIONS"].contains(&verb) => {
-                Err(Error::not_implemented("This is not an S3 object or bucket operation that the proxy relays."))
-            }
-            None => Err(Error::new(StatusCode::METHOD_NOT_ALLOWED, "MethodNotAllowed", "S3 has no such method.")),
+            None if ["GET", "HEAD", "PUT", "POST", "DELETE", "OPTIONS"].contains(&verb) => Err(Error::not_implemented(
+                "This is not an S3 object or bucket operation that the proxy relays.",
+            )),
+            None => Err(Error::new(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "MethodNotAllowed",
+                "S3 has no such method.",
+            )),
         }
     }
 
@@ -146,9 +152,16 @@ impl Operation {
     /// Whether it can change what a GET or HEAD of the object that it names returns.
     pub fn changes_object(self) -> bool {
         use Operation::*;
-        matches!(self, PutObject | CopyObject | DeleteObject | CompleteMultipartUpload | RestoreObject)
-            || matches!(self, PutObjectTagging | DeleteObjectTagging | PutObjectAcl | UpdateObjectEncryption)
-            || matches!(self, PutObjectRetention | PutObjectLegalHold | PutObjectAnnotation | DeleteObjectAnnotation)
+        matches!(
+            self,
+            PutObject | CopyObject | DeleteObject | CompleteMultipartUpload | RestoreObject
+        ) || matches!(
+            self,
+            PutObjectTagging | DeleteObjectTagging | PutObjectAcl | UpdateObjectEncryption
+        ) || matches!(
+            self,
+            PutObjectRetention | PutObjectLegalHold | PutObjectAnnotation | DeleteObjectAnnotation
+        )
     }
 
     /// Whether its request body is an object's data, of any size, and not a small document.

@@ -20,7 +20,9 @@ impl Query {
             let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
             let name = part(name)?;
             if query.has(&name) {
-                return Err(Error::invalid_argument(format!("The query parameter {name:?} is given twice.")));
+                return Err(Error::invalid_argument(format!(
+                    "The query parameter {name:?} is given twice."
+                )));
             }
             if query.0.len() == MAX_PARAMETERS {
                 return Err(Error::invalid_argument("The query has too many parameters."));

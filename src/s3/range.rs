@@ -14,7 +14,9 @@ pub enum ByteRange {
 
 /// Digits alone, and within what stores parse as a signed 64-bit number.
 fn number(text: &str) -> Option<u64> {
-    text.starts_with(|first: char| first.is_ascii_digit()).then(|| text.parse::<i64>().ok())?.map(i64::unsigned_abs)
+    text.starts_with(|first: char| first.is_ascii_digit())
+        .then(|| text.parse::<i64>().ok())?
+        .map(i64::unsigned_abs)
 }
 
 impl ByteRange {
@@ -72,7 +74,13 @@ impl ContentRange {
 
 impl fmt::Display for ContentRange {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "bytes {}-{}/{}", self.span.start, self.span.end.saturating_sub(1), self.size)
+        write!(
+            out,
+            "bytes {}-{}/{}",
+            self.span.start,
+            self.span.end.saturating_sub(1),
+            self.size
+        )
     }
 }
 
@@ -85,14 +93,29 @@ mod tests {
     #[test]
     fn ranges_of_ten_bytes() {
         let resolve = |text| ByteRange::parse(text).unwrap().resolve(10);
-        assert_eq!([resolve("bytes=0-0"), resolve("bytes=4-"), resolve("bytes=-3")], [0..1, 4..10, 7..10].map(Some));
-        assert_eq!([resolve("bytes=5-9223372036854775807"), resolve("bytes=-11")], [5..10, 0..10].map(Some));
+        assert_eq!(
+            [resolve("bytes=0-0"), resolve("bytes=4-"), resolve("bytes=-3")],
+            [0..1, 4..10, 7..10].map(Some)
+        );
+        assert_eq!(
+            [resolve("bytes=5-9223372036854775807"), resolve("bytes=-11")],
+            [5..10, 0..10].map(Some)
+        );
         assert_eq!([resolve("bytes=10-"), resolve("bytes=11-20")], [None, None]);
     }
 
     #[test]
     fn odd_forms_are_left_to_the_store() {
-        for text in ["-0", "9-3", "a-b", "0-1,5-6", "-", "+1-2", " 1-2", "0-9223372036854775808"] {
+        for text in [
+            "-0",
+            "9-3",
+            "a-b",
+            "0-1,5-6",
+            "-",
+            "+1-2",
+            " 1-2",
+            "0-9223372036854775808",
+        ] {
             assert_eq!(ByteRange::parse(&format!("bytes={text}")), None, "{text}");
         }
         assert_eq!(ContentRange::parse("bytes 0--1/0"), None);

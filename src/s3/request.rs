@@ -1,10 +1,12 @@
 //! An S3 request, parsed once at the edge and passed all the way to an upstream.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 
 use super::operation::is_familiar;
-use super::{Body, CopySource, Error, Name, Operation, Query, copy, header};
+use super::{Body, Caller, CopySource, Error, Name, Operation, Query, copy, header};
 
 #[derive(Debug)]
 pub struct Request {
@@ -16,6 +18,10 @@ pub struct Request {
     /// As the client sent them: each upstream picks what it passes on.
     pub headers: HeaderMap,
     pub payload: Payload,
+    /// The configured key that signed it. What the proxy fetches on its behalf carries the same.
+    pub caller: Option<Arc<Caller>>,
+    /// A fetch of the cache's own, which resumes a broken body by itself.
+    pub is_fill: bool,
 }
 
 /// A request's data, free of aws-chunked framing.
@@ -39,7 +45,12 @@ impl Default for Payload {
 
 impl From<Bytes> for Payload {
     fn from(data: Bytes) -> Self {
-        Self { length: Some(data.len() as u64), body: data.into(), sha256: None, trailer: None }
+        Self {
+            length: Some(data.len() as u64),
+            body: data.into(),
+            sha256: None,
+            trailer: None,
+        }
     }
 }
 
@@ -53,6 +64,8 @@ impl Request {
             query: Query::default(),
             headers: HeaderMap::new(),
             payload: Payload::default(),
+            caller: None,
+            is_fill: false,
         }
     }
 
@@ -74,9 +87,15 @@ impl Request {
         // MinIO would unpack the upload into other names, past every key's paths and every fence.
         let unpacks = |name: &HeaderName| name.as_str().starts_with("x-amz-meta-snowball-auto-extract");
         if !method.is_safe() && headers.keys().any(unpacks) {
-            return Err(Error::not_implemented("The proxy does not relay archives that the store is to unpack."));
+            return Err(Error::not_implemented(
+                "The proxy does not relay archives that the store is to unpack.",
+            ));
         }
-        Ok(Self { operation, method, name, query, headers, payload: Payload::default() })
+        Ok(Self {
+            query,
+            headers,
+            ..Self::new(operation, method, name)
+        })
     }
 
     /// Whether it changes nothing, and so may be sent twice.
@@ -95,12 +114,19 @@ impl Request {
             return Ok(None);
         }
         let is_single = self.headers.get_all(copy::SOURCE).iter().count() == 1;
-        let source = header(&self.headers, copy::SOURCE).filter(|_| is_single).and_then(CopySource::parse);
-        source.map(Some).ok_or_else(|| Error::invalid_argument("x-amz-copy-source must be BUCKET/KEY, URL-encoded."))
+        let source = header(&self.headers, copy::SOURCE)
+            .filter(|_| is_single)
+            .and_then(CopySource::parse);
+        source
+            .map(Some)
+            .ok_or_else(|| Error::invalid_argument("x-amz-copy-source must be BUCKET/KEY, URL-encoded."))
     }
 
     pub fn set_copy_source(&mut self, source: &CopySource) -> Result<(), Error> {
-        let value = source.to_header().try_into().map_err(|_| Error::internal("A copy's source is not ASCII."))?;
+        let value = source
+            .to_header()
+            .try_into()
+            .map_err(|_| Error::internal("A copy's source is not ASCII."))?;
         self.headers.insert(copy::SOURCE, value);
         Ok(())
     }
@@ -127,8 +153,10 @@ fn move_to_headers(query: &mut Query, headers: &mut HeaderMap) -> Result<(), Err
     };
     for (name, value) in query.iter().filter(|(name, _)| moves(name)) {
         let invalid = || Error::invalid_argument(format!("The query parameter {name:?} is not valid as a header."));
-        let (name, value) =
-            HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok()).ok_or_else(invalid)?;
+        let (name, value) = HeaderName::try_from(name)
+            .ok()
+            .zip(HeaderValue::try_from(value).ok())
+            .ok_or_else(invalid)?;
         headers.insert(name, value);
     }
     query.retain(|name| !moves(name));
@@ -141,7 +169,16 @@ mod tests {
 
     fn parse(line: &str) -> Result<Request, Error> {
         let (method, uri) = line.split_once(' ').unwrap();
-        Request::parse(http::Request::builder().method(method).uri(uri).body(()).unwrap().into_parts().0, None)
+        Request::parse(
+            http::Request::builder()
+                .method(method)
+                .uri(uri)
+                .body(())
+                .unwrap()
+                .into_parts()
+                .0,
+            None,
+        )
     }
 
     #[test]
@@ -183,8 +220,14 @@ mod tests {
         let request =
             parse("PUT /b/k?X-Amz-Signature=00&X-Amz-Copy-Source=%2Fother%2Fa%2520b%3FversionId%3D7").unwrap();
         assert!(request.query.is_empty());
-        assert_eq!(parse("PUT /b/k?content-type=a%2Fb&Signature=0").unwrap().headers["content-type"], "a/b");
+        assert_eq!(
+            parse("PUT /b/k?content-type=a%2Fb&Signature=0").unwrap().headers["content-type"],
+            "a/b"
+        );
         let source = request.copy_source().unwrap().unwrap();
-        assert_eq!((source.name.as_str(), source.version_id.as_deref()), ("other/a b", Some("7")));
+        assert_eq!(
+            (source.name.as_str(), source.version_id.as_deref()),
+            ("other/a b", Some("7"))
+        );
     }
 }

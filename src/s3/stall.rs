@@ -17,7 +17,11 @@ pub struct StallTimer {
 
 impl StallTimer {
     pub fn new(longest: Duration) -> Self {
-        Self { longest, alarm: Box::pin(sleep(longest)), is_waiting: false }
+        Self {
+            longest,
+            alarm: Box::pin(sleep(longest)),
+            is_waiting: false,
+        }
     }
 
     /// Passes on the outcome of polling the body, unless that has been pending for too long.

@@ -27,7 +27,10 @@ pub struct Element {
 
 impl Element {
     pub fn new(name: &str) -> Self {
-        Self { name: name.to_owned(), ..Self::default() }
+        Self {
+            name: name.to_owned(),
+            ..Self::default()
+        }
     }
 
     pub fn with(mut self, child: Element) -> Self {
@@ -36,7 +39,10 @@ impl Element {
     }
 
     pub fn with_text(self, name: &str, text: impl Display) -> Self {
-        self.with(Self { text: text.to_string(), ..Self::new(name) })
+        self.with(Self {
+            text: text.to_string(),
+            ..Self::new(name)
+        })
     }
 
     pub fn all<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Element> {
@@ -44,7 +50,10 @@ impl Element {
     }
 
     pub fn text_of(&self, name: &str) -> Option<&str> {
-        self.children.iter().find(|child| child.name == name).map(|child| child.text.as_str())
+        self.children
+            .iter()
+            .find(|child| child.name == name)
+            .map(|child| child.text.as_str())
     }
 
     pub fn to_document(&self) -> String {
@@ -59,7 +68,9 @@ impl Element {
         let document = self.to_document();
         let length = document.len();
         let mut response = Response::new(document.into());
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/xml"));
+        response
+            .headers_mut()
+            .insert(CONTENT_TYPE, HeaderValue::from_static("application/xml"));
         response.headers_mut().insert(CONTENT_LENGTH, length.into());
         response
     }
@@ -98,7 +109,10 @@ pub fn restores_elsewhere(document: &Element) -> bool {
 }
 
 pub fn malformed(why: impl Display) -> Error {
-    Error::bad_request("MalformedXML", format!("The XML is not well-formed or not what this operation takes: {why}."))
+    Error::bad_request(
+        "MalformedXML",
+        format!("The XML is not well-formed or not what this operation takes: {why}."),
+    )
 }
 
 /// Parses one document. DTDs are refused, so no entity can mean something else to another parser.
@@ -147,7 +161,9 @@ pub fn parse(document: &[u8]) -> Result<Element, Error> {
 }
 
 fn element_of(tag: &BytesStart<'_>) -> Result<Element, Error> {
-    Ok(Element::new(std::str::from_utf8(tag.local_name().into_inner()).map_err(malformed)?))
+    Ok(Element::new(
+        std::str::from_utf8(tag.local_name().into_inner()).map_err(malformed)?,
+    ))
 }
 
 /// The keys that a DeleteObjects body names. Anything that another parser might read as another key is refused.
@@ -160,7 +176,12 @@ pub fn keys_to_delete(document: &Element) -> Result<Vec<&str>, Error> {
     let mut keys = Vec::new();
     for object in document.all("Object") {
         let is_plain = object.all("Key").count() == 1 && object.children.iter().all(|field| field.children.is_empty());
-        keys.push(object.text_of("Key").filter(|_| is_plain).ok_or_else(|| malformed("each Object needs one Key"))?);
+        keys.push(
+            object
+                .text_of("Key")
+                .filter(|_| is_plain)
+                .ok_or_else(|| malformed("each Object needs one Key"))?,
+        );
     }
     if keys.len() > MAX_KEYS {
         return Err(malformed("more than 1,000 objects"));

@@ -32,9 +32,9 @@ pub(super) fn needed_for(request: &Request) -> Access {
 /// Whether a write lets others reach the object without the proxy, or lifts an object lock.
 fn overrides_the_store(headers: &HeaderMap) -> bool {
     headers.iter().any(|(name, value)| match name.as_str() {
-        "x-amz-acl" => {
-            !["", "private", "bucket-owner-read", "bucket-owner-full-control"].iter().any(|acl| value == acl)
-        }
+        "x-amz-acl" => !["", "private", "bucket-owner-read", "bucket-owner-full-control"]
+            .iter()
+            .any(|acl| value == acl),
         "x-amz-bypass-governance-retention" => !value.as_bytes().eq_ignore_ascii_case(b"false"),
         name => name.starts_with("x-amz-grant-"),
     })
@@ -46,7 +46,11 @@ pub(super) fn lacking(needed: Access, has_key: bool) -> Error {
         Access::Write => "write access",
         Access::Admin => "admin access (as does all that changes a bucket, grants access or bypasses a retention lock)",
     };
-    let caller = if has_key { "this key does not have" } else { "an unsigned request does not have" };
+    let caller = if has_key {
+        "this key does not have"
+    } else {
+        "an unsigned request does not have"
+    };
     Error::access_denied(format!("The request needs {level}, which {caller}."))
 }
 
@@ -57,14 +61,20 @@ pub(super) struct Paths(Arc<[(String, String)]>);
 impl Paths {
     pub fn new(paths: &[String]) -> Self {
         let parts = paths.iter().map(|path| path.split_once('/').unwrap_or((path, "")));
-        Self(parts.map(|(bucket, prefix)| (bucket.to_owned(), prefix.to_owned())).collect())
+        Self(
+            parts
+                .map(|(bucket, prefix)| (bucket.to_owned(), prefix.to_owned()))
+                .collect(),
+        )
     }
 
     /// Checks all that the head names. Some operations need [`Self::check_rest`] too.
     pub fn check(&self, request: &Request, source: Option<&CopySource>) -> Result<(), Error> {
         use Operation::*;
         if let Some(name) = request.unfamiliar_parameter() {
-            return Err(Error::access_denied(format!("A key with paths cannot use the query parameter {name:?}.")));
+            return Err(Error::access_denied(format!(
+                "A key with paths cannot use the query parameter {name:?}."
+            )));
         }
         let bucket = request.name.bucket();
         let is_within = match request.operation {
@@ -77,27 +87,36 @@ impl Paths {
             _ => self.covers(bucket, request.name.key()),
         };
         let reads_within = source.is_none_or(|source| self.covers(source.name.bucket(), source.name.key()));
-        if is_within && reads_within { Ok(()) } else { Err(outside()) }
+        if is_within && reads_within {
+            Ok(())
+        } else {
+            Err(outside())
+        }
     }
 
     /// Whether the operation's body or answer holds names.
     pub fn reach_past_the_head(operation: Operation) -> bool {
-        matches!(operation, Operation::DeleteObjects | Operation::RestoreObject | Operation::ListBuckets)
+        matches!(
+            operation,
+            Operation::DeleteObjects | Operation::RestoreObject | Operation::ListBuckets
+        )
     }
 
     /// Checks the names in a request's body. A batch is refused whole if any of its keys is outside.
     pub fn check_rest(&self, request: &mut Request) -> Result<(), Error> {
         let is_within = match (request.operation, &request.payload.body) {
-            (Operation::DeleteObjects, Body::Whole(body)) => {
-                xml::keys_to_delete(&xml::parse(body)?)?.iter().all(|key| self.covers(request.name.bucket(), key))
-            }
+            (Operation::DeleteObjects, Body::Whole(body)) => xml::keys_to_delete(&xml::parse(body)?)?
+                .iter()
+                .all(|key| self.covers(request.name.bucket(), key)),
             (Operation::DeleteObjects, _) => return Err(xml::malformed("the body is empty")),
             (Operation::RestoreObject, Body::Whole(body)) => !xml::restores_elsewhere(&xml::parse(body)?),
             _ => true,
         };
         if request.operation == Operation::ListBuckets {
             // A page's token would name a bucket that is filtered out.
-            request.query.retain(|name| name != "max-buckets" && name != "continuation-token");
+            request
+                .query
+                .retain(|name| name != "max-buckets" && name != "continuation-token");
         }
         if is_within { Ok(()) } else { Err(outside()) }
     }
@@ -111,7 +130,8 @@ impl Paths {
         let document = response.into_body().read_all(xml::MAX_BODY).await.map_err(unreadable)?;
         let mut document = xml::parse(&document).map_err(unreadable)?;
         for list in document.children.iter_mut().filter(|child| child.name == "Buckets") {
-            list.children.retain(|bucket| bucket.text_of("Name").is_some_and(|name| self.touches(name)));
+            list.children
+                .retain(|bucket| bucket.text_of("Name").is_some_and(|name| self.touches(name)));
         }
         Ok(document.into_response())
     }
@@ -121,7 +141,10 @@ impl Paths {
     }
 
     fn covers(&self, bucket: &str, key: &str) -> bool {
-        self.0.iter().any(|(own, prefix)| own == bucket && key.starts_with(prefix)) && !climbs(key)
+        self.0
+            .iter()
+            .any(|(own, prefix)| own == bucket && key.starts_with(prefix))
+            && !climbs(key)
     }
 }
 

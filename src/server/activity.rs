@@ -93,7 +93,8 @@ impl Activity {
             self.quiet_seconds.store(0, Relaxed);
         }
         if self.requests.load(Relaxed) == 0 {
-            self.head_bytes.store(self.head_bytes.load(Relaxed).saturating_add(bytes), Relaxed);
+            self.head_bytes
+                .store(self.head_bytes.load(Relaxed).saturating_add(bytes), Relaxed);
         }
         self.head_bytes.load(Relaxed)
     }
@@ -117,7 +118,10 @@ impl Activity {
     pub fn tick(&self) -> Awaited {
         let seconds = self.quiet_seconds.fetch_add(1, Relaxed);
         match (self.is_blocked(), self.requests.load(Relaxed)) {
-            (true, requests) => Awaited::Reader { seconds, is_tail: requests == 0 },
+            (true, requests) => Awaited::Reader {
+                seconds,
+                is_tail: requests == 0,
+            },
             (false, 0) => {
                 if seconds == 1 {
                     self.should_rest.store(true, Relaxed);
@@ -153,7 +157,14 @@ impl Activity {
     pub async fn send_continue(&self) {
         self.owes_continue.store(true, Relaxed);
         // The socket runs in this same task, and wakes it when it is done.
-        std::future::poll_fn(|_| if self.owes_continue() { Poll::Pending } else { Poll::Ready(()) }).await;
+        std::future::poll_fn(|_| {
+            if self.owes_continue() {
+                Poll::Pending
+            } else {
+                Poll::Ready(())
+            }
+        })
+        .await;
     }
 
     pub fn owes_continue(&self) -> bool {

@@ -51,7 +51,9 @@ pub(super) async fn serve_tls(
     activity: Arc<Activity>,
 ) {
     let lease = |bytes| endpoint.proxy.lease(bytes);
-    let (Some(_state), Some(queue)) = (lease(TLS_BYTES), lease(TLS_QUEUE_BYTES)) else { return };
+    let (Some(_state), Some(queue)) = (lease(TLS_BYTES), lease(TLS_QUEUE_BYTES)) else {
+        return;
+    };
     let handshake = timeout(HANDSHAKE, TlsAcceptor::from(tls).accept(stream)).await;
     drop(queue);
     match handshake.unwrap_or_else(|late| Err(late.into())) {
@@ -74,7 +76,13 @@ pub(super) async fn serve(
         };
         // Boxed, so that a resting connection's task is small.
         let end = loop {
-            match Box::pin(speak_http(Socket::new(&mut stream, input, &activity), &endpoint, &activity)).await {
+            match Box::pin(speak_http(
+                Socket::new(&mut stream, input, &activity),
+                &endpoint,
+                &activity,
+            ))
+            .await
+            {
                 End::Idle(unparsed) if !unparsed.is_empty() => input = unparsed,
                 end => break end,
             }
@@ -103,7 +111,10 @@ async fn speak_http(socket: Socket<'_, impl Stream>, endpoint: &Endpoint, activi
     let service = service_fn(|request| async move {
         let running = activity.begin_request();
         let response = endpoint.answer(request, activity).await;
-        Ok::<_, Infallible>(response.map(|body| Reply { body, _running: running }))
+        Ok::<_, Infallible>(response.map(|body| Reply {
+            body,
+            _running: running,
+        }))
     });
     let mut connection = http1::Builder::new()
         .header_read_timeout(None)
@@ -118,7 +129,11 @@ async fn speak_http(socket: Socket<'_, impl Stream>, endpoint: &Endpoint, activi
             Pin::new(&mut connection).graceful_shutdown();
             state = Pin::new(&mut connection).poll(cx);
         }
-        if state.is_pending() && !is_closing && activity.should_rest() { Poll::Ready(None) } else { state.map(Some) }
+        if state.is_pending() && !is_closing && activity.should_rest() {
+            Poll::Ready(None)
+        } else {
+            state.map(Some)
+        }
     });
     match result.await {
         None => End::Idle(connection.into_parts().read_buf),
@@ -136,7 +151,13 @@ async fn refuse(mut stream: impl Stream, endpoint: &Endpoint) {
     let response = Error::slow_down().into_response();
     let status = response.status();
     endpoint.recorder.count_unread(status);
-    let document = response.into_body().next_piece().await.ok().flatten().unwrap_or_default();
+    let document = response
+        .into_body()
+        .next_piece()
+        .await
+        .ok()
+        .flatten()
+        .unwrap_or_default();
     let length = document.len();
     let head = format!(
         "HTTP/1.1 {status}\r\ncontent-type: application/xml\r\ncontent-length: {length}\r\nconnection: close\r\n\r\n"
@@ -151,7 +172,9 @@ async fn linger(mut stream: impl Stream) {
     let _ = stream.shutdown().await;
     loop {
         let discard = std::future::poll_fn(|cx| poll_input::<{ 32 << 10 }, _>(&mut stream, cx, |_| ()));
-        let Ok(Some(())) = timeout(LINGER, discard).await else { return };
+        let Ok(Some(())) = timeout(LINGER, discard).await else {
+            return;
+        };
     }
 }
 

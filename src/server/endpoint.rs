@@ -27,7 +27,11 @@ pub(super) struct Endpoint {
 
 impl Endpoint {
     pub fn new(gate: Gate, proxy: Arc<Proxy>, metrics: Arc<Metrics>, logs_access: bool) -> Self {
-        Self { proxy, recorder: Recorder::new(metrics, logs_access), gate: ArcSwap::from_pointee(gate) }
+        Self {
+            proxy,
+            recorder: Recorder::new(metrics, logs_access),
+            gate: ArcSwap::from_pointee(gate),
+        }
     }
 
     pub fn reload(&self, gate: Gate, logs_access: bool) {
@@ -41,7 +45,10 @@ impl Endpoint {
         let is_plain_read = matches!(head.method, Method::GET | Method::HEAD) && body.is_end_stream();
         let awaits_continue = !is_plain_read
             && head.version == Version::HTTP_11
-            && head.headers.get(EXPECT).is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"100-continue"));
+            && head
+                .headers
+                .get(EXPECT)
+                .is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"100-continue"));
         activity.set_unread_body(!body.is_end_stream());
 
         let is_bulky = head.headers.len() > 24 || head.uri.path_and_query().is_some_and(|all| all.as_str().len() > 512);
@@ -54,7 +61,9 @@ impl Endpoint {
         };
         drop(gate);
         let (mut response, outcome) = match admitted {
-            Ok(Admitted { request, paths: None, .. }) if is_plain_read => self.proxy.handle(request).await,
+            Ok(Admitted {
+                request, paths: None, ..
+            }) if is_plain_read => self.proxy.handle(request).await,
             // Boxed, so that a hit does not carry this future's size.
             Ok(admitted) => Box::pin(self.answer_with_body(admitted, body, awaits_continue, activity))
                 .await
@@ -62,10 +71,14 @@ impl Endpoint {
             Err(error) => (error.into_response(), None),
         };
         if needs_sandbox {
-            response.headers_mut().append(CONTENT_SECURITY_POLICY, HeaderValue::from_static("sandbox"));
+            response
+                .headers_mut()
+                .append(CONTENT_SECURITY_POLICY, HeaderValue::from_static("sandbox"));
         }
         if activity.has_unread_body() {
-            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            response
+                .headers_mut()
+                .insert(CONNECTION, HeaderValue::from_static("close"));
         }
         self.recorder.end(visit, &mut response, outcome, activity.peer);
         response
@@ -74,7 +87,11 @@ impl Endpoint {
     /// For requests that have a body, or whose body or answer is bounded by a key's `paths`.
     async fn answer_with_body(
         &self,
-        Admitted { mut request, chunk_signatures, paths }: Admitted,
+        Admitted {
+            mut request,
+            chunk_signatures,
+            paths,
+        }: Admitted,
         body: Incoming,
         awaits_continue: bool,
         activity: &Arc<Activity>,

@@ -48,12 +48,32 @@ impl Gate {
             "server.listen: {listener} is not a loopback address, so it needs [auth.keys] or an explicit auth.anonymous"
         );
         let keys = auth.keys.iter().map(|key| {
-            let (secret, paths) = (Secret::new(key.secret_access_key.clone()), key.paths.as_deref().map(Paths::new));
-            (key.access_key_id.clone(), Key { name: key.name.clone(), secret, access: key.access, paths })
+            let (secret, paths) = (
+                Secret::new(key.secret_access_key.clone()),
+                key.paths.as_deref().map(Paths::new),
+            );
+            (
+                key.access_key_id.clone(),
+                Key {
+                    name: key.name.clone(),
+                    secret,
+                    access: key.access,
+                    paths,
+                },
+            )
         });
-        let anonymous = if auth.is_open() { Access::Admin } else { auth.anonymous.unwrap_or(Access::None) };
+        let anonymous = if auth.is_open() {
+            Access::Admin
+        } else {
+            auth.anonymous.unwrap_or(Access::None)
+        };
         let trusts_the_machine = is_loopback && anonymous > Access::None;
-        Ok(Self { keys: keys.collect(), anonymous, trusts_the_machine, domain: config.server.domain.clone() })
+        Ok(Self {
+            keys: keys.collect(),
+            anonymous,
+            trusts_the_machine,
+            domain: config.server.domain.clone(),
+        })
     }
 
     pub fn admit(&self, mut head: Parts, visit: &mut Visit) -> Result<Admitted, Error> {
@@ -76,21 +96,33 @@ impl Gate {
         let needed = access::needed_for(&request);
         // A key never allows less than having none.
         if self.anonymous >= needed {
-            return Ok(Admitted { request, chunk_signatures, paths: None });
+            return Ok(Admitted {
+                request,
+                chunk_signatures,
+                paths: None,
+            });
         }
-        let key = key.filter(|key| key.access >= needed).ok_or_else(|| access::lacking(needed, key.is_some()))?;
+        let key = key
+            .filter(|key| key.access >= needed)
+            .ok_or_else(|| access::lacking(needed, key.is_some()))?;
         let mut paths = None;
         if let Some(bounds) = &key.paths {
             bounds.check(&request, source.as_ref())?;
             paths = Paths::reach_past_the_head(request.operation).then(|| bounds.clone());
         }
-        Ok(Admitted { request, chunk_signatures, paths })
+        Ok(Admitted {
+            request,
+            chunk_signatures,
+            paths,
+        })
     }
 
     /// Whether an object shown to this caller could run scripts that use the proxy with no key.
     pub fn needs_sandbox(&self, headers: &HeaderMap) -> bool {
         self.trusts_the_machine
-            && headers.get(USER_AGENT).is_some_and(|agent| agent.as_bytes().starts_with(b"Mozilla/"))
+            && headers
+                .get(USER_AGENT)
+                .is_some_and(|agent| agent.as_bytes().starts_with(b"Mozilla/"))
     }
 
     /// The key that signed the request. If there are no keys, every signature is ignored.
@@ -103,7 +135,11 @@ impl Gate {
             let presigned = presigned_query(head)?;
             if let Some(claim) = Claim::of(head, presigned.as_ref(), SystemTime::now())? {
                 let key = self.keys.get(claim.access_key_id).ok_or_else(|| {
-                    Error::new(StatusCode::FORBIDDEN, "InvalidAccessKeyId", "The proxy has no key with this id.")
+                    Error::new(
+                        StatusCode::FORBIDDEN,
+                        "InvalidAccessKeyId",
+                        "The proxy has no key with this id.",
+                    )
                 })?;
                 let chunk_signatures = key.secret.verify(head, &claim)?;
                 if let Some(hash) = claim.presigned_hash().map(HeaderValue::from_str) {

@@ -46,12 +46,22 @@ impl Server {
     pub async fn bind(config: &Config, proxy: Arc<Proxy>, metrics: Arc<Metrics>) -> anyhow::Result<Self> {
         let wanted = config.server.listen;
         let gate = Gate::new(config, wanted.ip())?;
-        let tls = Arc::new(ArcSwapOption::new(config.server.tls.as_ref().map(tls::load).transpose()?));
+        let tls = Arc::new(ArcSwapOption::new(
+            config.server.tls.as_ref().map(tls::load).transpose()?,
+        ));
         raise_descriptor_limit();
         let listener = listen(wanted).with_context(|| format!("server.listen: cannot listen on {wanted}"))?;
         let endpoint = Arc::new(Endpoint::new(gate, proxy, metrics, config.log.access));
-        let settings = Reloader { address: listener.local_addr()?, endpoint, tls };
-        Ok(Self { listener, settings, drain: config.server.drain })
+        let settings = Reloader {
+            address: listener.local_addr()?,
+            endpoint,
+            tls,
+        };
+        Ok(Self {
+            listener,
+            settings,
+            drain: config.server.drain,
+        })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -98,7 +108,10 @@ impl Reloader {
     pub fn reload(&self, config: &Config) -> anyhow::Result<()> {
         let gate = Gate::new(config, self.address.ip())?;
         let tls = config.server.tls.as_ref().map(tls::load).transpose()?;
-        ensure!(tls.is_some() == self.tls.load().is_some(), "server.tls_cert: turning TLS on or off needs a restart");
+        ensure!(
+            tls.is_some() == self.tls.load().is_some(),
+            "server.tls_cert: turning TLS on or off needs a restart"
+        );
         self.endpoint.reload(gate, config.log.access);
         self.tls.store(tls);
         Ok(())
@@ -106,7 +119,11 @@ impl Reloader {
 }
 
 fn listen(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    let socket = if address.is_ipv4() {
+        TcpSocket::new_v4()
+    } else {
+        TcpSocket::new_v6()
+    }?;
     socket.set_reuseaddr(true)?;
     // Connections inherit it. Some sandboxes lack the option, which costs only speed.
     #[cfg(target_os = "linux")]
@@ -118,7 +135,13 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 /// The usual soft limit of 1,024 would end far short of the limit on connections.
 fn raise_descriptor_limit() {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+    if let Err(error) = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    ) {
         tracing::debug!(%error, "cannot raise the limit on open files");
     }
 }

@@ -24,7 +24,11 @@ pub(super) struct Host<'a> {
 impl<'a> Host<'a> {
     pub fn of(headers: &'a HeaderMap) -> Self {
         // Only HTTP/1.0 tools leave the header out, and never a browser.
-        Self::parse(headers.get(HOST).map_or("localhost", |value| value.to_str().unwrap_or_default()))
+        Self::parse(
+            headers
+                .get(HOST)
+                .map_or("localhost", |value| value.to_str().unwrap_or_default()),
+        )
     }
 
     fn parse(authority: &'a str) -> Self {
@@ -33,12 +37,17 @@ impl<'a> Host<'a> {
             Some(name) => (name, authority.get(before_digits.len()..).unwrap_or_default()),
             None => (authority, ""),
         };
-        Self { name: name.strip_suffix('.').unwrap_or(name), port }
+        Self {
+            name: name.strip_suffix('.').unwrap_or(name),
+            port,
+        }
     }
 
     /// The bucket of a virtual-hosted request.
     pub fn bucket(&self, domain: Option<&str>) -> Option<String> {
-        self.labels_before_own_name(domain).filter(|labels| !labels.is_empty()).map(str::to_ascii_lowercase)
+        self.labels_before_own_name(domain)
+            .filter(|labels| !labels.is_empty())
+            .map(str::to_ascii_lowercase)
     }
 
     pub fn check(&self, headers: &HeaderMap, domain: Option<&str>) -> Result<(), Error> {
@@ -55,7 +64,13 @@ impl<'a> Host<'a> {
                     && header(headers, "sec-fetch-dest") != Some("document")
             }
         };
-        if is_foreign { Err(Error::access_denied("Web pages of another origin cannot use the proxy.")) } else { Ok(()) }
+        if is_foreign {
+            Err(Error::access_denied(
+                "Web pages of another origin cannot use the proxy.",
+            ))
+        } else {
+            Ok(())
+        }
     }
 
     /// What stands before `domain` or `localhost`; `None` if the name ends in neither.
@@ -63,7 +78,11 @@ impl<'a> Host<'a> {
         domain.into_iter().chain(["localhost"]).find_map(|own| {
             let (labels, end) = self.name.split_at_checked(self.name.len().checked_sub(own.len())?)?;
             let labels = end.eq_ignore_ascii_case(own).then_some(labels)?;
-            if labels.is_empty() { Some(labels) } else { labels.strip_suffix('.') }
+            if labels.is_empty() {
+                Some(labels)
+            } else {
+                labels.strip_suffix('.')
+            }
         })
     }
 
@@ -79,11 +98,14 @@ impl<'a> Host<'a> {
     }
 
     fn is_origin(&self, origin: &str) -> bool {
-        origin.split_once("://").map(|(_, authority)| Host::parse(authority)).is_some_and(|origin| {
-            let is_same_host =
-                origin.name.eq_ignore_ascii_case(self.name) || origin.is_loopback() && self.is_loopback();
-            is_same_host && origin.port == self.port
-        })
+        origin
+            .split_once("://")
+            .map(|(_, authority)| Host::parse(authority))
+            .is_some_and(|origin| {
+                let is_same_host =
+                    origin.name.eq_ignore_ascii_case(self.name) || origin.is_loopback() && self.is_loopback();
+                is_same_host && origin.port == self.port
+            })
     }
 }
 
@@ -100,10 +122,24 @@ mod tests {
 
     #[test]
     fn only_names_that_no_page_can_own_pass() {
-        for host in ["localhost:1", "B.LocalHost.", "10.0.0.1", "[::1]:9", "[::1]", "b.s3.example.com:443"] {
+        for host in [
+            "localhost:1",
+            "B.LocalHost.",
+            "10.0.0.1",
+            "[::1]:9",
+            "[::1]",
+            "b.s3.example.com:443",
+        ] {
             assert!(passes(&format!("host: {host}")), "{host}");
         }
-        for host in ["page.example", "xlocalhost", "localhost.example", "127.0.0.1.example", "xs3.example.com", ""] {
+        for host in [
+            "page.example",
+            "xlocalhost",
+            "localhost.example",
+            "127.0.0.1.example",
+            "xs3.example.com",
+            "",
+        ] {
             assert!(!passes(&format!("host: {host}")), "{host}");
         }
     }
@@ -113,7 +149,13 @@ mod tests {
         let from = |origin| passes(&format!("host: 127.0.0.1:9800\norigin: {origin}"));
         assert_eq!(["http://127.0.0.1:9800", "http://localhost:9800"].map(from), [true; 2]);
         assert_eq!(
-            ["null", "https://page.example", "http://localhost:3000", "http://10.0.0.1:9800"].map(from),
+            [
+                "null",
+                "https://page.example",
+                "http://localhost:3000",
+                "http://10.0.0.1:9800"
+            ]
+            .map(from),
             [false; 4]
         );
         assert!(!passes("sec-fetch-site: cross-site\nsec-fetch-dest: script"));
@@ -124,7 +166,10 @@ mod tests {
     fn virtual_hosts_name_their_bucket() {
         let bucket = |host| Host::parse(host).bucket(DOMAIN).unwrap_or_default();
         assert_eq!(["A.b.localhost:1", "c.S3.example.com"].map(bucket), ["a.b", "c"]);
-        assert_eq!(["localhost", "s3.example.com", "127.0.0.1:1", "nearside.svc"].map(bucket), [""; 4]);
+        assert_eq!(
+            ["localhost", "s3.example.com", "127.0.0.1:1", "nearside.svc"].map(bucket),
+            [""; 4]
+        );
         assert_eq!(Host::parse("s3.localhost").bucket(Some("s3.localhost")), None);
     }
 }

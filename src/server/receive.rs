@@ -32,10 +32,19 @@ pub(super) async fn receive(
     proxy: &Proxy,
 ) -> Result<Vec<Lease>, Error> {
     let wire_length = body.size_hint().exact().unwrap_or(u64::MAX);
-    let wire = if body.is_end_stream() { Body::Empty } else { Body::new(Wire::new(body, activity.clone())) };
+    let wire = if body.is_end_stream() {
+        Body::Empty
+    } else {
+        Body::new(Wire::new(body, activity.clone()))
+    };
     request.payload = Payload::decode(request, wire, signatures)?;
     let is_data = request.operation.uploads_data();
-    if !is_data && request.payload.length.is_some_and(|length| length > xml::MAX_BODY as u64) {
+    if !is_data
+        && request
+            .payload
+            .length
+            .is_some_and(|length| length > xml::MAX_BODY as u64)
+    {
         return Err(too_long());
     }
     if wire_length > NARROW_BUFFER as u64 && !activity.widen_buffer() {
@@ -43,7 +52,11 @@ pub(super) async fn receive(
     }
     // An empty upload has no last bytes to withhold, so it too is verified before it goes on.
     if is_data && request.payload.length != Some(0) {
-        return Ok(vec![proxy.lease(wire_length.min(UPLOAD_BYTES)).ok_or_else(Error::slow_down)?]);
+        return Ok(vec![
+            proxy
+                .lease(wire_length.min(UPLOAD_BYTES))
+                .ok_or_else(Error::slow_down)?,
+        ]);
     }
     read_whole(request, proxy).await
 }
@@ -66,17 +79,27 @@ async fn read_whole(request: &mut Request, proxy: &Proxy) -> Result<Vec<Lease>, 
         if length > whole.capacity() {
             let capacity = length.next_power_of_two();
             // Twice over: the document, and what is parsed out of it.
-            leases.push(proxy.lease(2 * (capacity - whole.capacity()) as u64).ok_or_else(Error::slow_down)?);
+            leases.push(
+                proxy
+                    .lease(2 * (capacity - whole.capacity()) as u64)
+                    .ok_or_else(Error::slow_down)?,
+            );
             whole.reserve_exact(capacity - whole.len());
         }
         whole.extend_from_slice(&piece);
     }
-    request.payload = Payload { sha256: request.payload.sha256.take(), ..Bytes::from(whole).into() };
+    request.payload = Payload {
+        sha256: request.payload.sha256.take(),
+        ..Bytes::from(whole).into()
+    };
     Ok(leases)
 }
 
 fn too_long() -> Error {
-    Error::bad_request("MaxMessageLengthExceeded", "The body of this operation has 8 MiB at most.")
+    Error::bad_request(
+        "MaxMessageLengthExceeded",
+        "The body of this operation has 8 MiB at most.",
+    )
 }
 
 /// A body as the client sends it.
@@ -88,7 +111,11 @@ struct Wire {
 
 impl Wire {
     fn new(body: Incoming, activity: Arc<Activity>) -> Self {
-        Self { body, activity, stall: StallTimer::new(STALL) }
+        Self {
+            body,
+            activity,
+            stall: StallTimer::new(STALL),
+        }
     }
 }
 
@@ -99,7 +126,10 @@ impl http_body::Body for Wire {
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
         let this = self.get_mut();
         let Ok(frame) = ready!(this.stall.watch(Pin::new(&mut this.body).poll_frame(cx), cx)) else {
-            return Poll::Ready(Some(Err(Error::bad_request("RequestTimeout", "The body stalled for 60 seconds."))));
+            return Poll::Ready(Some(Err(Error::bad_request(
+                "RequestTimeout",
+                "The body stalled for 60 seconds.",
+            ))));
         };
         if frame.is_none() {
             this.activity.set_unread_body(false);

@@ -45,12 +45,16 @@ struct Details {
 impl Visit {
     pub fn note_request(&mut self, request: &Request) {
         self.operation = Some(request.operation);
-        self.details.iter_mut().for_each(|details| details.name = Some(request.name.clone()));
+        self.details
+            .iter_mut()
+            .for_each(|details| details.name = Some(request.name.clone()));
     }
 
     /// The name of the key's table in the settings.
     pub fn note_key(&mut self, key: &str) {
-        self.details.iter_mut().for_each(|details| details.key = Some(key.to_owned()));
+        self.details
+            .iter_mut()
+            .for_each(|details| details.key = Some(key.to_owned()));
     }
 }
 
@@ -63,7 +67,11 @@ impl Recorder {
         ];
         let resolve = |operation, status| Series::of(&metrics, Some(operation), status, Some(Outcome::Hit));
         let hits = hits.map(|(operation, status)| (operation, status, resolve(operation, status)));
-        Self { metrics, logs_access: logs_access.into(), hits }
+        Self {
+            metrics,
+            logs_access: logs_access.into(),
+            hits,
+        }
     }
 
     pub fn set_access_log(&self, is_on: bool) {
@@ -80,7 +88,11 @@ impl Recorder {
     }
 
     pub fn begin(&self) -> Visit {
-        Visit { began: Instant::now(), operation: None, details: self.logs_access.load(Relaxed).then(Box::default) }
+        Visit {
+            began: Instant::now(),
+            operation: None,
+            details: self.logs_access.load(Relaxed).then(Box::default),
+        }
     }
 
     /// Also gives the response a request id, unless the upstream has.
@@ -92,7 +104,11 @@ impl Recorder {
         let is_this_hit = |operation, of_status| {
             outcome == Some(Outcome::Hit) && visit.operation == Some(operation) && status == of_status
         };
-        match self.hits.iter().find(|(operation, status, _)| is_this_hit(*operation, *status)) {
+        match self
+            .hits
+            .iter()
+            .find(|(operation, status, _)| is_this_hit(*operation, *status))
+        {
             Some((.., series)) => series.add(seconds),
             None => Series::of(&self.metrics, visit.operation, status, outcome).add(seconds),
         }

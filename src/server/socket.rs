@@ -27,7 +27,12 @@ pub(super) struct Socket<'a, S> {
 
 impl<'a, S: Stream> Socket<'a, S> {
     pub fn new(stream: &'a mut S, read_ahead: Bytes, activity: &'a Activity) -> Self {
-        Self { stream, read_ahead, activity, unsent_continue: CONTINUE }
+        Self {
+            stream,
+            read_ahead,
+            activity,
+            unsent_continue: CONTINUE,
+        }
     }
 
     /// hyper flushes its stream only when its own queue is empty, so this never lands inside another answer.
@@ -35,7 +40,10 @@ impl<'a, S: Stream> Socket<'a, S> {
         while !self.unsent_continue.is_empty() {
             let unsent = self.unsent_continue;
             let written = ready!(Pin::new(&mut *self).poll_write(cx, unsent))?;
-            self.unsent_continue = unsent.get(written..).filter(|_| written > 0).ok_or(io::ErrorKind::WriteZero)?;
+            self.unsent_continue = unsent
+                .get(written..)
+                .filter(|_| written > 0)
+                .ok_or(io::ErrorKind::WriteZero)?;
         }
         self.unsent_continue = CONTINUE;
         self.activity.note_continue_sent();

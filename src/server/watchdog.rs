@@ -40,7 +40,12 @@ impl Connections {
     pub fn new(endpoint: Arc<Endpoint>) -> Self {
         let mut clock = tokio::time::interval(Duration::from_secs(1));
         clock.set_missed_tick_behavior(MissedTickBehavior::Skip);
-        Self { endpoint, tasks: JoinSet::new(), open: HashMap::new(), clock }
+        Self {
+            endpoint,
+            tasks: JoinSet::new(),
+            open: HashMap::new(),
+            clock,
+        }
     }
 
     /// Serves a new connection, or closes it if there are too many.
@@ -51,10 +56,21 @@ impl Connections {
         let endpoint = self.endpoint.clone();
         let activity = Activity::new(peer, endpoint.proxy.clone());
         let task = match tls {
-            None => self.tasks.spawn(connection::serve(stream, ACTIVE_BYTES, endpoint, activity.clone())),
-            Some(tls) => self.tasks.spawn(connection::serve_tls(stream, tls, endpoint, activity.clone())),
+            None => self
+                .tasks
+                .spawn(connection::serve(stream, ACTIVE_BYTES, endpoint, activity.clone())),
+            Some(tls) => self
+                .tasks
+                .spawn(connection::serve_tls(stream, tls, endpoint, activity.clone())),
         };
-        self.open.insert(task.id(), Open { task, activity, tail: None });
+        self.open.insert(
+            task.id(),
+            Open {
+                task,
+                activity,
+                tail: None,
+            },
+        );
         self.endpoint.recorder.count_connections(self.open.len());
     }
 
@@ -75,11 +91,19 @@ impl Connections {
             let is_overdue = match open.activity.tick() {
                 Awaited::Answer => false,
                 Awaited::Head(seconds) => seconds >= HEAD_SECONDS,
-                Awaited::Reader { seconds, is_tail: false } => seconds >= STALL_SECONDS,
+                Awaited::Reader {
+                    seconds,
+                    is_tail: false,
+                } => seconds >= STALL_SECONDS,
                 // The answer's own lease ended with its body.
                 Awaited::Reader { seconds, is_tail: true } => {
                     open.tail = tail.or_else(|| self.endpoint.proxy.lease(TAIL_BYTES));
-                    seconds >= if open.tail.is_some() { STALL_SECONDS } else { UNPAID_SECONDS }
+                    seconds
+                        >= if open.tail.is_some() {
+                            STALL_SECONDS
+                        } else {
+                            UNPAID_SECONDS
+                        }
                 }
             };
             if is_overdue {
@@ -98,7 +122,10 @@ impl Connections {
             }
         };
         if tokio::time::timeout(patience, all_ended).await.is_err() {
-            tracing::warn!(connections = self.open.len(), "server.drain is over: breaking what is still running");
+            tracing::warn!(
+                connections = self.open.len(),
+                "server.drain is over: breaking what is still running"
+            );
             self.tasks.shutdown().await;
             self.endpoint.recorder.count_connections(0);
         }

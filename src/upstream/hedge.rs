@@ -61,13 +61,21 @@ impl History {
     }
 
     fn pay_for_hedge(&mut self) -> bool {
-        self.credit.checked_sub(READS_PER_HEDGE).map(|left| self.credit = left).is_some()
+        self.credit
+            .checked_sub(READS_PER_HEDGE)
+            .map(|left| self.credit = left)
+            .is_some()
     }
 }
 
 impl Hedged {
     pub fn new(store: Arc<dyn Upstream>, hedges: IntCounter) -> Self {
-        Self { store, objects: Mutex::default(), others: Mutex::default(), hedges }
+        Self {
+            store,
+            objects: Mutex::default(),
+            others: Mutex::default(),
+            hedges,
+        }
     }
 
     /// Each try is timed from its own start, so that a rescued straggler does not raise the bar for the next.
@@ -137,11 +145,21 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn slow_listings_do_not_hide_a_straggling_object() {
         let store = Scripted::new(|turn, request| {
-            (if turn == 200 || request.operation == ListObjectsV2 { 3000 } else { 20 }, status(200))
+            (
+                if turn == 200 || request.operation == ListObjectsV2 {
+                    3000
+                } else {
+                    20
+                },
+                status(200),
+            )
         });
         milliseconds(&store, GetObject, 100).await;
         milliseconds(&store, ListObjectsV2, 100).await;
-        assert_eq!((milliseconds(&store, GetObject, 1).await, store.sent_again("hedge")), (140, 1));
+        assert_eq!(
+            (milliseconds(&store, GetObject, 1).await, store.sent_again("hedge")),
+            (140, 1)
+        );
     }
 
     #[tokio::test(start_paused = true)]
@@ -156,8 +174,12 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_hedge_that_fails_does_not_fail_the_read() {
-        let store =
-            Scripted::new(|turn, _| (if turn == 100 { 500 } else { 20 }, status(if turn > 100 { 503 } else { 200 })));
+        let store = Scripted::new(|turn, _| {
+            (
+                if turn == 100 { 500 } else { 20 },
+                status(if turn > 100 { 503 } else { 200 }),
+            )
+        });
         milliseconds(&store, GetObject, 100).await;
         assert_eq!(milliseconds(&store, GetObject, 1).await, 500);
     }

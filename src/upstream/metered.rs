@@ -81,17 +81,29 @@ impl Drop for Sent<'_> {
             Err("error")
         });
         let status = status.as_ref().map_or_else(|why| *why, StatusCode::as_str);
-        self.meter.requests.with_label_values(&[self.meter.name.as_str(), self.operation.as_str(), status]).inc();
+        self.meter
+            .requests
+            .with_label_values(&[self.meter.name.as_str(), self.operation.as_str(), status])
+            .inc();
     }
 }
 
 #[async_trait]
 impl Upstream for Metered {
     async fn send(&self, request: Request) -> Result<Response, Failure> {
-        let mut sent = Sent { meter: self, operation: request.operation, start: Instant::now(), status: None };
+        let mut sent = Sent {
+            meter: self,
+            operation: request.operation,
+            start: Instant::now(),
+            status: None,
+        };
         let response = self.store.send(request).await.inspect_err(|Failure { error, .. }| {
             // The others are the client's own: a bad body, or a name that is refused.
-            sent.status = Some(Err(if error.status.is_server_error() { "error" } else { "cancelled" }));
+            sent.status = Some(Err(if error.status.is_server_error() {
+                "error"
+            } else {
+                "cancelled"
+            }));
             if error.status == StatusCode::SERVICE_UNAVAILABLE {
                 self.log(&error.message);
             }
@@ -116,12 +128,31 @@ mod tests {
             _ => (250, Ok(Response::new(streamed(b"12345", false)))),
         });
         assert_eq!(store.status(Operation::GetObject).await, 503);
-        store.ask(Operation::GetObject).await.unwrap().into_body().read_all(5).await.unwrap();
+        store
+            .ask(Operation::GetObject)
+            .await
+            .unwrap()
+            .into_body()
+            .read_all(5)
+            .await
+            .unwrap();
         let metrics = &store.metrics;
-        let count = |status| metrics.upstream_requests.with_label_values(&["test", "GetObject", status]).get();
-        assert_eq!(["error", "503", "200"].map(count), [2, 1, 1], "a try that kept silent is an error");
+        let count = |status| {
+            metrics
+                .upstream_requests
+                .with_label_values(&["test", "GetObject", status])
+                .get()
+        };
+        assert_eq!(
+            ["error", "503", "200"].map(count),
+            [2, 1, 1],
+            "a try that kept silent is an error"
+        );
         assert_eq!(metrics.upstream_bytes.with_label_values(&["test"]).get(), 5);
-        assert_eq!(metrics.upstream_duration.with_label_values(&["test"]).get_sample_sum(), 0.5);
+        assert_eq!(
+            metrics.upstream_duration.with_label_values(&["test"]).get_sample_sum(),
+            0.5
+        );
     }
 
     #[tokio::test(start_paused = true)]
@@ -131,7 +162,18 @@ mod tests {
             _ => (2000, status(200)),
         });
         assert!(store.ask(Operation::PutObject).await.is_err());
-        assert!(tokio::time::timeout(Duration::from_secs(1), store.ask(Operation::PutObject)).await.is_err());
-        assert_eq!(store.metrics.upstream_requests.with_label_values(&["test", "PutObject", "cancelled"]).get(), 2);
+        assert!(
+            tokio::time::timeout(Duration::from_secs(1), store.ask(Operation::PutObject))
+                .await
+                .is_err()
+        );
+        assert_eq!(
+            store
+                .metrics
+                .upstream_requests
+                .with_label_values(&["test", "PutObject", "cancelled"])
+                .get(),
+            2
+        );
     }
 }

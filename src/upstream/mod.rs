@@ -20,7 +20,6 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use async_trait::async_trait;
-use http::HeaderName;
 
 use crate::config::{self, Store};
 use crate::metrics::Metrics;
@@ -29,13 +28,12 @@ pub use retry::backoff;
 pub use s3::shed_endpoint_variable;
 pub use via::is_own_request;
 
-/// Marks a fetch of the cache's own, which resumes a broken body by itself. No store sees it.
-pub const FILL: HeaderName = HeaderName::from_static("x-nearside-fill");
-
 /// Builds an upstream with all its layers. Nothing is sent until it is asked.
 pub async fn connect(settings: &config::Upstream, metrics: &Metrics) -> anyhow::Result<Arc<dyn Upstream>> {
-    let store = open(settings).await.with_context(|| format!("upstreams.{}", settings.name))?;
-    Ok(mount::wrap(dress(store, &settings.name, metrics), settings))
+    let store = open(settings)
+        .await
+        .with_context(|| format!("upstreams.{}", settings.name))?;
+    Ok(mount::wrap(with_layers(store, &settings.name, metrics), settings))
 }
 
 async fn open(settings: &config::Upstream) -> anyhow::Result<Arc<dyn Upstream>> {
@@ -46,7 +44,7 @@ async fn open(settings: &config::Upstream) -> anyhow::Result<Arc<dyn Upstream>> 
 }
 
 /// Puts retries, hedging and metering before a store.
-pub fn dress(store: Arc<dyn Upstream>, name: &str, metrics: &Metrics) -> Arc<dyn Upstream> {
+pub fn with_layers(store: Arc<dyn Upstream>, name: &str, metrics: &Metrics) -> Arc<dyn Upstream> {
     let sent_again = |kind| metrics.upstream_retries.with_label_values(&[name, kind]);
     let metered = Arc::new(metered::Metered::new(store, name, metrics));
     let hedged = Arc::new(hedge::Hedged::new(metered, sent_again("hedge")));

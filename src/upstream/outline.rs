@@ -1,8 +1,10 @@
 //! A request apart from its data, which can be shared and sent more than once.
 
+use std::sync::Arc;
+
 use http::{HeaderMap, Method};
 
-use crate::s3::{Name, Operation, Payload, Query, Request};
+use crate::s3::{Caller, Name, Operation, Payload, Query, Request};
 
 pub struct Outline {
     pub operation: Operation,
@@ -10,17 +12,42 @@ pub struct Outline {
     pub name: Name,
     pub query: Query,
     pub headers: HeaderMap,
+    pub caller: Option<Arc<Caller>>,
 }
 
 impl Outline {
     pub fn split(request: Request) -> (Self, Payload) {
-        let Request { operation, method, name, query, headers, payload } = request;
-        (Self { operation, method, name, query, headers }, payload)
+        let Request {
+            operation,
+            method,
+            name,
+            query,
+            headers,
+            payload,
+            caller,
+            ..
+        } = request;
+        (
+            Self {
+                operation,
+                method,
+                name,
+                query,
+                headers,
+                caller,
+            },
+            payload,
+        )
     }
 
     /// The request, with no data.
     pub fn to_request(&self) -> Request {
         let (query, headers) = (self.query.clone(), self.headers.clone());
-        Request { query, headers, ..Request::new(self.operation, self.method.clone(), self.name.clone()) }
+        Request {
+            query,
+            headers,
+            caller: self.caller.clone(),
+            ..Request::new(self.operation, self.method.clone(), self.name.clone())
+        }
     }
 }

@@ -31,7 +31,10 @@ pub async fn keep_client_waiting(
     });
     let start = stream::iter([Ok(Bytes::from_static(DECLARATION.as_bytes()))]);
     let mut response = Response::new(Body::from_stream(stream::StreamExt::chain(start, rest)));
-    response.headers_mut().insert(http::header::CONTENT_TYPE, http::HeaderValue::from_static("application/xml"));
+    response.headers_mut().insert(
+        http::header::CONTENT_TYPE,
+        http::HeaderValue::from_static("application/xml"),
+    );
     Ok(response)
 }
 

@@ -18,8 +18,12 @@ const PROGRESS: u64 = 64 << 10;
 
 pub fn when_broken(response: Response, mut request: Outline, upstream: &Retrying) -> Response {
     let is_resumable = request.operation == Operation::GetObject && matches!(response.body(), Body::Streaming(_));
-    let version = is_resumable.then(|| Version::of_reply(response.status(), response.headers())).flatten();
-    let Some(((version, left), etag)) = version.zip(response.headers().get(ETAG)) else { return response };
+    let version = is_resumable
+        .then(|| Version::of_reply(response.status(), response.headers()))
+        .flatten();
+    let Some(((version, left), etag)) = version.zip(response.headers().get(ETAG)) else {
+        return response;
+    };
     for settled in [IF_NONE_MATCH, IF_MODIFIED_SINCE, IF_UNMODIFIED_SINCE, IF_RANGE] {
         request.headers.remove(settled);
     }
@@ -28,7 +32,15 @@ pub fn when_broken(response: Response, mut request: Outline, upstream: &Retrying
     request.query.retain(|name| name != "partNumber");
     response.map(|body| {
         let broke_at = left.start;
-        let download = Download { upstream: upstream.clone(), request, version, left, body, breaks: 0, broke_at };
+        let download = Download {
+            upstream: upstream.clone(),
+            request,
+            version,
+            left,
+            body,
+            breaks: 0,
+            broke_at,
+        };
         Body::from_stream(stream::try_unfold(download, |mut download| async {
             Ok(download.next_piece().await?.map(|piece| (piece, download)))
         }))
@@ -66,13 +78,20 @@ impl Download {
     }
 
     async fn ask_for_the_rest(&mut self) -> Option<Body> {
-        self.breaks = if self.left.start - self.broke_at >= PROGRESS { 1 } else { self.breaks + 1 };
+        self.breaks = if self.left.start - self.broke_at >= PROGRESS {
+            1
+        } else {
+            self.breaks + 1
+        };
         self.broke_at = self.left.start;
         if self.breaks > MOST_BREAKS {
             return None;
         }
         tokio::time::sleep(backoff(self.breaks)).await;
-        self.request.headers.insert(RANGE, HeaderValue::try_from(ByteRange::of(&self.left).to_string()).ok()?);
+        self.request.headers.insert(
+            RANGE,
+            HeaderValue::try_from(ByteRange::of(&self.left).to_string()).ok()?,
+        );
         let response = self.upstream.read_again(&self.request).await.ok()?;
         // Some stores ignore If-Match, and some Range.
         let (version, span) = Version::of_reply(response.status(), response.headers())?;
@@ -84,7 +103,6 @@ impl Download {
 mod tests {
     use super::*;
     use crate::s3::{ContentRange, Request, header};
-    use crate::upstream::FILL;
     use crate::upstream::scripted::{Scripted, request, streamed};
 
     const DATA: &[u8] = b"0123456789";
@@ -98,11 +116,19 @@ mod tests {
         let data = &DATA[span.start as usize..span.end as usize];
         let head = http::Response::builder().status(206).header(ETAG, etag);
         let head = head.header("content-range", ContentRange { span, size: 10 }.to_string());
-        head.body(streamed(&data[..most.min(data.len())], most < data.len())).unwrap()
+        head.body(streamed(&data[..most.min(data.len())], most < data.len()))
+            .unwrap()
     }
 
     async fn read(store: &Scripted, request: Request) -> Result<Bytes, Error> {
-        store.upstream.send(request).await.unwrap().into_body().read_all(100).await
+        store
+            .upstream
+            .send(request)
+            .await
+            .unwrap()
+            .into_body()
+            .read_all(100)
+            .await
     }
 
     #[tokio::test(start_paused = true)]
@@ -112,7 +138,10 @@ mod tests {
         get.headers.insert(RANGE, HeaderValue::from_static("bytes=-8"));
         assert_eq!(read(&store, get).await.unwrap(), "23456789");
         let seen = store.seen.lock();
-        assert_eq!((header(&seen[2], RANGE), header(&seen[2], IF_MATCH)), (Some("bytes=8-9"), Some("\"a\"")));
+        assert_eq!(
+            (header(&seen[2], RANGE), header(&seen[2], IF_MATCH)),
+            (Some("bytes=8-9"), Some("\"a\""))
+        );
     }
 
     #[tokio::test(start_paused = true)]
@@ -120,9 +149,15 @@ mod tests {
         for (first, second, ignores_range) in [("a", "b", false), ("a", "a", true), ("W/\"a\"", "W/\"a\"", false)] {
             let store = Scripted::new(move |turn, request| match turn {
                 0 => (1, Ok(reply(first, 0..10, 3))),
-                _ => (1, Ok(reply(second, if ignores_range { 0..10 } else { asked(request) }, 10))),
+                _ => (
+                    1,
+                    Ok(reply(second, if ignores_range { 0..10 } else { asked(request) }, 10)),
+                ),
             });
-            assert_eq!(read(&store, request(Operation::GetObject)).await.unwrap_err().message, "cut");
+            assert_eq!(
+                read(&store, request(Operation::GetObject)).await.unwrap_err().message,
+                "cut"
+            );
         }
     }
 
@@ -132,7 +167,7 @@ mod tests {
         assert!(read(&store, request(Operation::GetObject)).await.is_err());
         assert_eq!(store.requests(), 4);
         let mut fill = request(Operation::GetObject);
-        fill.headers.insert(FILL, HeaderValue::from_static("1"));
+        fill.is_fill = true;
         assert!(read(&store, fill).await.is_err());
         assert_eq!(store.requests(), 5);
     }

@@ -14,7 +14,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep_until};
 
 use super::outline::Outline;
-use super::{FILL, Failure, Upstream, resume};
+use super::{Failure, Upstream, resume};
 use crate::s3::{Body, Error, Operation, Request, Response, is_outage};
 
 /// For a read's head, all tries together. Clients are promised an answer within 15 s.
@@ -44,7 +44,9 @@ struct Shared {
 
 /// Whether the same request may well be answered next time.
 pub(super) fn is_passing(answer: &Result<Response, Failure>) -> bool {
-    let status = answer.as_ref().map_or_else(|failure| failure.error.status, Response::status);
+    let status = answer
+        .as_ref()
+        .map_or_else(|failure| failure.error.status, Response::status);
     let is_lasting = matches!(status, StatusCode::NOT_IMPLEMENTED | StatusCode::LOOP_DETECTED);
     is_outage(status) && !is_lasting
 }
@@ -57,7 +59,12 @@ pub fn backoff(tries: u32) -> Duration {
 impl Retrying {
     pub fn new(store: Arc<dyn Upstream>, retries: IntCounter) -> Self {
         let documents = Arc::new(Semaphore::new(DOCUMENTS_HELD));
-        Self(Arc::new(Shared { store, credit: MOST_SAVED.into(), documents, retries }))
+        Self(Arc::new(Shared {
+            store,
+            credit: MOST_SAVED.into(),
+            documents,
+            retries,
+        }))
     }
 
     /// Asks for the rest of a broken body.
@@ -96,7 +103,12 @@ impl Retrying {
     }
 
     fn may_follow(&self, tries: u32) -> bool {
-        let pay = || self.0.credit.fetch_update(Relaxed, Relaxed, |n| n.checked_sub(ANSWERS_PER_TRY)).is_ok();
+        let pay = || {
+            self.0
+                .credit
+                .fetch_update(Relaxed, Relaxed, |n| n.checked_sub(ANSWERS_PER_TRY))
+                .is_ok()
+        };
         tries < FREE_TRIES || (tries < MOST_TRIES && pay())
     }
 
@@ -108,7 +120,10 @@ impl Retrying {
             && let Ok(room) = self.0.documents.clone().try_acquire_owned()
         {
             let (head, body) = response.into_parts();
-            return Ok(Response::from_parts(head, read_ahead(body, room).await.map_err(Failure::unknown_outcome)?));
+            return Ok(Response::from_parts(
+                head,
+                read_ahead(body, room).await.map_err(Failure::unknown_outcome)?,
+            ));
         }
         Ok(response)
     }
@@ -131,14 +146,18 @@ async fn read_ahead(mut body: Body, room: OwnedSemaphorePermit) -> Result<Body, 
 
 #[async_trait]
 impl Upstream for Retrying {
-    async fn send(&self, mut request: Request) -> Result<Response, Failure> {
+    async fn send(&self, request: Request) -> Result<Response, Failure> {
         if !request.is_read() {
             return self.0.store.send(request).await;
         }
-        let is_fill = request.headers.remove(FILL).is_some();
+        let is_fill = request.is_fill;
         let request = Outline::split(request).0;
         let response = self.read(&request).await?;
-        Ok(if is_fill { response } else { resume::when_broken(response, request, self) })
+        Ok(if is_fill {
+            response
+        } else {
+            resume::when_broken(response, request, self)
+        })
     }
 }
 
@@ -160,7 +179,10 @@ mod tests {
         ] {
             let store = Scripted::new(move |turn, _| (1, status(if turn == 0 { first } else { 200 })));
             assert_eq!(store.status(operation).await, if requests == 2 { 200 } else { first });
-            assert_eq!((store.requests(), store.sent_again("retry")), (requests, requests as u64 - 1));
+            assert_eq!(
+                (store.requests(), store.sent_again("retry")),
+                (requests, requests as u64 - 1)
+            );
         }
     }
 
@@ -196,7 +218,11 @@ mod tests {
 
     #[test]
     fn pauses_double_and_vary() {
-        let pauses = |tries| (0..100).map(|_| backoff(tries)).collect::<std::collections::BTreeSet<_>>();
+        let pauses = |tries| {
+            (0..100)
+                .map(|_| backoff(tries))
+                .collect::<std::collections::BTreeSet<_>>()
+        };
         assert!(pauses(1).len() > 1 && pauses(1).last() <= pauses(2).first());
     }
 }

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use http::{HeaderMap, Method};
 use parking_lot::Mutex;
 
-use super::{Failure, Upstream, dress};
+use super::{Failure, Upstream, with_layers};
 use crate::metrics::Metrics;
 use crate::s3::{Body, Error, Name, Operation, Request, Response};
 
@@ -40,8 +40,19 @@ impl Scripted {
     /// `script` gets each request and its number, and gives the answer and its delay in milliseconds.
     pub fn new(script: impl Fn(usize, &Request) -> (u64, Answer) + Send + Sync + 'static) -> Self {
         let (metrics, seen) = (Metrics::new().unwrap(), Arc::default());
-        let upstream = dress(Arc::new(Store { script, seen: Arc::clone(&seen) }), "test", &metrics);
-        Self { upstream, metrics, seen }
+        let upstream = with_layers(
+            Arc::new(Store {
+                script,
+                seen: Arc::clone(&seen),
+            }),
+            "test",
+            &metrics,
+        );
+        Self {
+            upstream,
+            metrics,
+            seen,
+        }
     }
 
     pub async fn ask(&self, operation: Operation) -> Answer {
@@ -49,7 +60,10 @@ impl Scripted {
     }
 
     pub async fn status(&self, operation: Operation) -> u16 {
-        self.ask(operation).await.map_or_else(|failure| failure.error.status, |response| response.status()).as_u16()
+        self.ask(operation)
+            .await
+            .map_or_else(|failure| failure.error.status, |response| response.status())
+            .as_u16()
     }
 
     pub fn requests(&self) -> usize {
@@ -62,7 +76,11 @@ impl Scripted {
 }
 
 pub fn request(operation: Operation) -> Request {
-    let method = if operation == Operation::PutObject { Method::PUT } else { Method::GET };
+    let method = if operation == Operation::PutObject {
+        Method::PUT
+    } else {
+        Method::GET
+    };
     Request::new(operation, method, Name::parse("lake/key").unwrap())
 }
 
@@ -77,5 +95,7 @@ pub fn broken() -> Answer {
 /// A body that gives `data`, and then breaks if `breaks`.
 pub fn streamed(data: &[u8], breaks: bool) -> Body {
     let end = breaks.then(|| Err(Error::unavailable("cut")));
-    Body::from_stream(futures_util::stream::iter([Ok(Bytes::copy_from_slice(data))].into_iter().chain(end)))
+    Body::from_stream(futures_util::stream::iter(
+        [Ok(Bytes::copy_from_slice(data))].into_iter().chain(end),
+    ))
 }

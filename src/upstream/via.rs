@@ -16,12 +16,20 @@ tokio::task_local! {
 /// Whether this process sent the request, which has then gone round in a circle.
 pub fn is_own_request(headers: &HeaderMap) -> bool {
     let mark = || MARK.as_bytes();
-    headers.get_all(VIA).iter().any(|value| value.as_bytes().windows(mark().len()).any(|part| part == mark()))
+    headers
+        .get_all(VIA)
+        .iter()
+        .any(|value| value.as_bytes().windows(mark().len()).any(|part| part == mark()))
 }
 
 /// Comes after signing, since proxies on the way add to `Via`.
 pub fn add_via(incoming: &HeaderMap, outgoing: &mut HeaderMap) {
-    let hops: Vec<_> = incoming.get_all(VIA).iter().map(HeaderValue::as_bytes).chain([MARK.as_bytes()]).collect();
+    let hops: Vec<_> = incoming
+        .get_all(VIA)
+        .iter()
+        .map(HeaderValue::as_bytes)
+        .chain([MARK.as_bytes()])
+        .collect();
     outgoing.extend(HeaderValue::from_bytes(&hops.join(&b", "[..])).map(|value| (VIA, value)));
 }
 

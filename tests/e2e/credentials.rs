@@ -45,7 +45,10 @@ async fn keys_that_expire_under_load_fail_no_request() {
         }
         rounds
     };
-    assert!(join_all((0..4).map(work)).await.iter().all(|rounds| *rounds > 4), "keys are kept between requests");
+    assert!(
+        join_all((0..4).map(work)).await.iter().all(|rounds| *rounds > 4),
+        "keys are kept between requests"
+    );
 }
 
 #[tokio::test]
@@ -53,7 +56,14 @@ async fn keys_that_are_withdrawn_early_are_replaced_and_never_logged() {
     let store = Store::start().await;
     store.seed("/lake/a", &blob(10));
     let (proxy, issued) = with_agent(&store, Duration::from_secs(3600), "trace").await;
-    let withdraw = || store.state().gate.accounts.values_mut().for_each(|each| each.expiry = Some(SystemTime::now()));
+    let withdraw = || {
+        store
+            .state()
+            .gate
+            .accounts
+            .values_mut()
+            .for_each(|each| each.expiry = Some(SystemTime::now()))
+    };
     for (fetches, method) in [(1, "GET"), (2, "GET"), (3, "HEAD")] {
         let replies: Vec<Reply> = join_all((0..8).map(|_| proxy.client.ask(method, "/lake/a", &[]))).await;
         assert!(replies.iter().all(|reply| reply.status == 200));
@@ -63,7 +73,11 @@ async fn keys_that_are_withdrawn_early_are_replaced_and_never_logged() {
     assert_eq!(proxy.client.put("/lake/a", b"small").await.status, 200);
     withdraw();
     let large = blob(70_000);
-    assert_eq!(proxy.client.put("/lake/a", &large).await.status, 503, "a stream is the client's to send again");
+    assert_eq!(
+        proxy.client.put("/lake/a", &large).await.status,
+        503,
+        "a stream is the client's to send again"
+    );
     assert_eq!(proxy.client.put("/lake/a", &large).await.status, 200);
     assert!(!proxy.log().contains("hidden-"));
 }
@@ -75,11 +89,20 @@ async fn the_clients_endpoint_variable_does_not_reach_the_chain() {
     let (script, profile) = (home.path().join("keys.sh"), home.path().join("config"));
     let keys = serde_json::json!({"Version": 1, "AccessKeyId": KEY.0, "SecretAccessKey": KEY.1});
     std::fs::write(&script, format!("[ -z \"$AWS_ENDPOINT_URL\" ] && echo '{keys}'")).unwrap();
-    std::fs::write(&profile, format!("[default]\nregion = eu-north-1\ncredential_process = sh {}", script.display()))
-        .unwrap();
+    std::fs::write(
+        &profile,
+        format!(
+            "[default]\nregion = eu-north-1\ncredential_process = sh {}",
+            script.display()
+        ),
+    )
+    .unwrap();
     let decoy = Store::start().await;
     let decoy_url = format!("http://127.0.0.1:{}", decoy.port);
-    let variables = [("AWS_CONFIG_FILE", profile.to_str().unwrap()), ("AWS_ENDPOINT_URL", &decoy_url)];
+    let variables = [
+        ("AWS_CONFIG_FILE", profile.to_str().unwrap()),
+        ("AWS_ENDPOINT_URL", &decoy_url),
+    ];
     let proxy = Proxy::start_with(&store.table(), &variables).await;
     assert_eq!(proxy.client.put("/lake/a", b"data").await.status, 200);
     assert_eq!((store.take_methods().len(), decoy.state().connections), (1, 0));
@@ -92,15 +115,26 @@ async fn sighup_replaces_keys_and_rules_and_a_bad_file_changes_nothing() {
     let key =
         |secret| format!("[auth.keys.etl]\naccess_key_id = 'etl'\nsecret_access_key = '{secret}'\naccess = 'read'\n");
     let proxy = Proxy::start(&(store.settings() + &key("first-secret"))).await;
-    let [first, second] =
-        ["first-secret", "second-secret"].map(|secret| Client { key: ("etl", secret), ..proxy.client });
-    assert_eq!([first.get("/lake/a").await.status, second.get("/lake/a").await.status], [200, 403]);
+    let [first, second] = ["first-secret", "second-secret"].map(|secret| Client {
+        key: ("etl", secret),
+        ..proxy.client
+    });
+    assert_eq!(
+        [first.get("/lake/a").await.status, second.get("/lake/a").await.status],
+        [200, 403]
+    );
 
     proxy.reload(&(store.settings() + &key("second-secret") + "[rules.all]\nmatch = 'lake/**'\ncache = false"));
-    eventually("the new key and rule", async || second.get("/lake/a").await.header("x-cache") == "BYPASS").await;
+    eventually("the new key and rule", async || {
+        second.get("/lake/a").await.header("x-cache") == "BYPASS"
+    })
+    .await;
     assert_eq!(first.get("/lake/a").await.status, 403);
 
     proxy.reload(&(store.settings() + "no_such_setting = 1"));
     eventually("a complaint", async || proxy.log().contains("no_such_setting")).await;
-    assert_eq!([first.get("/lake/a").await.status, second.get("/lake/a").await.status], [403, 200]);
+    assert_eq!(
+        [first.get("/lake/a").await.status, second.get("/lake/a").await.status],
+        [403, 200]
+    );
 }

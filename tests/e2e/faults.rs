@@ -8,15 +8,28 @@ use crate::rig::{Fault, Proxy, Store, blob};
 async fn reads_ride_out_two_faults_cached_or_relayed() {
     let (store, data) = (Store::start().await, blob(400_000));
     let proxy = Proxy::start(&store.settings()).await;
-    for (turn, fault) in [Fault::Status(500), Fault::LoseReply, Fault::CutAfter(100_001)].into_iter().enumerate() {
+    for (turn, fault) in [Fault::Status(500), Fault::LoseReply, Fault::CutAfter(100_001)]
+        .into_iter()
+        .enumerate()
+    {
         store.seed(&format!("/lake/{turn}"), &data);
         for query in ["", "?versionId=1"] {
             store.state().faults = [fault; 2].into();
-            assert!(proxy.client.get(&format!("/lake/{turn}{query}")).await.body == data, "{turn}{query}");
+            assert!(
+                proxy.client.get(&format!("/lake/{turn}{query}")).await.body == data,
+                "{turn}{query}"
+            );
         }
     }
     store.state().faults = [Fault::CutAfter(5); 2].into();
-    assert!(proxy.client.get("/lake?list-type=2").await.body.ends_with(b"</ListBucketResult>"));
+    assert!(
+        proxy
+            .client
+            .get("/lake?list-type=2")
+            .await
+            .body
+            .ends_with(b"</ListBucketResult>")
+    );
 }
 
 #[tokio::test]

@@ -12,14 +12,19 @@ use crate::rig::{Proxy, Store, blob, serve};
 
 /// A store whose certificate is self-signed for `name`, and that certificate's file.
 async fn store_with_tls(name: &str, is_ca: IsCa) -> (Store, NamedTempFile) {
-    let (mut params, key) = (CertificateParams::new([name.to_owned()]).unwrap(), KeyPair::generate().unwrap());
+    let (mut params, key) = (
+        CertificateParams::new([name.to_owned()]).unwrap(),
+        KeyPair::generate().unwrap(),
+    );
     params.is_ca = is_ca;
     let (certificate, file) = (params.self_signed(&key).unwrap(), NamedTempFile::new().unwrap());
     std::fs::write(&file, certificate.pem()).unwrap();
     let (chain, key) = (vec![certificate.der().clone()], key.serialize_der().try_into().unwrap());
     #[allow(deprecated, reason = "the product uses ring too")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let tls = rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
+    let tls = rustls::ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .unwrap();
     let tls = tls.with_no_client_auth().with_single_cert(chain, key).unwrap();
     (Store::start_with(Some(Arc::new(tls).into())).await, file)
 }
@@ -65,7 +70,11 @@ async fn tls_trusts_ca_file_and_checks_the_name() {
         assert_eq!(proxy.client.put("/lake/a", b"data").await.status, status);
         store.seed("/lake/b", &data);
         let reply = proxy.client.get("/lake/b").await;
-        assert!(if status == 200 { reply.body == data } else { reply.field("Message").contains("certificate") });
+        assert!(if status == 200 {
+            reply.body == data
+        } else {
+            reply.field("Message").contains("certificate")
+        });
     }
 }
 
@@ -73,8 +82,18 @@ async fn tls_trusts_ca_file_and_checks_the_name() {
 async fn the_environments_proxy_is_used_unless_excepted() {
     let ((secure, file), plain) = (store_with_tls("127.0.0.1", IsCa::NoCa).await, Store::start().await);
     for (store, variable, no_proxy, first_line) in [
-        (&secure, "HTTPS_PROXY", "", Some(format!("CONNECT 127.0.0.1:{} ", secure.port))),
-        (&plain, "http_proxy", "", Some(format!("PUT http://127.0.0.1:{}/lake/a ", plain.port))),
+        (
+            &secure,
+            "HTTPS_PROXY",
+            "",
+            Some(format!("CONNECT 127.0.0.1:{} ", secure.port)),
+        ),
+        (
+            &plain,
+            "http_proxy",
+            "",
+            Some(format!("PUT http://127.0.0.1:{}/lake/a ", plain.port)),
+        ),
         (&secure, "HTTPS_PROXY", "example.test,127.0.0.0/8", None),
     ] {
         let (port, heads) = forwarder(Arc::new(store.port.into())).await;
@@ -100,7 +119,11 @@ async fn any_first_request_finds_the_region_and_it_is_remembered() {
         for (turn, (method, data)) in firsts.into_iter().enumerate() {
             let target = format!("/bucket-{turn}/a");
             store.seed(&target, &blob(10));
-            assert_eq!(proxy.client.send(method, &target, &[], data).await.status, 200, "{turn}");
+            assert_eq!(
+                proxy.client.send(method, &target, &[], data).await.status,
+                200,
+                "{turn}"
+            );
             store.take_methods();
             assert_eq!(proxy.client.put(&target, &large).await.status, 200);
             assert_eq!(store.take_methods(), ["PUT"]);

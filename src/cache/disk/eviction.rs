@@ -43,7 +43,14 @@ pub struct Eviction {
 
 impl Eviction {
     pub fn new(shared: Arc<Shared>) -> Self {
-        Self { shared, ghosts: Ghosts::new(0), ghost_places: 0, victim: None, victim_age: 0, since_prized: u64::MAX }
+        Self {
+            shared,
+            ghosts: Ghosts::new(0),
+            ghost_places: 0,
+            victim: None,
+            victim_age: 0,
+            since_prized: u64::MAX,
+        }
     }
 
     /// Stores a queued block, within `limit`. False if not even an empty tier has room for it.
@@ -58,14 +65,27 @@ impl Eviction {
             self.victim = None;
         }
         let (history, clock) = (self.ghosts.recall(hash(key)), &self.shared.clock);
-        let read_once = Standing { history, last: clock.now(), reads: 1, since: clock.seconds() };
+        let read_once = Standing {
+            history,
+            last: clock.now(),
+            reads: 1,
+            since: clock.seconds(),
+        };
         let prized = self.shared.index.prized(key, read_once.since);
-        self.since_prized = if prized.is_some() { 0 } else { self.since_prized.saturating_add(data.len() as u64) };
+        self.since_prized = if prized.is_some() {
+            0
+        } else {
+            self.since_prized.saturating_add(data.len() as u64)
+        };
         // Room is made a segment at a time. If others took what prized blocks have made, those would evict each other.
         let is_reserved = prized.is_none() && self.since_prized < size;
         let has_room = !is_reserved && segments.allocated_to(Class::Main) + needed <= main_limit(limit);
         let standing = prized.unwrap_or(read_once);
-        let class = if has_room || self.deserves_main(segments, &standing) { Class::Main } else { Class::Window };
+        let class = if has_room || self.deserves_main(segments, &standing) {
+            Class::Main
+        } else {
+            Class::Window
+        };
         self.make_room(segments, limit, needed)?;
         let (number, record) = segments.append(class, key, data, size)?;
         self.shared.index.settle(number, record, history[0]);
@@ -81,7 +101,10 @@ impl Eviction {
             if segments.allocated() + needed <= limit && !is_crowded {
                 return Ok(());
             }
-            let oldest_window = segments.all().iter().find(|(_, segment)| segment.class == Class::Window);
+            let oldest_window = segments
+                .all()
+                .iter()
+                .find(|(_, segment)| segment.class == Class::Window);
             let oldest_window = oldest_window.map(|(number, _)| *number);
             let main_must_give = is_crowded || segments.allocated_to(Class::Main) > main_limit(limit);
             let number = match oldest_window.filter(|_| !main_must_give) {
@@ -89,7 +112,9 @@ impl Eviction {
                 None => {
                     self.victim = None;
                     let stalest = self.victim(segments).map(|victim| victim.number);
-                    let Some(number) = stalest.or(oldest_window) else { return Ok(()) };
+                    let Some(number) = stalest.or(oldest_window) else {
+                        return Ok(());
+                    };
                     number
                 }
             };
@@ -98,9 +123,14 @@ impl Eviction {
     }
 
     fn evict(&mut self, segments: &mut Segments, limit: u64, number: u32) -> io::Result<()> {
-        let Some(segment) = segments.all().get(&number) else { return Ok(()) };
+        let Some(segment) = segments.all().get(&number) else {
+            return Ok(());
+        };
         let shared = self.shared.clone();
-        let blocks = segment.keys.iter().filter_map(|key| shared.index.stored(*key, number, segment.since));
+        let blocks = segment
+            .keys
+            .iter()
+            .filter_map(|key| shared.index.stored(*key, number, segment.since));
         let hot = Vec::from_iter(
             blocks.filter(|block| block.standing.reads > 1 && self.deserves_main(segments, &block.standing)),
         );
@@ -112,7 +142,8 @@ impl Eviction {
         let rescued = self.read_hottest(number, hot, (segment.data_length() / 4).min(MAX_RESCUE));
         self.fit_ghosts();
         segments.delete(number, |Stored { record, standing }| {
-            self.ghosts.remember(hash(record.key), [standing.last, standing.history[0]]);
+            self.ghosts
+                .remember(hash(record.key), [standing.last, standing.history[0]]);
         })?;
         self.victim.take_if(|victim| victim.number == number);
         for (Stored { record, standing }, data) in rescued {
@@ -127,22 +158,33 @@ impl Eviction {
     fn read_hottest(&self, number: u32, mut hot: Vec<Stored>, mut budget: u64) -> Vec<(Stored, Vec<u8>)> {
         hot.sort_by_key(|block| std::cmp::Reverse((block.standing.reads, block.standing.last)));
         let affordable = hot.into_iter().take_while(|block| {
-            budget.checked_sub(block.record.length.into()).inspect(|left| budget = *left).is_some()
+            budget
+                .checked_sub(block.record.length.into())
+                .inspect(|left| budget = *left)
+                .is_some()
         });
         let read = |block: &Stored| self.shared.read(number, block.record, 0..block.record.length as usize);
-        affordable.filter_map(|block| read(&block).map(|data| (block, data))).collect()
+        affordable
+            .filter_map(|block| read(&block).map(|data| (block, data)))
+            .collect()
     }
 
     fn deserves_main(&mut self, segments: &Segments, standing: &Standing) -> bool {
         // One quick return is not enough here: early in a shuffled epoch it would cost whole segments yet to be read.
-        let standing = Standing { history: [0, standing.history[1]], ..*standing };
+        let standing = Standing {
+            history: [0, standing.history[1]],
+            ..*standing
+        };
         let typical = self.victim(segments).and_then(|victim| victim.typical);
         typical.is_none_or(|typical| standing.beats(&typical, &self.shared.clock))
     }
 
     fn victim(&mut self, segments: &Segments) -> Option<Victim> {
         if self.victim.is_none() {
-            let main = segments.all().iter().filter(|(_, segment)| segment.class == Class::Main);
+            let main = segments
+                .all()
+                .iter()
+                .filter(|(_, segment)| segment.class == Class::Main);
             let judged = main.map(|(&number, segment)| self.judge(number, segment));
             let rank = |victim: &Victim| (segments.is_tail(victim.number), victim.typical.map(|each| each.last));
             (self.victim, self.victim_age) = (judged.min_by_key(rank), 0);
@@ -155,7 +197,10 @@ impl Eviction {
         let standing = |key: &Key| Some(self.shared.index.stored(*key, number, segment.since)?.standing);
         let mut standings = Vec::from_iter(sample.map(standing));
         standings.sort_by_key(|standing| standing.map(|standing| standing.last));
-        Victim { number, typical: standings.get(standings.len() / 2).copied().flatten() }
+        Victim {
+            number,
+            typical: standings.get(standings.len() / 2).copied().flatten(),
+        }
     }
 
     /// How many blocks fill the tier is known only once it is full.

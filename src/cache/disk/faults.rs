@@ -23,11 +23,26 @@ pub enum Fault {
 
 /// The metric's label and the log's words, in the order of [`Fault`].
 const KINDS: [(&str, &str); 5] = [
-    ("damaged", "the disk cache has damaged or missing files; their blocks will be fetched again"),
-    ("full", "the cache's disk is full; the cache keeps to the space that it has until there is more"),
-    ("read_only", "the cache's disk cannot be written; nothing new is kept there until it can"),
-    ("timeout", "the cache's disk does not answer; reads go to the upstream until it does"),
-    ("io", "the cache's disk failed; what it cannot serve comes from the upstream"),
+    (
+        "damaged",
+        "the disk cache has damaged or missing files; their blocks will be fetched again",
+    ),
+    (
+        "full",
+        "the cache's disk is full; the cache keeps to the space that it has until there is more",
+    ),
+    (
+        "read_only",
+        "the cache's disk cannot be written; nothing new is kept there until it can",
+    ),
+    (
+        "timeout",
+        "the cache's disk does not answer; reads go to the upstream until it does",
+    ),
+    (
+        "io",
+        "the cache's disk failed; what it cannot serve comes from the upstream",
+    ),
 ];
 
 impl Fault {
@@ -52,7 +67,12 @@ pub struct Faults {
 impl Faults {
     pub fn new(path: PathBuf, metrics: &Metrics) -> Self {
         let counters = KINDS.map(|(label, _)| metrics.disk_errors.with_label_values(&[label]));
-        Self { path, counters, logged: Mutex::default(), dropped: metrics.disk_dropped_bytes.clone() }
+        Self {
+            path,
+            counters,
+            logged: Mutex::default(),
+            dropped: metrics.disk_dropped_bytes.clone(),
+        }
     }
 
     pub fn report(&self, fault: Fault, cause: impl Display) {

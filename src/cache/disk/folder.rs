@@ -100,8 +100,14 @@ impl Folder {
         for entry in fs::read_dir(&self.path)? {
             let entry = entry?;
             let path = entry.path();
-            let number = path.file_stem().and_then(|stem| u32::from_str_radix(stem.to_str()?, 16).ok());
-            let is_ours = |number: &u32| [Part::Data, Part::Index].iter().any(|part| self.name(*number, *part) == path);
+            let number = path
+                .file_stem()
+                .and_then(|stem| u32::from_str_radix(stem.to_str()?, 16).ok());
+            let is_ours = |number: &u32| {
+                [Part::Data, Part::Index]
+                    .iter()
+                    .any(|part| self.name(*number, *part) == path)
+            };
             if entry.file_type()?.is_file() {
                 numbers.extend(number.filter(is_ours));
             }
@@ -111,13 +117,18 @@ impl Folder {
 
     pub fn create(&self, segment: u32, part: Part) -> io::Result<File> {
         self.enter(Access::Write)?;
-        private().create_new(true).open(self.name(segment, part)).map(without_access_times)
+        private()
+            .create_new(true)
+            .open(self.name(segment, part))
+            .map(without_access_times)
     }
 
     /// The data file and its length.
     pub fn open_data(&self, segment: u32) -> io::Result<Option<(File, u64)>> {
         self.enter(Access::Read)?;
-        let Some(file) = if_found(File::open(self.name(segment, Part::Data)))? else { return Ok(None) };
+        let Some(file) = if_found(File::open(self.name(segment, Part::Data)))? else {
+            return Ok(None);
+        };
         let length = file.metadata()?.len();
         Ok(Some((without_access_times(file), length)))
     }
@@ -162,7 +173,9 @@ impl Folder {
 
     pub fn read_at(&self, file: &File, slices: &mut [IoSliceMut<'_>], position: u64) -> io::Result<usize> {
         self.enter(Access::Read)?;
-        Ok(rustix::io::retry_on_intr(|| rustix::io::preadv(file, slices, position))?)
+        Ok(rustix::io::retry_on_intr(|| {
+            rustix::io::preadv(file, slices, position)
+        })?)
     }
 
     /// Reads only what is in the page cache. `Unsupported` where the kernel or the filesystem cannot.
@@ -185,8 +198,13 @@ impl Folder {
     pub fn read_direct_at(&self, segment: u32, buffer: &mut [u8], position: u64) -> io::Result<usize> {
         self.enter(Access::Read)?;
         let direct = rustix::fs::OFlags::DIRECT.bits().cast_signed();
-        let file = File::options().read(true).custom_flags(direct).open(self.name(segment, Part::Data))?;
-        Ok(rustix::io::retry_on_intr(|| rustix::io::pread(&file, &mut *buffer, position))?)
+        let file = File::options()
+            .read(true)
+            .custom_flags(direct)
+            .open(self.name(segment, Part::Data))?;
+        Ok(rustix::io::retry_on_intr(|| {
+            rustix::io::pread(&file, &mut *buffer, position)
+        })?)
     }
 
     #[cfg(not(target_os = "linux"))]
@@ -217,7 +235,9 @@ impl Folder {
 
     fn read_whole(&self, path: &Path) -> io::Result<Option<Vec<u8>>> {
         self.enter(Access::Read)?;
-        let Some(file) = if_found(File::open(path))? else { return Ok(None) };
+        let Some(file) = if_found(File::open(path))? else {
+            return Ok(None);
+        };
         let mut bytes = Vec::with_capacity(file.metadata()?.len().min(MAX_WHOLE_READ) as usize);
         file.take(MAX_WHOLE_READ).read_to_end(&mut bytes)?;
         Ok(Some(bytes))

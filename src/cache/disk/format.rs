@@ -6,14 +6,14 @@ use std::ops::Range;
 use bytes::{Buf, BufMut};
 use crc_fast::{CrcAlgorithm, Digest, crc32_iscsi};
 
-use crate::cache::address::{ContentId, Scheme};
-use crate::cache::buffers;
+use crate::cache::base::address::{ContentId, Scheme};
+use crate::cache::base::buffers;
 
 const MAGIC: &[u8] = b"nearside";
 const VERSION: u32 = 1;
 /// No block is longer, or crosses a multiple of this in its object.
 pub const BLOCK: u64 = 256 << 10;
-const _: () = assert!(BLOCK == crate::cache::span::BLOCK);
+const _: () = assert!(BLOCK == crate::cache::base::span::BLOCK);
 /// Each chunk of a block has its own checksum, so that a small read checks little more than it wants.
 const CHUNK: usize = 16 << 10;
 const CHUNKS: usize = BLOCK as usize / CHUNK;
@@ -34,16 +34,25 @@ impl Key {
     }
 
     fn put(self, mut out: impl BufMut) {
-        [self.id.name, self.id.version, self.offset].into_iter().for_each(|field| out.put_u64_le(field));
+        [self.id.name, self.id.version, self.offset]
+            .into_iter()
+            .for_each(|field| out.put_u64_le(field));
     }
 
     /// Covers the chunk's identity too, so that good bytes in the wrong place do not pass.
     fn checksum(self, chunk: usize, parts: &[impl std::ops::Deref<Target = [u8]>]) -> [u8; CHECKSUM] {
         let mut identity = [0; 24];
-        Self { offset: self.offset + (chunk * CHUNK) as u64, ..self }.put(&mut identity[..]);
+        Self {
+            offset: self.offset + (chunk * CHUNK) as u64,
+            ..self
+        }
+        .put(&mut identity[..]);
         let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
         digest.update(&identity);
-        parts.iter().filter(|part| !part.is_empty()).for_each(|part| digest.update(part));
+        parts
+            .iter()
+            .filter(|part| !part.is_empty())
+            .for_each(|part| digest.update(part));
         (digest.finalize() as u32).to_le_bytes()
     }
 }
@@ -67,8 +76,14 @@ impl Record {
 
     pub fn decode(bytes: &[u8; RECORD]) -> Option<Self> {
         let mut fields = verified(bytes)?;
-        let id = ContentId { name: fields.get_u64_le(), version: fields.get_u64_le() };
-        let key = Key { id, offset: fields.get_u64_le() };
+        let id = ContentId {
+            name: fields.get_u64_le(),
+            version: fields.get_u64_le(),
+        };
+        let key = Key {
+            id,
+            offset: fields.get_u64_le(),
+        };
         let (position, length) = (fields.get_u32_le(), fields.get_u32_le());
         key.fits(length.into()).then_some(Self { key, position, length })
     }
@@ -103,7 +118,10 @@ impl Record {
     ) -> io::Result<Vec<u8>> {
         let chunks = wanted.start / CHUNK..wanted.end.div_ceil(CHUNK);
         let (covered, extent) = (self.covering(&wanted), self.extent(&wanted));
-        let (mut data, mut margins) = (buffers::to_overwrite(wanted.len()), vec![0; covered.len() - wanted.len()]);
+        let (mut data, mut margins) = (
+            buffers::to_overwrite(wanted.len()),
+            vec![0; covered.len() - wanted.len()],
+        );
         let mut checksums = [[0; CHECKSUM]; CHUNKS];
         let (before, after) = margins.split_at_mut(wanted.start - covered.start);
         let mut sources = [before, &mut data[..], after];
@@ -148,9 +166,15 @@ pub fn stored_length(length: usize) -> u64 {
 
 /// Hands `write` the block as it is stored.
 pub fn write_block<T>(key: Key, data: &[u8], write: impl FnOnce(&mut [IoSlice<'_>]) -> T) -> T {
-    let checksums = Vec::from_iter(data.chunks(CHUNK).enumerate().map(|(chunk, bytes)| key.checksum(chunk, &[bytes])));
+    let checksums = Vec::from_iter(
+        data.chunks(CHUNK)
+            .enumerate()
+            .map(|(chunk, bytes)| key.checksum(chunk, &[bytes])),
+    );
     let pairs = data.chunks(CHUNK).zip(&checksums);
-    write(&mut Vec::from_iter(pairs.flat_map(|(bytes, checksum)| [IoSlice::new(bytes), IoSlice::new(checksum)])))
+    write(&mut Vec::from_iter(pairs.flat_map(|(bytes, checksum)| {
+        [IoSlice::new(bytes), IoSlice::new(checksum)]
+    })))
 }
 
 pub fn encode_state(scheme: &Scheme) -> Vec<u8> {
@@ -166,12 +190,19 @@ pub fn encode_state(scheme: &Scheme) -> Vec<u8> {
 
 /// `None` if it is damaged or of another version.
 pub fn decode_state(bytes: &[u8]) -> Option<Scheme> {
-    let fields = verified(bytes)?.strip_prefix(MAGIC)?.strip_prefix(&VERSION.to_le_bytes())?;
+    let fields = verified(bytes)?
+        .strip_prefix(MAGIC)?
+        .strip_prefix(&VERSION.to_le_bytes())?;
     let (salt, mut rest) = fields.split_first_chunk()?;
-    let mut scheme = Scheme { salt: *salt, purges: Default::default() };
+    let mut scheme = Scheme {
+        salt: *salt,
+        purges: Default::default(),
+    };
     while !rest.is_empty() {
         let (generation, length) = (rest.try_get_u64_le().ok()?, rest.try_get_u32_le().ok()?);
-        scheme.purges.insert(rest.split_off(..length as usize)?.into(), generation);
+        scheme
+            .purges
+            .insert(rest.split_off(..length as usize)?.into(), generation);
     }
     Some(scheme)
 }

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use parking_lot::RwLock;
 
 use super::format::{BLOCK, Key, Record};
-use crate::cache::address::ContentId;
+use crate::cache::base::address::ContentId;
 use crate::cache::policy::{Standing, Usage};
 
 const SHARDS: usize = 64;
@@ -26,7 +26,13 @@ struct Entry {
 impl Entry {
     /// A block is here because it was read once.
     fn new(segment: u32, position: u32, length: u32, now: u32) -> Self {
-        Self { segment, position, length, usage: Usage::new(now, length), previous: 0 }
+        Self {
+            segment,
+            position,
+            length,
+            usage: Usage::new(now, length),
+            previous: 0,
+        }
     }
 
     fn span(&self, key: &Key) -> Range<u64> {
@@ -35,7 +41,14 @@ impl Entry {
 
     fn stored(&self, key: Key, since: u32) -> Stored {
         let standing = self.usage.standing(self.length, [self.previous, 0], since);
-        Stored { record: Record { key, position: self.position, length: self.length }, standing }
+        Stored {
+            record: Record {
+                key,
+                position: self.position,
+                length: self.length,
+            },
+            standing,
+        }
     }
 }
 
@@ -58,8 +71,16 @@ struct Shard {
 
 impl Shard {
     fn overlapping(&self, id: ContentId, span: Range<u64>) -> impl Iterator<Item = (&Key, &Entry)> {
-        let first = Key { id, offset: span.start - span.start % BLOCK };
-        let candidates = self.entries.range(first..Key { id, offset: span.end.max(first.offset) });
+        let first = Key {
+            id,
+            offset: span.start - span.start % BLOCK,
+        };
+        let candidates = self.entries.range(
+            first..Key {
+                id,
+                offset: span.end.max(first.offset),
+            },
+        );
         candidates.filter(move |(key, entry)| entry.span(key).end > span.start && !span.is_empty())
     }
 
@@ -95,14 +116,23 @@ impl Index {
 
     pub fn spans(&self, id: ContentId, within: Range<u64>) -> Vec<Range<u64>> {
         let shard = self.shard(id.name).read();
-        let spans = shard.overlapping(id, within.clone()).map(|(key, entry)| entry.span(key));
-        spans.map(|span| span.start.max(within.start)..span.end.min(within.end)).collect()
+        let spans = shard
+            .overlapping(id, within.clone())
+            .map(|(key, entry)| entry.span(key));
+        spans
+            .map(|span| span.start.max(within.start)..span.end.min(within.end))
+            .collect()
     }
 
     pub fn has_name(&self, name: u64, at: Option<u64>) -> bool {
         let shard = self.shard(name).read();
-        let first_from =
-            |version| shard.entries.range(versions(name, version..=u64::MAX)).next().map(|(key, _)| key.id);
+        let first_from = |version| {
+            shard
+                .entries
+                .range(versions(name, version..=u64::MAX))
+                .next()
+                .map(|(key, _)| key.id)
+        };
         let mut ids = std::iter::successors(first_from(0), |id| first_from(id.version.checked_add(1)?));
         ids.any(|id| at.is_none_or(|offset| shard.holding(id, offset).is_some()))
     }
@@ -114,7 +144,14 @@ impl Index {
         let (&key, entry) = shard.holding(id, span.start).filter(holds_all)?;
         Some(match entry.segment {
             QUEUED => Found::Queued(shard.queued.get(&key)?.slice(within_block(key, span))),
-            segment => Found::InSegment(segment, Record { key, position: entry.position, length: entry.length }),
+            segment => Found::InSegment(
+                segment,
+                Record {
+                    key,
+                    position: entry.position,
+                    length: entry.length,
+                },
+            ),
         })
     }
 
@@ -131,7 +168,9 @@ impl Index {
         let mut shard = self.shard(key.id.name).write();
         let mut span = key.offset..key.offset + data.len() as u64;
         if is_prized {
-            shard.overlapping(key.id, span.clone()).for_each(|(_, entry)| entry.usage.prize(now));
+            shard
+                .overlapping(key.id, span.clone())
+                .for_each(|(_, entry)| entry.usage.prize(now));
         }
         while let Some((held, entry)) = shard.holding(key.id, span.start).filter(|_| !span.is_empty()) {
             span.start = entry.span(held).end;
@@ -142,7 +181,13 @@ impl Index {
         if span.is_empty() {
             return;
         }
-        let (key, data) = (Key { offset: span.start, ..key }, data.slice(within_block(key, &span)));
+        let (key, data) = (
+            Key {
+                offset: span.start,
+                ..key
+            },
+            data.slice(within_block(key, &span)),
+        );
         if accept(key, data.len()) {
             let entry = Entry::new(QUEUED, 0, data.len() as u32, now);
             if is_prized {
@@ -160,7 +205,11 @@ impl Index {
     /// The standing of a block that is prized. `since` is when its stay began.
     pub fn prized(&self, key: Key, since: u32) -> Option<Standing> {
         let shard = self.shard(key.id.name).read();
-        shard.entries.get(&key).filter(|entry| entry.usage.is_prized()).map(|entry| entry.stored(key, since).standing)
+        shard
+            .entries
+            .get(&key)
+            .filter(|entry| entry.usage.is_prized())
+            .map(|entry| entry.stored(key, since).standing)
     }
 
     /// Notes where a queued block was written, unless it was forgotten or replaced meanwhile.
@@ -175,9 +224,16 @@ impl Index {
 
     /// Adds a block that is on disk, unless those that it overlaps hold more.
     pub fn restore(&self, segment: u32, Record { key, position, length }: Record, last: u32, previous: u32) {
-        let entry = Entry { previous, ..Entry::new(segment, position, length, last) };
+        let entry = Entry {
+            previous,
+            ..Entry::new(segment, position, length, last)
+        };
         let mut shard = self.shard(key.id.name).write();
-        match shard.overlapping(key.id, entry.span(&key)).map(|(_, old)| old.length).sum::<u32>() {
+        match shard
+            .overlapping(key.id, entry.span(&key))
+            .map(|(_, old)| old.length)
+            .sum::<u32>()
+        {
             0 => _ = shard.entries.insert(key, entry),
             held if held <= length => shard.insert(key, entry),
             _ => {}
@@ -187,13 +243,20 @@ impl Index {
     /// `since` is when the segment was begun.
     pub fn stored(&self, key: Key, segment: u32, since: u32) -> Option<Stored> {
         let shard = self.shard(key.id.name).read();
-        shard.entries.get(&key).filter(|entry| entry.segment == segment).map(|entry| entry.stored(key, since))
+        shard
+            .entries
+            .get(&key)
+            .filter(|entry| entry.segment == segment)
+            .map(|entry| entry.stored(key, since))
     }
 
     /// Removes the block if it is in that segment.
     pub fn remove(&self, key: Key, segment: u32) -> Option<Stored> {
         let mut shard = self.shard(key.id.name).write();
-        let (_, entry) = shard.entries.extract_if(key..=key, |_, entry| entry.segment == segment).next()?;
+        let (_, entry) = shard
+            .entries
+            .extract_if(key..=key, |_, entry| entry.segment == segment)
+            .next()?;
         shard.queued.remove(&key);
         Some(entry.stored(key, 0))
     }
@@ -205,8 +268,13 @@ impl Index {
             Some(keep) => (keep.version.checked_sub(1), keep.version.checked_add(1)),
             None => (Some(u64::MAX), None),
         };
-        for range in [below.map(|last| 0..=last), above.map(|first| first..=u64::MAX)].into_iter().flatten() {
-            entries.extract_if(versions(name, range), |_, _| true).for_each(|(key, _)| _ = queued.remove(&key));
+        for range in [below.map(|last| 0..=last), above.map(|first| first..=u64::MAX)]
+            .into_iter()
+            .flatten()
+        {
+            entries
+                .extract_if(versions(name, range), |_, _| true)
+                .for_each(|(key, _)| _ = queued.remove(&key));
         }
     }
 
@@ -221,6 +289,9 @@ pub fn within_block(key: Key, span: &Range<u64>) -> Range<usize> {
 }
 
 fn versions(name: u64, versions: RangeInclusive<u64>) -> RangeInclusive<Key> {
-    let key = |version, offset| Key { id: ContentId { name, version }, offset };
+    let key = |version, offset| Key {
+        id: ContentId { name, version },
+        offset,
+    };
     key(*versions.start(), 0)..=key(*versions.end(), u64::MAX)
 }

@@ -39,7 +39,7 @@ use self::index::Index;
 use self::queue::Queue;
 use self::reads::Reads;
 use self::writer::Writer;
-use super::address::{Addresses, ContentId, Keeper, Scheme};
+use super::base::address::{Addresses, ContentId, Keeper, Scheme};
 use super::policy::Clock;
 use crate::config;
 use crate::metrics::Metrics;
@@ -95,11 +95,17 @@ impl Disk {
             data_files: ArcSwap::default(),
             allocated: AtomicU64::new(0),
         });
-        let disk = Self { shared: shared.clone(), capacity: *capacity, reads: Reads::new() };
+        let disk = Self {
+            shared: shared.clone(),
+            capacity: *capacity,
+            reads: Reads::new(),
+        };
         let ((tell_attached, attached), (tell_loaded, loaded)) = (sync_channel(0), sync_channel(1));
         let writer = Writer::new(shared.clone(), *capacity);
         let thread = std::thread::Builder::new().name("disk-writer".into());
-        thread.spawn(|| writer.run(tell_attached, tell_loaded)).context("cannot start the disk tier's thread")?;
+        thread
+            .spawn(|| writer.run(tell_attached, tell_loaded))
+            .context("cannot start the disk tier's thread")?;
         let path = path.display();
         match answer(attached, patience).await {
             Ok(()) => _ = answer(loaded, LOAD_TIMEOUT).await,
@@ -109,13 +115,20 @@ impl Disk {
             }
             Err(error) => bail!("cache.disk_path: cannot use {path} as a folder: {error}"),
         }
-        let scheme = shared.scheme.get_or_init(|| Arc::new(ArcSwap::from_pointee(Scheme::new()))).clone();
+        let scheme = shared
+            .scheme
+            .get_or_init(|| Arc::new(ArcSwap::from_pointee(Scheme::new())))
+            .clone();
         Ok((disk, Addresses::kept(scheme, shared)))
     }
 
     /// The stored bytes inside `within`, in order, with one span for each block.
     pub fn spans(&self, id: ContentId, within: Range<u64>) -> Vec<Range<u64>> {
-        if self.is_resting() { Vec::new() } else { self.shared.index.spans(id, within) }
+        if self.is_resting() {
+            Vec::new()
+        } else {
+            self.shared.index.spans(id, within)
+        }
     }
 
     /// Whether any version of the name holds the byte `at`, or any byte.
@@ -126,7 +139,13 @@ impl Disk {
     /// Queues a block, which can be read at once, or drops it if the disk is behind. It must not cross a multiple of
     /// 256 KiB in its object. A prized one is kept before those that were read earlier, even if it is here already.
     pub fn write(&self, id: ContentId, offset: u64, data: Bytes, is_prized: bool) {
-        let Shared { index, queue, faults, clock, .. } = &*self.shared;
+        let Shared {
+            index,
+            queue,
+            faults,
+            clock,
+            ..
+        } = &*self.shared;
         let (key, mut dropped) = (Key { id, offset }, 0);
         if !key.fits(data.len() as u64) {
             return faults.count_dropped(data.len());
@@ -150,8 +169,14 @@ impl Disk {
 
     /// Pauses a fetch while the queue is nearly full.
     pub async fn let_writer_catch_up(&self) {
-        let Some(behind) = self.shared.queue.behind_for() else { return };
-        _ = timeout(CATCH_UP.saturating_sub(behind).max(SHORT_PAUSE), self.shared.queue.room(queue::NEARLY_FULL)).await;
+        let Some(behind) = self.shared.queue.behind_for() else {
+            return;
+        };
+        _ = timeout(
+            CATCH_UP.saturating_sub(behind).max(SHORT_PAUSE),
+            self.shared.queue.room(queue::NEARLY_FULL),
+        )
+        .await;
     }
 
     /// Notes that the block at `offset` was read from memory.
@@ -207,8 +232,10 @@ impl Keeper for Shared {
 
 /// Waits for the writer by the real clock, on which it runs.
 async fn answer(from: Receiver<io::Result<()>>, patience: Duration) -> io::Result<()> {
-    spawn_blocking(move || from.recv_timeout(patience)).await?.map_err(|error| match error {
-        RecvTimeoutError::Timeout => io::Error::new(ErrorKind::TimedOut, format!("no answer within {patience:?}")),
-        RecvTimeoutError::Disconnected => io::Error::other("the disk tier is closed or far behind"),
-    })?
+    spawn_blocking(move || from.recv_timeout(patience))
+        .await?
+        .map_err(|error| match error {
+            RecvTimeoutError::Timeout => io::Error::new(ErrorKind::TimedOut, format!("no answer within {patience:?}")),
+            RecvTimeoutError::Disconnected => io::Error::other("the disk tier is closed or far behind"),
+        })?
 }

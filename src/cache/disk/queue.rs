@@ -103,7 +103,10 @@ impl Queue {
     }
 
     pub fn is_stalled(&self) -> bool {
-        self.state.lock().busy_since.is_some_and(|since| since.elapsed() > STALL)
+        self.state
+            .lock()
+            .busy_since
+            .is_some_and(|since| since.elapsed() > STALL)
     }
 
     /// Waits until at most `level` bytes are queued, unless the writer hangs.
@@ -124,7 +127,10 @@ impl Queue {
         state.busy_since = None;
         self.has_work.wait_while_for(&mut state, is_idle, patience);
         state.busy_since = Some(Instant::now());
-        let mut batch = Batch { saves: std::mem::take(&mut state.saves), ..Batch::default() };
+        let mut batch = Batch {
+            saves: std::mem::take(&mut state.saves),
+            ..Batch::default()
+        };
         while batch.bytes < BATCH_BYTES
             && let Some((key, cost)) = state.blocks.pop_front()
         {

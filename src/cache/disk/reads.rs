@@ -18,7 +18,7 @@ use super::format::Record;
 use super::index::{Found, within_block};
 use super::staging::Buffers;
 use super::{Disk, Shared};
-use crate::cache::address::ContentId;
+use crate::cache::base::address::ContentId;
 
 /// Any upstream is quicker than this.
 pub const READ_TIMEOUT: Duration = Duration::from_secs(2);
@@ -54,15 +54,21 @@ impl Reads {
 impl Disk {
     /// Reads a span of one block if that needs no wait for the disk. After `None`, try [`Self::read`].
     pub fn read_cached(&self, id: ContentId, span: Range<u64>) -> Option<Vec<u8>> {
-        let Shared { index, folder, data_files, .. } = &*self.shared;
+        let Shared {
+            index,
+            folder,
+            data_files,
+            ..
+        } = &*self.shared;
         let data = match index.find(id, &span)? {
             Found::Queued(data) => data.to_vec(),
             Found::InSegment(..) if !self.reads.can_read_cached.load(Relaxed) => return None,
             Found::InSegment(segment, record) => {
                 let files = data_files.load();
                 let file = files.get(&segment)?;
-                let read =
-                    record.read(within_block(record.key, &span), |slices, at| folder.read_cached_at(file, slices, at));
+                let read = record.read(within_block(record.key, &span), |slices, at| {
+                    folder.read_cached_at(file, slices, at)
+                });
                 if read.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unsupported) {
                     self.reads.can_read_cached.store(false, Relaxed);
                 }
@@ -80,11 +86,14 @@ impl Disk {
                 let file = self.shared.data_files.load().get(&segment)?.clone();
                 let ahead = self.shared.extents(id, soon);
                 let read_at = move |Shared { folder, .. }: &Shared, space: &mut [u8], position| {
-                    ahead.into_iter().for_each(|(file, extent)| folder.load_ahead(&file, extent));
+                    ahead
+                        .into_iter()
+                        .for_each(|(file, extent)| folder.load_ahead(&file, extent));
                     folder.read_at(&file, &mut [IoSliceMut::new(space)], position)
                 };
                 let read = self.read_on_thread(record, &span, read_at).await?;
-                read.inspect_err(|error| self.shared.give_up(segment, record, error)).ok()?
+                read.inspect_err(|error| self.shared.give_up(segment, record, error))
+                    .ok()?
             }
         };
         Some(self.served(id, span.start, data))
@@ -92,13 +101,24 @@ impl Disk {
 
     /// Whether the page cache is known to lack the block that holds `span`, and can be gone around.
     pub fn is_cold(&self, id: ContentId, span: &Range<u64>) -> bool {
-        let Shared { index, folder, data_files, .. } = &*self.shared;
-        let Some(Found::InSegment(segment, record)) = index.find(id, span) else { return false };
+        let Shared {
+            index,
+            folder,
+            data_files,
+            ..
+        } = &*self.shared;
+        let Some(Found::InSegment(segment, record)) = index.find(id, span) else {
+            return false;
+        };
         let probe = |file| folder.read_cached_at(file, &mut [IoSliceMut::new(&mut [0])], record.middle());
         let would_block = |file| probe(file).is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
         self.reads.can_read_cached.load(Relaxed)
             && self.reads.can_read_direct.load(Relaxed)
-            && data_files.load().get(&segment).map(Arc::as_ref).is_some_and(would_block)
+            && data_files
+                .load()
+                .get(&segment)
+                .map(Arc::as_ref)
+                .is_some_and(would_block)
     }
 
     /// Reads spans of one block each, all at once and around the page cache, which takes more CPU to fill than the rest
@@ -160,7 +180,10 @@ impl Disk {
             return None;
         }
         // A disk that is merely busy frees its permits soon. If it hangs, those who hold them say so.
-        let permit = timeout(READ_TIMEOUT, self.reads.permits.clone().acquire_owned()).await.ok()?.ok()?;
+        let permit = timeout(READ_TIMEOUT, self.reads.permits.clone().acquire_owned())
+            .await
+            .ok()?
+            .ok()?;
         (!self.is_resting()).then_some(permit)
     }
 
@@ -177,8 +200,12 @@ impl Disk {
         if let Ok(joined) = timeout(READ_TIMEOUT, &mut read).await {
             return joined.ok();
         }
-        self.shared.faults.report(Fault::Timeout, format_args!("a read took more than {READ_TIMEOUT:?}"));
-        self.reads.rest_until.store(u64::from(self.shared.clock.seconds()) + REST.as_secs(), Relaxed);
+        self.shared
+            .faults
+            .report(Fault::Timeout, format_args!("a read took more than {READ_TIMEOUT:?}"));
+        self.reads
+            .rest_until
+            .store(u64::from(self.shared.clock.seconds()) + REST.as_secs(), Relaxed);
         let hanging = self.reads.hanging.clone();
         hanging.fetch_add(1, Relaxed);
         tokio::spawn(async move {
@@ -197,7 +224,9 @@ impl Disk {
     }
 
     fn served(&self, id: ContentId, offset: u64, data: Vec<u8>) -> Vec<u8> {
-        self.shared.index.touch(id, offset, data.len() as u32, self.shared.clock.now());
+        self.shared
+            .index
+            .touch(id, offset, data.len() as u32, self.shared.clock.now());
         data
     }
 }
@@ -212,14 +241,17 @@ impl Shared {
 
     fn give_up(&self, segment: u32, record: Record, error: &io::Error) {
         self.index.remove(record.key, segment);
-        self.faults.report(Fault::of(error), format_args!("segment {segment:08x}: {error}"));
+        self.faults
+            .report(Fault::of(error), format_args!("segment {segment:08x}: {error}"));
     }
 
     /// Where `spans` are stored. Blocks that lie side by side in a file share an extent.
     fn extents(&self, id: ContentId, spans: Vec<Range<u64>>) -> Vec<(Arc<File>, Range<u64>)> {
         let mut extents = Vec::<(u32, Range<u64>)>::new();
         for span in spans.into_iter().flat_map(|span| self.index.spans(id, span)) {
-            let Some(Found::InSegment(segment, record)) = self.index.find(id, &span) else { continue };
+            let Some(Found::InSegment(segment, record)) = self.index.find(id, &span) else {
+                continue;
+            };
             let extent = record.extent(&within_block(record.key, &span));
             match extents.last_mut() {
                 Some((same, last)) if *same == segment && last.end == extent.start => last.end = extent.end,
@@ -227,6 +259,9 @@ impl Shared {
             }
         }
         let files = self.data_files.load();
-        extents.into_iter().filter_map(|(segment, extent)| Some((files.get(&segment)?.clone(), extent))).collect()
+        extents
+            .into_iter()
+            .filter_map(|(segment, extent)| Some((files.get(&segment)?.clone(), extent)))
+            .collect()
     }
 }

@@ -67,7 +67,10 @@ pub struct Segments {
 
 /// A 64th of the capacity, so that evicting one loses little, within bounds that keep files and descriptors few.
 pub fn segment_size(capacity: u64) -> u64 {
-    (capacity / 64).clamp((capacity / 16).min(4 << 20), 64 << 20).max(capacity / 512).min(MAX_SIZE)
+    (capacity / 64)
+        .clamp((capacity / 16).min(4 << 20), 64 << 20)
+        .max(capacity / 512)
+        .min(MAX_SIZE)
 }
 
 /// The most that appending a block of `length` can add to the allocated bytes.
@@ -83,7 +86,13 @@ impl Class {
 
 impl Segments {
     pub fn new(shared: Arc<Shared>) -> Self {
-        Self { shared, all: BTreeMap::new(), tails: [None, None], last_number: QUEUED, allocated: [0; 2] }
+        Self {
+            shared,
+            all: BTreeMap::new(),
+            tails: [None, None],
+            last_number: QUEUED,
+            allocated: [0; 2],
+        }
     }
 
     /// Oldest first.
@@ -109,24 +118,43 @@ impl Segments {
         shared.queue.note_progress();
         let files = shared.folder.open_data(number)?.zip(shared.folder.read_index(number)?);
         let Some(((data, data_length), index)) = files.filter(|_| number != QUEUED) else {
-            shared.faults.report(Fault::Damaged, format_args!("segment {number:08x} lacks a file"));
+            shared
+                .faults
+                .report(Fault::Damaged, format_args!("segment {number:08x} lacks a file"));
             return shared.folder.delete(number);
         };
         self.last_number = self.last_number.max(number);
-        let class = if index.first() == Some(&(Class::Window as u8)) { Class::Window } else { Class::Main };
+        let class = if index.first() == Some(&(Class::Window as u8)) {
+            Class::Window
+        } else {
+            Class::Main
+        };
         let records = index.get(1..).unwrap_or_default().as_chunks::<RECORD>().0;
         shared.publish(number, Some(Arc::new(data)));
         let (mut keys, now) = (Vec::with_capacity(records.len()), shared.clock.now());
-        for record in records.iter().filter_map(Record::decode).filter(|record| record.end() <= data_length) {
+        for record in records
+            .iter()
+            .filter_map(Record::decode)
+            .filter(|record| record.end() <= data_length)
+        {
             shared.index.restore(number, record, now, 0);
             keys.push(record.key);
         }
         if keys.len() < records.len() {
             let lost = records.len() - keys.len();
-            shared.faults.report(Fault::Damaged, format_args!("segment {number:08x} has lost {lost} blocks"));
+            shared.faults.report(
+                Fault::Damaged,
+                format_args!("segment {number:08x} has lost {lost} blocks"),
+            );
         }
         let (since, index_length, is_empty) = (shared.clock.seconds(), index.len() as u64, keys.is_empty());
-        let segment = Segment { class, since, keys, data_length, index_length };
+        let segment = Segment {
+            class,
+            since,
+            keys,
+            data_length,
+            index_length,
+        };
         self.account(class, 0, segment.allocated());
         self.all.insert(number, segment);
         if is_empty { self.delete(number, drop) } else { Ok(()) }
@@ -134,15 +162,23 @@ impl Segments {
 
     /// Writes a block, and says where. Its record reaches the index file with the next [`Self::flush`].
     pub fn append(&mut self, class: Class, key: Key, data: &[u8], size: u64) -> io::Result<(u32, Record)> {
-        let current = self.tails[class.slot()].as_ref().and_then(|tail| self.all.get(&tail.number));
+        let current = self.tails[class.slot()]
+            .as_ref()
+            .and_then(|tail| self.all.get(&tail.number));
         if current.is_none_or(|tail| tail.data_length.max(tail.keys.len() as u64 * BYTES_PER_BLOCK) >= size) {
             self.begin(class)?;
         }
         let tail = self.tails[class.slot()].as_mut().ok_or(io::ErrorKind::NotFound)?;
         let segment = self.all.get_mut(&tail.number).ok_or(io::ErrorKind::NotFound)?;
-        let record = Record { key, position: segment.data_length as u32, length: data.len() as u32 };
+        let record = Record {
+            key,
+            position: segment.data_length as u32,
+            length: data.len() as u32,
+        };
         let (number, before, folder) = (tail.number, segment.allocated(), &self.shared.folder);
-        let written = format::write_block(key, data, |slices| folder.write_at(&tail.data, slices, segment.data_length));
+        let written = format::write_block(key, data, |slices| {
+            folder.write_at(&tail.data, slices, segment.data_length)
+        });
         if written.is_ok() {
             record.encode(&mut tail.unwritten);
             segment.keys.push(key);
@@ -157,10 +193,19 @@ impl Segments {
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
-        for tail in self.tails.iter_mut().flatten().filter(|tail| !tail.unwritten.is_empty()) {
-            let Some(segment) = self.all.get(&tail.number) else { continue };
+        for tail in self
+            .tails
+            .iter_mut()
+            .flatten()
+            .filter(|tail| !tail.unwritten.is_empty())
+        {
+            let Some(segment) = self.all.get(&tail.number) else {
+                continue;
+            };
             let position = segment.index_length - tail.unwritten.len() as u64;
-            self.shared.folder.write_at(&tail.index, &mut [IoSlice::new(&tail.unwritten)], position)?;
+            self.shared
+                .folder
+                .write_at(&tail.index, &mut [IoSlice::new(&tail.unwritten)], position)?;
             tail.unwritten.clear();
         }
         Ok(())
@@ -169,7 +214,11 @@ impl Segments {
     /// Goes on in new files, since these may be what fails.
     pub fn abandon_tails(&mut self) {
         for tail in std::mem::take(&mut self.tails).into_iter().flatten() {
-            if self.all.get(&tail.number).is_some_and(|segment| segment.keys.is_empty()) {
+            if self
+                .all
+                .get(&tail.number)
+                .is_some_and(|segment| segment.keys.is_empty())
+            {
                 _ = self.delete(tail.number, drop);
             }
         }
@@ -177,7 +226,9 @@ impl Segments {
 
     /// Moves a finished segment from the window to the main part.
     pub fn promote(&mut self, number: u32) {
-        let Some(segment) = self.all.get_mut(&number) else { return };
+        let Some(segment) = self.all.get_mut(&number) else {
+            return;
+        };
         let (class, allocated) = (std::mem::replace(&mut segment.class, Class::Main), segment.allocated());
         self.account(class, allocated, 0);
         self.account(Class::Main, 0, allocated);
@@ -195,29 +246,58 @@ impl Segments {
 
     /// Leaves the files alone.
     pub fn forget(&mut self, number: u32, evicted: impl FnMut(Stored)) {
-        let Some(segment) = self.all.remove(&number) else { return };
-        self.tails.iter_mut().for_each(|tail| _ = tail.take_if(|tail| tail.number == number));
-        segment.keys.iter().filter_map(|key| self.shared.index.remove(*key, number)).for_each(evicted);
+        let Some(segment) = self.all.remove(&number) else {
+            return;
+        };
+        self.tails
+            .iter_mut()
+            .for_each(|tail| _ = tail.take_if(|tail| tail.number == number));
+        segment
+            .keys
+            .iter()
+            .filter_map(|key| self.shared.index.remove(*key, number))
+            .for_each(evicted);
         self.shared.publish(number, None);
         self.account(segment.class, segment.allocated(), 0);
     }
 
     fn begin(&mut self, class: Class) -> io::Result<()> {
         self.flush()?;
-        if let Some(full) = self.tails[class.slot()].take().and_then(|tail| self.all.get_mut(&tail.number)) {
+        if let Some(full) = self.tails[class.slot()]
+            .take()
+            .and_then(|tail| self.all.get_mut(&tail.number))
+        {
             full.keys.shrink_to_fit();
         }
         let is_free = |number: &u32| *number != QUEUED && !self.all.contains_key(number);
-        let number = (1..=u32::MAX).map(|step| self.last_number.wrapping_add(step)).find(is_free);
+        let number = (1..=u32::MAX)
+            .map(|step| self.last_number.wrapping_add(step))
+            .find(is_free);
         let (number, folder) = (number.ok_or(io::ErrorKind::StorageFull)?, &self.shared.folder);
         self.last_number = number;
         let data = Arc::new(folder.create(number, Part::Data)?);
-        let index = folder.create(number, Part::Index).inspect_err(|_| _ = folder.delete(number))?;
+        let index = folder
+            .create(number, Part::Index)
+            .inspect_err(|_| _ = folder.delete(number))?;
         self.shared.publish(number, Some(data.clone()));
         let since = self.shared.clock.seconds();
-        self.all.insert(number, Segment { class, since, keys: Vec::new(), data_length: 0, index_length: 1 });
+        self.all.insert(
+            number,
+            Segment {
+                class,
+                since,
+                keys: Vec::new(),
+                data_length: 0,
+                index_length: 1,
+            },
+        );
         self.account(class, 0, PAGE);
-        self.tails[class.slot()] = Some(Tail { number, data, index, unwritten: vec![class as u8] });
+        self.tails[class.slot()] = Some(Tail {
+            number,
+            data,
+            index,
+            unwritten: vec![class as u8],
+        });
         Ok(())
     }
 

@@ -26,7 +26,10 @@ pub struct Buffer {
 impl Buffers {
     pub fn take(&self) -> Buffer {
         let spare = self.0.lock().pop();
-        spare.unwrap_or_else(|| Buffer { space: vec![0; BUFFER], filled: 0..0 })
+        spare.unwrap_or_else(|| Buffer {
+            space: vec![0; BUFFER],
+            filled: 0..0,
+        })
     }
 
     pub fn give_back(&self, buffer: Buffer) {
@@ -44,8 +47,10 @@ impl Buffer {
         extent: Range<u64>,
         read_at: impl FnOnce(&mut [u8], u64) -> io::Result<usize>,
     ) -> io::Result<Self> {
-        let (start, margin) =
-            (self.space.as_ptr().addr().wrapping_neg() % ALIGNMENT, extent.start as usize % ALIGNMENT);
+        let (start, margin) = (
+            self.space.as_ptr().addr().wrapping_neg() % ALIGNMENT,
+            extent.start as usize % ALIGNMENT,
+        );
         let length = margin + (extent.end - extent.start) as usize;
         let aligned = self.space.get_mut(start..start + length.next_multiple_of(ALIGNMENT));
         let count = read_at(aligned.ok_or(io::ErrorKind::InvalidData)?, extent.start - margin as u64)?;

@@ -14,7 +14,7 @@ use super::format::{self, Key};
 use super::index::QUEUED;
 use super::queue::Reply;
 use super::segments::Segments;
-use crate::cache::address::Scheme;
+use crate::cache::base::address::Scheme;
 
 /// How often the folder is looked over, and a disk that failed is tried again.
 const CHECK_INTERVAL: Duration = Duration::from_millis(if cfg!(test) { 20 } else { 1000 });
@@ -94,7 +94,9 @@ impl Writer {
     }
 
     fn write(&mut self, key: Key) {
-        let Some(data) = self.shared.index.queued(key) else { return };
+        let Some(data) = self.shared.index.queued(key) else {
+            return;
+        };
         let mut is_stored = false;
         if !self.is_failing {
             let limit = self.limit_for_segments();
@@ -132,12 +134,17 @@ impl Writer {
 
     /// Takes the folder, and its addresses unless the start could not wait for them.
     fn attach(&mut self) -> io::Result<()> {
-        let Shared { folder, faults, scheme, .. } = &*self.shared;
+        let Shared {
+            folder, faults, scheme, ..
+        } = &*self.shared;
         let lock = folder.lock()?;
         let (state, numbers) = (folder.read_state()?, folder.segments()?);
         let stored = state.as_deref().and_then(format::decode_state);
         if stored.is_none() && !numbers.is_empty() {
-            faults.report(Fault::Damaged, "the state file is missing, damaged or of another format: starting empty");
+            faults.report(
+                Fault::Damaged,
+                "the state file is missing, damaged or of another format: starting empty",
+            );
         }
         let adopted = || Arc::new(ArcSwap::from_pointee(stored.clone().unwrap_or_else(Scheme::new)));
         let current = scheme.get_or_init(adopted).load_full();
@@ -155,13 +162,17 @@ impl Writer {
         let shared = self.shared.clone();
         for number in Vec::from_iter(self.segments.all().keys().copied()) {
             if !shared.folder.exists(number)? {
-                shared.faults.report(Fault::Damaged, format_args!("segment {number:08x} was deleted"));
+                shared
+                    .faults
+                    .report(Fault::Damaged, format_args!("segment {number:08x} was deleted"));
                 self.segments.delete(number, drop)?;
             }
         }
         self.load_unseen()?;
         if self.limit < self.capacity {
-            self.limit = self.capacity.min(self.segments.allocated().saturating_add(shared.folder.free_bytes()?));
+            self.limit = self
+                .capacity
+                .min(self.segments.allocated().saturating_add(shared.folder.free_bytes()?));
         }
         let limit = self.limit_for_segments();
         self.eviction.make_room(&mut self.segments, limit, 0)?;
@@ -198,8 +209,13 @@ impl Writer {
     }
 
     fn save(&mut self) -> io::Result<()> {
-        let Some(current) = self.shared.scheme.get().map(|scheme| scheme.load_full()) else { return Ok(()) };
-        let is_saved = self.saved.as_ref().is_some_and(|(saved, _)| Arc::ptr_eq(saved, &current));
+        let Some(current) = self.shared.scheme.get().map(|scheme| scheme.load_full()) else {
+            return Ok(());
+        };
+        let is_saved = self
+            .saved
+            .as_ref()
+            .is_some_and(|(saved, _)| Arc::ptr_eq(saved, &current));
         if is_saved && self.shared.folder.has_state()? {
             return Ok(());
         }
@@ -219,12 +235,16 @@ impl Writer {
     }
 
     fn limit_for_segments(&self) -> u64 {
-        self.limit.saturating_sub(RESERVE + 2 * self.saved.as_ref().map_or(0, |(_, length)| *length))
+        self.limit
+            .saturating_sub(RESERVE + 2 * self.saved.as_ref().map_or(0, |(_, length)| *length))
     }
 }
 
 /// As opposed to a fault of the disk, which may pass.
 fn is_a_wrong_setting(error: &io::Error) -> bool {
     use ErrorKind::*;
-    matches!(error.kind(), WouldBlock | NotFound | NotADirectory | AlreadyExists | InvalidInput | InvalidFilename)
+    matches!(
+        error.kind(),
+        WouldBlock | NotFound | NotADirectory | AlreadyExists | InvalidInput | InvalidFilename
+    )
 }

@@ -20,7 +20,11 @@ pub struct Far {
 
 impl Far {
     pub fn new(store: Arc<dyn Upstream>) -> Self {
-        Self { store, requests: AtomicU64::default(), bytes: Arc::default() }
+        Self {
+            store,
+            requests: AtomicU64::default(),
+            bytes: Arc::default(),
+        }
     }
 
     /// The requests received and the bytes sent since the last call.

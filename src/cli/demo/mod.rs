@@ -46,7 +46,7 @@ pub async fn run(listeners: Listeners, exit: bool) -> Result<()> {
     let store = bridge::open(settings).await?;
     let (first, second) = stock(&*store).await?;
     let (far, metrics) = (Arc::new(Far::new(store)), Arc::new(Metrics::new()?));
-    let upstreams = vec![upstream::dress(far.clone(), &settings.name, &metrics)];
+    let upstreams = vec![upstream::with_layers(far.clone(), &settings.name, &metrics)];
     let running = Running::start(config, upstreams, metrics).await?;
     let address = reachable(running.address);
     compare(&far, address, &first, &second).await?;
@@ -70,10 +70,22 @@ async fn stock(store: &dyn Upstream) -> Result<(Object, Object)> {
     };
     let shard = |number: u64| async move {
         let data = samples::noise(number, PIECES * PIECE);
-        put(Operation::PutObject, &format!("shards/{number}.bin"), "application/octet-stream", data).await
+        put(
+            Operation::PutObject,
+            &format!("shards/{number}.bin"),
+            "application/octet-stream",
+            data,
+        )
+        .await
     };
     put(Operation::CreateBucket, "", "application/xml", Bytes::new()).await?;
-    put(Operation::PutObject, "trips.parquet", "application/vnd.apache.parquet", samples::trips_parquet()?).await?;
+    put(
+        Operation::PutObject,
+        "trips.parquet",
+        "application/vnd.apache.parquet",
+        samples::trips_parquet()?,
+    )
+    .await?;
     put(Operation::PutObject, "cities.csv", "text/csv", samples::cities_csv()).await?;
     Ok((shard(1).await?, shard(2).await?))
 }
@@ -86,13 +98,20 @@ async fn compare(far: &Far, proxy: SocketAddr, first: &Object, second: &Object) 
     };
     let client = plain_client().build()?;
     let proxied = async |name: &Name, range: String| {
-        let request = client.get(format!("http://{proxy}{}", name.to_path())).header(RANGE, range);
+        let request = client
+            .get(format!("http://{proxy}{}", name.to_path()))
+            .header(RANGE, range);
         Ok(request.send().await?.error_for_status()?.bytes().await?)
     };
 
     let (size, milliseconds) = (ByteSize((PIECES * PIECE) as u64), ROUND_TRIP.as_millis());
-    say(format!("Reading {size} in {PIECES} ranges, one after another, from a store {milliseconds} ms away.\n"));
-    say(format!("{:<40}{:>10}{:>17}{:>14}", "", "time", "store requests", "store bytes"));
+    say(format!(
+        "Reading {size} in {PIECES} ranges, one after another, from a store {milliseconds} ms away.\n"
+    ));
+    say(format!(
+        "{:<40}{:>10}{:>17}{:>14}",
+        "", "time", "store requests", "store bytes"
+    ));
     row("direct  without the proxy", far, read(first, &direct)).await?;
     row("cold    the first time through it", far, read(first, &proxied)).await?;
     row("warm    the second time", far, read(first, &proxied)).await?;
@@ -103,7 +122,11 @@ async fn compare(far: &Far, proxy: SocketAddr, first: &Object, second: &Object) 
 async fn read(object: &Object, get: &impl AsyncFn(&Name, String) -> Result<Bytes>) -> Result<()> {
     for (expected, start) in object.data.chunks(PIECE).zip((0..).step_by(PIECE)) {
         let piece = get(&object.name, format!("bytes={start}-{}", start + expected.len() - 1)).await?;
-        ensure!(piece == expected, "a read of {:?} at {start} returned the wrong bytes", object.name);
+        ensure!(
+            piece == expected,
+            "a read of {:?} at {start} returned the wrong bytes",
+            object.name
+        );
     }
     Ok(())
 }
@@ -112,7 +135,10 @@ async fn row(title: &str, far: &Far, work: impl Future<Output = Result<()>>) -> 
     let started = Instant::now();
     work.await?;
     let (milliseconds, (requests, bytes)) = (1000.0 * started.elapsed().as_secs_f64(), far.take_counts());
-    say(format!("{title:<40}{milliseconds:>7.1} ms{requests:>17}{:>14}", ByteSize(bytes).to_string()));
+    say(format!(
+        "{title:<40}{milliseconds:>7.1} ms{requests:>17}{:>14}",
+        ByteSize(bytes).to_string()
+    ));
     Ok(())
 }
 

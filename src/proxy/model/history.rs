@@ -21,16 +21,30 @@ pub struct Stamp {
 }
 
 impl Stamp {
-    pub const NEVER: Self = Self { time: Duration::MAX, order: u64::MAX };
+    pub const NEVER: Self = Self {
+        time: Duration::MAX,
+        order: u64::MAX,
+    };
 
     pub fn before(self, age: Duration) -> Self {
-        if age.is_zero() { self } else { Self { time: self.time.saturating_sub(age), order: 0 } }
+        if age.is_zero() {
+            self
+        } else {
+            Self {
+                time: self.time.saturating_sub(age),
+                order: 0,
+            }
+        }
     }
 }
 
 impl fmt::Debug for Stamp {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if *self == Self::NEVER { write!(out, "never") } else { write!(out, "{:?}#{}", self.time, self.order) }
+        if *self == Self::NEVER {
+            write!(out, "never")
+        } else {
+            write!(out, "{:?}#{}", self.time, self.order)
+        }
     }
 }
 
@@ -58,7 +72,10 @@ impl Content {
 
     pub fn of_etag(etag: &str) -> Option<Self> {
         let (variant, size) = etag.trim_matches('"').split_once('x')?;
-        Some(Self { variant: variant.parse().ok()?, size: size.parse().ok()? })
+        Some(Self {
+            variant: variant.parse().ok()?,
+            size: size.parse().ok()?,
+        })
     }
 }
 
@@ -144,15 +161,30 @@ pub struct History {
 
 impl History {
     pub fn new(keys: usize) -> Self {
-        let absent =
-            State { content: None, label: 0, modified: Duration::ZERO, from: Stamp::default(), until: Stamp::NEVER };
+        let absent = State {
+            content: None,
+            label: 0,
+            modified: Duration::ZERO,
+            from: Stamp::default(),
+            until: Stamp::NEVER,
+        };
         let (writes, reads, sweeps) = Default::default();
-        Self { started: Instant::now(), order: 0, states: vec![vec![absent]; keys], writes, reads, sweeps }
+        Self {
+            started: Instant::now(),
+            order: 0,
+            states: vec![vec![absent]; keys],
+            writes,
+            reads,
+            sweeps,
+        }
     }
 
     pub fn stamp(&mut self) -> Stamp {
         self.order += 1;
-        Stamp { time: self.started.elapsed(), order: self.order }
+        Stamp {
+            time: self.started.elapsed(),
+            order: self.order,
+        }
     }
 
     pub fn current(&self, key: usize) -> State {
@@ -168,7 +200,13 @@ impl History {
         };
         self.states[key].last_mut().unwrap().until = from;
         let label = old.label + u64::from(relabels);
-        self.states[key].push(State { content, label, modified, from, until: Stamp::NEVER });
+        self.states[key].push(State {
+            content,
+            label,
+            modified,
+            from,
+            until: Stamp::NEVER,
+        });
     }
 
     pub fn land(&mut self, write: usize) {

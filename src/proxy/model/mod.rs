@@ -33,7 +33,14 @@ use crate::upstream;
 
 const QUICK_SEEDS: Range<u64> = 0..100;
 const BUCKET: &str = "lake";
-const KEYS: [&str; 6] = ["a/0.bin", "a/1.parquet", "a/2.parquet", "a/3.parquet", "a/4.parquet", "b/5"];
+const KEYS: [&str; 6] = [
+    "a/0.bin",
+    "a/1.parquet",
+    "a/2.parquet",
+    "a/3.parquet",
+    "a/4.parquet",
+    "b/5",
+];
 /// Longer than any timer of the proxy or the store.
 const QUIET: Duration = Duration::from_secs(600);
 /// Far longer than the slowest run that makes progress.
@@ -54,7 +61,11 @@ struct World {
 impl World {
     fn draw() -> Self {
         let keys = Vec::from_iter(KEYS[..fastrand::usize(2..=KEYS.len())].iter().map(ToString::to_string));
-        let largest = if one_in(300) { LARGEST } else { pick([100, 20_000, 70_000, 70_000, 70_000, 800_000]) };
+        let largest = if one_in(300) {
+            LARGEST
+        } else {
+            pick([100, 20_000, 70_000, 70_000, 70_000, 800_000])
+        };
         let quirks = Quirks {
             ignores_conditions: one_in(6),
             ignores_range: one_in(10),
@@ -63,7 +74,9 @@ impl World {
             has_outages: one_in(3),
         };
         Self {
-            sizes: (0..keys.len()).map(|key| fastrand::u64(1..=largest >> key.min(3))).collect(),
+            sizes: (0..keys.len())
+                .map(|key| fastrand::u64(1..=largest >> key.min(3)))
+                .collect(),
             quirks,
             is_calm: quirks.fault_odds.is_none().into(),
             history: Mutex::new(History::new(keys.len())),
@@ -81,10 +94,24 @@ impl World {
             ..Freshness::default()
         };
         let capacity = pick([200 << 10, 1 << 20, 64 << 20]);
-        let disk = self.disk.as_ref().map(|folder| config::Disk { path: folder.path().into(), capacity });
-        let memory = pick([2 << 10, 64 << 10, 1 << 20, if disk.is_some() { 16 << 10 } else { 32 << 20 }]);
+        let disk = self.disk.as_ref().map(|folder| config::Disk {
+            path: folder.path().into(),
+            capacity,
+        });
+        let memory = pick([
+            2 << 10,
+            64 << 10,
+            1 << 20,
+            if disk.is_some() { 16 << 10 } else { 32 << 20 },
+        ]);
         let (cache, prefetch) = (config::Cache { memory, disk }, config::Prefetch { enabled: !one_in(5) });
-        Config { cache, freshness, prefetch, upstreams: vec![config::Upstream::default()], ..Config::default() }
+        Config {
+            cache,
+            freshness,
+            prefetch,
+            upstreams: vec![config::Upstream::default()],
+            ..Config::default()
+        }
     }
 
     fn key_number(&self, key: &str) -> usize {
@@ -93,13 +120,19 @@ impl World {
 
     /// Flips, cuts or deletes one of the disk tier's files, which its writer may have deleted just now.
     fn damage_disk(&self) {
-        let Some(Ok(files)) = self.disk.as_ref().map(|disk| fs::read_dir(disk.path().join("nearside-cache"))) else {
+        let Some(Ok(files)) = self
+            .disk
+            .as_ref()
+            .map(|disk| fs::read_dir(disk.path().join("nearside-cache")))
+        else {
             return;
         };
         let mut paths = Vec::from_iter(files.flatten().map(|file| file.path()));
         paths.sort();
         let Some(path) = fastrand::choice(paths) else { return };
-        let Ok(file) = fs::File::options().write(true).open(&path) else { return };
+        let Ok(file) = fs::File::options().write(true).open(&path) else {
+            return;
+        };
         let position = fastrand::u64(..=file.metadata().unwrap().len());
         _ = match fastrand::u8(..4) {
             0 => fs::remove_file(path),
@@ -133,9 +166,12 @@ async fn run() -> Vec<String> {
     // A disk tier gets a second life, in which it is warm and damaged.
     for lives_left in (0..if world.disk.is_some() { 2 } else { 1 }).rev() {
         let metrics = Arc::new(Metrics::new().unwrap());
-        let store = upstream::dress(Arc::new(Store(world.clone())), "model", &metrics);
+        let store = upstream::with_layers(Arc::new(Store(world.clone())), "model", &metrics);
         let proxy = Proxy::new(&config, vec![store], metrics).await.unwrap();
-        let client = Arc::new(Client { world: world.clone(), proxy: proxy.clone() });
+        let client = Arc::new(Client {
+            world: world.clone(),
+            proxy: proxy.clone(),
+        });
         let absent = Vec::from_iter((0..world.keys.len()).filter(|key| world.history.lock().states[*key].len() == 1));
         absent.into_iter().for_each(|key| client.write_around(key));
         let clients = JoinSet::from_iter((0..fastrand::u8(1..=6)).map(|_| {
@@ -151,7 +187,12 @@ async fn run() -> Vec<String> {
         if lives_left == 0 {
             world.is_calm.store(true, Relaxed);
             for key in 0..world.keys.len() {
-                client.read(Question { key, ..Question::default() }).await;
+                client
+                    .read(Question {
+                        key,
+                        ..Question::default()
+                    })
+                    .await;
             }
             sleep(QUIET).await;
         }
@@ -166,7 +207,12 @@ async fn run() -> Vec<String> {
         200 | 206 => reply.cache.clone(),
         status => status.to_string(),
     };
-    history.reads.iter().filter_map(|read| read.reply.as_ref()).map(kind).collect()
+    history
+        .reads
+        .iter()
+        .filter_map(|read| read.reply.as_ref())
+        .map(kind)
+        .collect()
 }
 
 thread_local! {
@@ -178,10 +224,17 @@ fn passes(seed: u64, answers: &mut BTreeMap<String, u64>) -> bool {
     HAS_PANICKED.set(false);
     fastrand::seed(seed);
     let kinds = panic::catch_unwind(|| {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_time()
+            .start_paused(true)
+            .build()
+            .unwrap();
         runtime.block_on(async { timeout(HANG, run()).await.expect("a request never ended") })
     });
-    kinds.into_iter().flatten().for_each(|kind| *answers.entry(kind).or_default() += 1);
+    kinds
+        .into_iter()
+        .flatten()
+        .for_each(|kind| *answers.entry(kind).or_default() += 1);
     if HAS_PANICKED.get() {
         eprintln!("seed {seed} failed: run it again with MODEL_SEEDS={seed}\n");
     }
@@ -189,9 +242,14 @@ fn passes(seed: u64, answers: &mut BTreeMap<String, u64>) -> bool {
 }
 
 fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("MODEL_SEEDS") else { return QUICK_SEEDS };
+    let Ok(text) = std::env::var("MODEL_SEEDS") else {
+        return QUICK_SEEDS;
+    };
     let number = |text: &str| text.parse::<u64>().expect("MODEL_SEEDS is a number, or FROM..TO");
-    text.split_once("..").map_or_else(|| number(&text)..number(&text) + 1, |(from, to)| number(from)..number(to))
+    text.split_once("..").map_or_else(
+        || number(&text)..number(&text) + 1,
+        |(from, to)| number(from)..number(to),
+    )
 }
 
 #[test]
@@ -206,7 +264,22 @@ fn every_promise_holds_under_random_use_and_faults() {
     let failed = Vec::from_iter(seeds().filter(|seed| !passes(*seed, &mut answers)).take(MOST_FAILURES));
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
     println!("answers: {answers:?}");
-    for kind in ["HIT", "REVALIDATED", "PARTIAL", "MISS", "STALE", "304", "404", "412", "416", "503", "broken"] {
-        assert!(answers.contains_key(kind) || seeds() != QUICK_SEEDS, "no answer was {kind}, so that went unchecked");
+    for kind in [
+        "HIT",
+        "REVALIDATED",
+        "PARTIAL",
+        "MISS",
+        "STALE",
+        "304",
+        "404",
+        "412",
+        "416",
+        "503",
+        "broken",
+    ] {
+        assert!(
+            answers.contains_key(kind) || seeds() != QUICK_SEEDS,
+            "no answer was {kind}, so that went unchecked"
+        );
     }
 }

@@ -12,17 +12,30 @@ use crate::s3::ByteRange;
 
 pub fn check(history: &History, freshness: &Freshness, quirks: Quirks) {
     for write in &history.writes {
-        assert!(!write.is_acknowledged || write.landed < write.ended, "acknowledged before it landed: {write:?}");
+        assert!(
+            !write.is_acknowledged || write.landed < write.ended,
+            "acknowledged before it landed: {write:?}"
+        );
     }
     for read in &history.reads {
         if let Some(reply) = &read.reply
-            && let Some(promise) = (Case { history, freshness, quirks, read, reply }).broken_promise()
+            && let Some(promise) = (Case {
+                history,
+                freshness,
+                quirks,
+                read,
+                reply,
+            })
+            .broken_promise()
         {
             let key = read.question.key;
             let states = history.states[key].iter().map(|state| format!("{state:?}\n"));
             let writes = history.writes.iter().filter(|write| write.keys.contains(&key));
             let sweeps = history.sweeps.iter().filter(|sweep| sweep.keys.contains(&key));
-            let reads = history.reads.iter().filter(|other| other.question.key == key && other.began < reply.at);
+            let reads = history
+                .reads
+                .iter()
+                .filter(|other| other.question.key == key && other.began < reply.at);
             let lines: String = states
                 .chain(writes.map(|write| format!("{write:?}\n")))
                 .chain(sweeps.map(|sweep| format!("{sweep:?}\n")))
@@ -43,11 +56,21 @@ struct Case<'a> {
 
 impl Case<'_> {
     fn broken_promise(&self) -> Option<&'static str> {
-        let (Read { question, began, is_calm, .. }, reply) = (self.read, self.reply);
+        let (
+            Read {
+                question,
+                began,
+                is_calm,
+                ..
+            },
+            reply,
+        ) = (self.read, self.reply);
         let states = &self.history.states[question.key];
         if reply.status >= 500 || reply.is_broken {
             let is_current = |state: &State| state.content == reply.content && state.until == Stamp::NEVER;
-            let was_replaced = states.iter().any(|state| state.until > self.age_floor() && !is_current(state));
+            let was_replaced = states
+                .iter()
+                .any(|state| state.until > self.age_floor() && !is_current(state));
             if *is_calm && !(reply.is_broken && was_replaced) {
                 return Some("a read succeeds unless the store fails or the object changes");
             }
@@ -55,7 +78,9 @@ impl Case<'_> {
                 return None;
             }
         }
-        let explaining = states.iter().filter(|state| state.from < reply.at && self.explains(state));
+        let explaining = states
+            .iter()
+            .filter(|state| state.from < reply.at && self.explains(state));
         let Some(until) = explaining.map(|state| state.until).max() else {
             return Some("the answer is one that the store would have given");
         };
@@ -67,13 +92,26 @@ impl Case<'_> {
             ("no answer is older than the settings allow", Some(self.age_floor())),
             ("no answer is older than its Age", stated_age),
         ];
-        floors.into_iter().find(|(_, floor)| floor.is_some_and(|floor| until < floor)).map(|(promise, _)| promise)
+        floors
+            .into_iter()
+            .find(|(_, floor)| floor.is_some_and(|floor| until < floor))
+            .map(|(promise, _)| promise)
     }
 
     /// Whether the store, in this state, could have given the reply.
     fn explains(&self, state: &State) -> bool {
-        let (Question { if_match, if_none_match, range, .. }, reply) = (self.read.question, self.reply);
-        let Some(content) = state.content else { return reply.status == 404 };
+        let (
+            Question {
+                if_match,
+                if_none_match,
+                range,
+                ..
+            },
+            reply,
+        ) = (self.read.question, self.reply);
+        let Some(content) = state.content else {
+            return reply.status == 404;
+        };
         let fails = if_match.is_some_and(|wanted| wanted != content);
         let is_relayed = reply.cache == "BYPASS";
         match reply.status {
@@ -97,32 +135,65 @@ impl Case<'_> {
             Some(ByteRange::Suffix(_)) => !self.may_be_excused(),
             Some(_) => false,
         };
-        let usual = if opens { freshness.max_age } else { freshness.max_age.max(freshness.range_max_age) };
-        let grace = if self.reply.cache == "STALE" { freshness.stale_if_error } else { Duration::ZERO };
-        began.before(if question.no_cache { Duration::ZERO } else { usual.saturating_add(grace) })
+        let usual = if opens {
+            freshness.max_age
+        } else {
+            freshness.max_age.max(freshness.range_max_age)
+        };
+        let grace = if self.reply.cache == "STALE" {
+            freshness.stale_if_error
+        } else {
+            Duration::ZERO
+        };
+        began.before(if question.no_cache {
+            Duration::ZERO
+        } else {
+            usual.saturating_add(grace)
+        })
     }
 
     /// Whether a HEAD or listing may have named the object since the last suffix read.
     fn may_be_excused(&self) -> bool {
         let Read { question, began, .. } = self.read;
-        let earlier =
-            || self.history.reads.iter().filter(|other| other.question.key == question.key && other.began < *began);
+        let earlier = || {
+            self.history
+                .reads
+                .iter()
+                .filter(|other| other.question.key == question.key && other.began < *began)
+        };
         let suffixes = earlier().filter(|other| matches!(other.question.range, Some(ByteRange::Suffix(_))));
         let last_suffix = suffixes.map(|other| other.began).max().unwrap_or_default();
-        let heads = earlier().filter(|other| other.question.is_head).filter_map(|head| Some(head.reply.as_ref()?.at));
-        let listings = self.history.sweeps.iter().filter(|sweep| sweep.is_listing && sweep.began < *began);
-        heads.chain(listings.map(|listing| listing.ended)).any(|named| named > last_suffix)
+        let heads = earlier()
+            .filter(|other| other.question.is_head)
+            .filter_map(|head| Some(head.reply.as_ref()?.at));
+        let listings = self
+            .history
+            .sweeps
+            .iter()
+            .filter(|sweep| sweep.is_listing && sweep.began < *began);
+        heads
+            .chain(listings.map(|listing| listing.ended))
+            .any(|named| named > last_suffix)
     }
 
     fn write_floor(&self) -> Option<Stamp> {
         let Read { question, began, .. } = self.read;
-        let over =
-            self.history.writes.iter().filter(|write| write.keys.contains(&question.key) && write.ended < *began);
+        let over = self
+            .history
+            .writes
+            .iter()
+            .filter(|write| write.keys.contains(&question.key) && write.ended < *began);
         // One that has yet to land leaves nothing to rely on.
-        over.map(|write| if write.landed == Stamp::NEVER { write.received } else { write.landed })
-            .filter(|floor| *floor != Stamp::NEVER)
-            .max()
-            .map(|floor| floor.min(*began))
+        over.map(|write| {
+            if write.landed == Stamp::NEVER {
+                write.received
+            } else {
+                write.landed
+            }
+        })
+        .filter(|floor| *floor != Stamp::NEVER)
+        .max()
+        .map(|floor| floor.min(*began))
     }
 
     /// Nobody gets anything older than what a finished open, listing or purge found.
@@ -136,6 +207,12 @@ impl Case<'_> {
         };
         let opens = self.history.reads.iter().filter(was_confirmed).map(|open| open.began);
         let sweeps = self.history.sweeps.iter().filter(|sweep| sweep.ended < *began);
-        opens.chain(sweeps.filter(|sweep| sweep.keys.contains(&question.key)).map(|sweep| sweep.began)).max()
+        opens
+            .chain(
+                sweeps
+                    .filter(|sweep| sweep.keys.contains(&question.key))
+                    .map(|sweep| sweep.began),
+            )
+            .max()
     }
 }

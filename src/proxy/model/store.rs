@@ -59,7 +59,11 @@ impl Store {
 
     fn delay(&self) -> Duration {
         let straggles = self.fails() && one_in(8);
-        let longest = if straggles { 20_000 } else { pick([0, 1, 1]) * self.0.quirks.longest_delay_ms };
+        let longest = if straggles {
+            20_000
+        } else {
+            pick([0, 1, 1]) * self.0.quirks.longest_delay_ms
+        };
         Duration::from_millis(fastrand::u64(..=longest))
     }
 
@@ -71,8 +75,14 @@ impl Store {
         let (quirks, mut history) = (self.0.quirks, self.0.history.lock());
         let (state, now) = (history.current(self.0.key_number(request.name.key())), history.stamp());
         let is_head = request.operation == Operation::HeadObject;
-        let refuse = |error: Error| error.into_response().map(|body| if is_head { Body::Empty } else { body });
-        let Some(content) = state.content else { return refuse(Error::no_such_key()) };
+        let refuse = |error: Error| {
+            error
+                .into_response()
+                .map(|body| if is_head { Body::Empty } else { body })
+        };
+        let Some(content) = state.content else {
+            return refuse(Error::no_such_key());
+        };
         let names_it = |name| {
             let etag = header(&request.headers, name).filter(|_| !quirks.ignores_conditions)?;
             Some(Content::of_etag(etag) == Some(content))
@@ -82,7 +92,9 @@ impl Store {
         }
         let http_date = |time| httpdate::fmt_http_date(date(time));
         let head = http::Response::builder().header(ETAG, content.etag());
-        let mut head = head.header(LAST_MODIFIED, http_date(state.modified)).header(DATE, http_date(now.time));
+        let mut head = head
+            .header(LAST_MODIFIED, http_date(state.modified))
+            .header(DATE, http_date(now.time));
         if names_it(IF_NONE_MATCH) == Some(true) {
             return head.status(304).body(Body::Empty).unwrap();
         }
@@ -92,10 +104,24 @@ impl Store {
                 return refuse(Error::invalid_range());
             };
             span = part.clone();
-            head = head.status(206).header(CONTENT_RANGE, ContentRange { span: part, size: content.size }.to_string());
+            head = head.status(206).header(
+                CONTENT_RANGE,
+                ContentRange {
+                    span: part,
+                    size: content.size,
+                }
+                .to_string(),
+            );
         }
-        let head = head.header(LABEL, state.label).header(CONTENT_LENGTH, span.end - span.start);
-        head.body(if is_head { Body::Empty } else { self.trickle(content.bytes(span)) }).unwrap()
+        let head = head
+            .header(LABEL, state.label)
+            .header(CONTENT_LENGTH, span.end - span.start);
+        head.body(if is_head {
+            Body::Empty
+        } else {
+            self.trickle(content.bytes(span))
+        })
+        .unwrap()
     }
 
     /// In a few pieces with pauses between them, and perhaps cut short.
@@ -116,14 +142,28 @@ impl Store {
 
     fn list(&self, request: &Request) -> Response {
         let (prefix, history) = (request.query.get("prefix").unwrap_or_default(), self.0.history.lock());
-        let page = Element::new("ListBucketResult").with_text("Name", super::BUCKET).with_text("Prefix", prefix);
+        let page = Element::new("ListBucketResult")
+            .with_text("Name", super::BUCKET)
+            .with_text("Prefix", prefix);
         let mut page = page.with_text("IsTruncated", false);
-        for (number, key) in self.0.keys.iter().enumerate().filter(|(_, key)| key.starts_with(prefix)) {
+        for (number, key) in self
+            .0
+            .keys
+            .iter()
+            .enumerate()
+            .filter(|(_, key)| key.starts_with(prefix))
+        {
             let state = history.current(number);
             let Some(content) = state.content else { continue };
-            let object = Element::new("Contents").with_text("Key", key).with_text("ETag", content.etag());
+            let object = Element::new("Contents")
+                .with_text("Key", key)
+                .with_text("ETag", content.etag());
             let modified = humantime::format_rfc3339_millis(date(state.modified));
-            page = page.with(object.with_text("Size", content.size).with_text("LastModified", modified));
+            page = page.with(
+                object
+                    .with_text("Size", content.size)
+                    .with_text("LastModified", modified),
+            );
         }
         Response::new(self.trickle(page.to_document().into()))
     }
@@ -135,19 +175,33 @@ impl Store {
             let mut history = self.0.history.lock();
             let now = history.stamp();
             let write = &mut history.writes[number];
-            assert_eq!(std::mem::replace(&mut write.received, now), Stamp::NEVER, "a write was sent twice");
+            assert_eq!(
+                std::mem::replace(&mut write.received, now),
+                Stamp::NEVER,
+                "a write was sent twice"
+            );
             let (effect, key) = (write.effect, write.keys[0]);
-            (effect, request.headers.contains_key(IF_NONE_MATCH) && history.current(key).content.is_some())
+            (
+                effect,
+                request.headers.contains_key(IF_NONE_MATCH) && history.current(key).content.is_some(),
+            )
         };
         if is_refused {
             return Ok(Error::precondition_failed().into_response());
         }
         let mut head = http::Response::builder();
         if let (Operation::PutObject, Effect::Store(content)) = (request.operation, effect) {
-            assert!(body == content.bytes(0..content.size), "an upload arrived with other bytes");
+            assert!(
+                body == content.bytes(0..content.size),
+                "an upload arrived with other bytes"
+            );
             head = head.header(ETAG, content.etag());
         }
-        if matches!(request.operation, Operation::CopyObject | Operation::CompleteMultipartUpload) && !one_in(3) {
+        if matches!(
+            request.operation,
+            Operation::CopyObject | Operation::CompleteMultipartUpload
+        ) && !one_in(3)
+        {
             return Ok(head.body(self.finish_within_the_body(number)).unwrap());
         }
         if self.fails() || self.fails() {
@@ -165,7 +219,10 @@ impl Store {
             store.travel().await;
             if store.fails() {
                 store.land_sometime(write);
-                return pick([Err(lost().error), Ok(" <Error><Code>InternalError</Code></Error>".into())]);
+                return pick([
+                    Err(lost().error),
+                    Ok(" <Error><Code>InternalError</Code></Error>".into()),
+                ]);
             }
             store.0.history.lock().land(write);
             store.travel().await;
@@ -180,7 +237,10 @@ impl Store {
             0 => {}
             1 => world.history.lock().land(write),
             _ => drop(tokio::spawn(async move {
-                sleep(Duration::from_millis(fastrand::u64(..pick([100, 5000, LATEST_LANDING_MS])))).await;
+                sleep(Duration::from_millis(fastrand::u64(
+                    ..pick([100, 5000, LATEST_LANDING_MS]),
+                )))
+                .await;
                 world.history.lock().land(write);
             })),
         }
@@ -196,5 +256,10 @@ fn lost() -> Failure {
 }
 
 fn refusal(status: u16) -> Response {
-    Error::new(StatusCode::from_u16(status).unwrap(), "InternalError", "The store failed.").into_response()
+    Error::new(
+        StatusCode::from_u16(status).unwrap(),
+        "InternalError",
+        "The store failed.",
+    )
+    .into_response()
 }

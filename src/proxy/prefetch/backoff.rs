@@ -36,6 +36,11 @@ mod tests {
     fn unused_guesses_dry_up_and_used_ones_come_back() {
         let mut backoff = Backoff::default();
         assert_eq!((0..336).filter(|_| backoff.bet()).count(), 26);
-        assert!((0..336).filter(|_| backoff.bet().then(|| backoff.win()).is_some()).count() > 300);
+        assert!(
+            (0..336)
+                .filter(|_| backoff.bet().then(|| backoff.win()).is_some())
+                .count()
+                > 300
+        );
     }
 }

@@ -23,7 +23,12 @@ pub struct Progress {
 
 impl Progress {
     pub fn new(layout: Layout) -> Self {
-        Self { is_taken: vec![false; layout.chunks.len()], layout, columns: Columns::new(), groups: BTreeSet::new() }
+        Self {
+            is_taken: vec![false; layout.chunks.len()],
+            layout,
+            columns: Columns::new(),
+            groups: BTreeSet::new(),
+        }
     }
 
     /// The file is opened anew, perhaps by another query.
@@ -65,7 +70,10 @@ impl Progress {
 
     /// The columns read so far, in the row groups from `group` on, once its neighbour has been read too.
     pub fn ahead_of(&mut self, group: u32) -> Vec<Span> {
-        if ![group.wrapping_sub(1), group + 1].iter().any(|neighbour| self.groups.contains(neighbour)) {
+        if ![group.wrapping_sub(1), group + 1]
+            .iter()
+            .any(|neighbour| self.groups.contains(neighbour))
+        {
             return Vec::new();
         }
         let (columns, until) = (self.columns.clone(), group + GROWTH * self.groups.len() as u32);
@@ -80,7 +88,12 @@ impl Progress {
     /// The wanted chunks that nobody has asked for yet, with near neighbours joined into one fetch.
     fn take(&mut self, is_wanted: impl Fn(&Chunk) -> bool) -> Vec<Span> {
         let (mut fetches, mut bytes) = (Vec::<Span>::new(), 0);
-        for (chunk, is_taken) in self.layout.chunks.iter().zip(&mut self.is_taken).filter(|(chunk, _)| is_wanted(chunk))
+        for (chunk, is_taken) in self
+            .layout
+            .chunks
+            .iter()
+            .zip(&mut self.is_taken)
+            .filter(|(chunk, _)| is_wanted(chunk))
         {
             let span = chunk.span.start..chunk.span.end.min(chunk.span.start + MAX_BYTES_AHEAD - bytes);
             if span.is_empty() {
@@ -111,9 +124,17 @@ mod tests {
     }
 
     fn file() -> Progress {
-        let chunks =
-            (0..16).flat_map(|group| (0..30).map(move |column| Chunk { span: chunk(group, column), group, column }));
-        Progress::new(Layout { chunks: chunks.collect(), groups: 16 })
+        let chunks = (0..16).flat_map(|group| {
+            (0..30).map(move |column| Chunk {
+                span: chunk(group, column),
+                group,
+                column,
+            })
+        });
+        Progress::new(Layout {
+            chunks: chunks.collect(),
+            groups: 16,
+        })
     }
 
     /// How many of the reads had been guessed, and how many guesses there were.
@@ -128,17 +149,26 @@ mod tests {
 
     #[test]
     fn duckdb_reads_three_columns_one_by_one() {
-        assert_eq!(play((0..16).flat_map(|group| [21, 11, 1].map(|column| chunk(group, column)))), (44, 44));
+        assert_eq!(
+            play((0..16).flat_map(|group| [21, 11, 1].map(|column| chunk(group, column)))),
+            (44, 44)
+        );
     }
 
     #[test]
     fn datafusion_reads_across_the_gaps_between_its_columns() {
-        assert_eq!(play((0..16).map(|group| chunk(group, 1).start..chunk(group, 21).end)), (14, 14));
+        assert_eq!(
+            play((0..16).map(|group| chunk(group, 1).start..chunk(group, 21).end)),
+            (14, 14)
+        );
     }
 
     #[test]
     fn scattered_row_groups_and_point_reads_bring_nothing() {
         assert_eq!(play([2, 7, 12].map(|group| chunk(group, 3))), (0, 0));
-        assert_eq!(play((0..16).map(|group| chunk(group, 3).start..chunk(group, 3).start + 100)), (0, 0));
+        assert_eq!(
+            play((0..16).map(|group| chunk(group, 3).start..chunk(group, 3).start + 100)),
+            (0, 0)
+        );
     }
 }

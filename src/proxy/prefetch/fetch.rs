@@ -9,7 +9,7 @@ use bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::cache::span::{self, Span};
-use crate::cache::{Handle, Object, Reader, Want};
+use crate::cache::{LookupOptions, NameRef, PinnedVersion, Reader};
 use crate::s3::ByteRange;
 
 const CONNECTIONS: usize = 64;
@@ -26,7 +26,10 @@ pub struct Fetcher {
 
 impl Default for Fetcher {
     fn default() -> Self {
-        Self { connections: Arc::new(Semaphore::new(CONNECTIONS)), queue: Arc::new(Semaphore::new(MAX_QUEUED)) }
+        Self {
+            connections: Arc::new(Semaphore::new(CONNECTIONS)),
+            queue: Arc::new(Semaphore::new(MAX_QUEUED)),
+        }
     }
 }
 
@@ -39,43 +42,58 @@ impl Fetcher {
     }
 
     /// Fetches `spans` in the background, side by side.
-    pub fn start(&self, object: &Object, spans: Vec<Span>) {
-        for run in spans.into_iter().flat_map(span::runs).filter(|run| !object.expects(run)) {
+    pub fn start(&self, object: &PinnedVersion, spans: Vec<Span>) {
+        for run in spans
+            .into_iter()
+            .flat_map(span::runs)
+            .filter(|run| !object.expects(run))
+        {
             let (fetcher, object) = (self.clone(), object.clone());
             self.spawn(async move { fetcher.fetch(&object, &run).await });
         }
     }
 
     /// Finds the version, with a confirmation that will still be good when the client comes, and fetches `range` of it.
-    pub async fn open(&self, handle: &Handle, range: ByteRange) -> Option<Object> {
+    pub async fn open(&self, handle: &NameRef, range: ByteRange) -> Option<PinnedVersion> {
         let (limits, is_uncacheable) = handle.limits();
         if !limits.cache || is_uncacheable {
             return None;
         }
         let turn = self.turn().await?;
         let object = handle
-            .find(Want { max_age: limits.range_max_age / 2, range: Some(range), is_guess: true, via: &[] })
+            .find(LookupOptions {
+                max_age: limits.range_max_age / 2,
+                range: Some(range),
+                is_prefetch: true,
+                via: &[],
+            })
             .await
             .ok()?
             .object;
         drop(turn);
-        self.fetch(&object, &span::first_run(&range.resolve(object.size())?)).await?;
+        self.fetch(&object, &span::first_run(&range.resolve(object.size())?))
+            .await?;
         Some(object)
     }
 
     /// The bytes of `span`, for the prefetcher's own eyes.
-    pub async fn read(&self, object: &Object, span: &Span) -> Option<Bytes> {
+    pub async fn read(&self, object: &PinnedVersion, span: &Span) -> Option<Bytes> {
         self.fetch(object, span).await?;
-        Reader::admit(object.clone(), span.clone(), span.clone()).await.ok()?.peek().await.ok()
+        Reader::admit(object.clone(), span.clone(), span.clone())
+            .await
+            .ok()?
+            .peek()
+            .await
+            .ok()
     }
 
-    async fn fetch(&self, object: &Object, span: &Span) -> Option<()> {
+    async fn fetch(&self, object: &PinnedVersion, span: &Span) -> Option<()> {
         if object.expects(span) {
             return Some(());
         }
         let _turn = self.turn().await?;
         for _ in 0..PATIENCE.div_duration_f32(ROOM_POLL) as u32 {
-            if object.guess(span).await {
+            if object.prefetch(span).await {
                 return Some(());
             }
             tokio::time::sleep(ROOM_POLL).await;
@@ -84,6 +102,9 @@ impl Fetcher {
     }
 
     async fn turn(&self) -> Option<OwnedSemaphorePermit> {
-        tokio::time::timeout(PATIENCE, self.connections.clone().acquire_owned()).await.ok()?.ok()
+        tokio::time::timeout(PATIENCE, self.connections.clone().acquire_owned())
+            .await
+            .ok()?
+            .ok()
     }
 }

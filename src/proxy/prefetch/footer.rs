@@ -108,9 +108,18 @@ fn chunk(cursor: &mut Cursor<'_>, group: u32) -> Option<Chunk> {
         _ => cursor.skip(kind),
     })?;
     // Some writers put 0 for a page that is not there.
-    let start = [data_page, dictionary_page].into_iter().flatten().filter(|offset| *offset > 0).min().unwrap_or(0);
+    let start = [data_page, dictionary_page]
+        .into_iter()
+        .flatten()
+        .filter(|offset| *offset > 0)
+        .min()
+        .unwrap_or(0);
     let start = start.unsigned_abs();
-    Some(Chunk { span: start..start + u64::try_from(length?).ok()?, group, column: path.finish() })
+    Some(Chunk {
+        span: start..start + u64::try_from(length?).ok()?,
+        group,
+        column: path.finish(),
+    })
 }
 
 #[cfg(test)]
@@ -137,7 +146,11 @@ mod tests {
             group.close().unwrap();
         }
         let metadata = writer.close().unwrap();
-        let ranges = metadata.row_groups().iter().flat_map(|group| group.columns()).map(|column| column.byte_range());
+        let ranges = metadata
+            .row_groups()
+            .iter()
+            .flat_map(|group| group.columns())
+            .map(|column| column.byte_range());
         let spans = ranges.map(|(start, length)| start..start + length).collect();
         (data, spans)
     }
@@ -151,7 +164,10 @@ mod tests {
     fn chunks_are_where_the_writer_put_them() {
         let (data, spans) = file();
         let Layout { chunks, groups } = layout(&data).unwrap();
-        assert_eq!((Vec::from_iter(chunks.iter().map(|chunk| chunk.span.clone())), groups), (spans, 3));
+        assert_eq!(
+            (Vec::from_iter(chunks.iter().map(|chunk| chunk.span.clone())), groups),
+            (spans, 3)
+        );
         assert!(chunks[0].column == chunks[4].column && chunks[0].column != chunks[1].column && chunks[4].group == 2);
     }
 
@@ -164,7 +180,10 @@ mod tests {
             let chunks = layout(&damaged).map_or(Vec::new(), |layout| layout.chunks);
             assert!(chunks.iter().all(|chunk| chunk.span.end <= data.len() as u64));
         }
-        assert!(Layout::parse(&[0x1c; 1 << 20], 1 << 30).is_none(), "structs nested a million deep");
+        assert!(
+            Layout::parse(&[0x1c; 1 << 20], 1 << 30).is_none(),
+            "structs nested a million deep"
+        );
     }
 
     #[test]
@@ -172,6 +191,9 @@ mod tests {
         assert_eq!(Format::Parquet.locate(b"\x10\0\0\0PAR1", 100), Some(76..100));
         assert_eq!(Format::Parquet.locate(b"\x10\0\0\0PARE", 100), None);
         assert_eq!(Format::Parquet.locate(b"\xff\xff\xff\x7fPAR1", 1 << 40), None);
-        assert_eq!(Format::Lance.locate(&[&7u64.to_le_bytes()[..], &[0; 28], b"LANC"].concat(), 100), Some(7..100));
+        assert_eq!(
+            Format::Lance.locate(&[&7u64.to_le_bytes()[..], &[0; 28], b"LANC"].concat(), 100),
+            Some(7..100)
+        );
     }
 }

@@ -90,11 +90,17 @@ impl History {
             self.arrivals.push_back(name.as_str().to_owned());
         }
         let folder = name.folder();
-        let table = folder.find('=').and_then(|at| folder[..at].rfind('/')).map_or(folder, |slash| &folder[..=slash]);
+        let table = folder
+            .find('=')
+            .and_then(|at| folder[..at].rfind('/'))
+            .map_or(folder, |slash| &folder[..=slash]);
         if self.tables.len() == MAX_TABLES && !self.tables.contains_key(table) {
             self.tables.clear();
         }
-        (self.files.entry(name.as_str().to_owned()).or_default(), self.tables.entry(table.to_owned()).or_default())
+        (
+            self.files.entry(name.as_str().to_owned()).or_default(),
+            self.tables.entry(table.to_owned()).or_default(),
+        )
     }
 
     pub fn known(&mut self, name: &Name) -> Option<&mut File> {
@@ -102,7 +108,13 @@ impl History {
     }
 
     pub fn set_footer(&mut self, name: &Name, footer: Footer) -> Footer {
-        let chunks = |footer: &Footer| if let Footer::Parsed(progress) = footer { progress.chunks() } else { 0 };
+        let chunks = |footer: &Footer| {
+            if let Footer::Parsed(progress) = footer {
+                progress.chunks()
+            } else {
+                0
+            }
+        };
         self.shrink();
         self.chunks += chunks(&footer);
         let old = std::mem::replace(&mut self.of(name).0.footer, footer);
@@ -112,8 +124,14 @@ impl History {
 
     fn shrink(&mut self) {
         while self.files.len() >= MAX_FILES || self.chunks > MAX_CHUNKS {
-            let Some(oldest) = self.arrivals.pop_front() else { return };
-            if let Some(File { footer: Footer::Parsed(progress), .. }) = self.files.remove(&oldest) {
+            let Some(oldest) = self.arrivals.pop_front() else {
+                return;
+            };
+            if let Some(File {
+                footer: Footer::Parsed(progress),
+                ..
+            }) = self.files.remove(&oldest)
+            {
                 self.chunks -= progress.chunks();
             }
         }
@@ -121,31 +139,49 @@ impl History {
 
     /// The latest scan that lists `name`, and its position there.
     pub fn place(&self, name: &Name) -> Option<(usize, usize)> {
-        let candidates = self.scans.iter().enumerate().rev().filter(|(_, scan)| name.as_str().starts_with(&scan.scope));
-        candidates.filter_map(|(index, scan)| Some((index, scan.order.position(name)?))).next()
+        let candidates = self
+            .scans
+            .iter()
+            .enumerate()
+            .rev()
+            .filter(|(_, scan)| name.as_str().starts_with(&scan.scope));
+        candidates
+            .filter_map(|(index, scan)| Some((index, scan.order.position(name)?)))
+            .next()
     }
 
     /// Takes in a page of a listing of `scope`, which was asked for at `sent`.
     pub fn listed(&mut self, scope: &str, listing: &Listing, continues: bool, sent: Moment) {
         // Engines list again between reading a schema and scanning, which must not end the run that has begun.
         let has_just_begun = |scan: &Scan| scan.order.opened() == 1;
-        self.scans.retain(|scan| scan.scope != scope || continues || has_just_begun(scan));
+        self.scans
+            .retain(|scan| scan.scope != scope || continues || has_just_begun(scan));
         let mut bytes: usize = self.scans.iter().map(|scan| scan.bytes).sum();
         for listed in &listing.objects {
-            let Some(version) = listed.version.as_ref().filter(|version| version.size > 0) else { continue };
+            let Some(version) = listed.version.as_ref().filter(|version| version.size > 0) else {
+                continue;
+            };
             let weight = listed.name.as_str().len() + 64;
             while bytes + weight > MAX_LISTED_BYTES {
-                let Some(oldest) = self.scans.iter().position(|scan| scan.scope != scope) else { return };
+                let Some(oldest) = self.scans.iter().position(|scan| scan.scope != scope) else {
+                    return;
+                };
                 bytes -= self.scans.remove(oldest).map_or(0, |scan| scan.bytes);
             }
-            let Some(scan) = self.scan_for(scope, extension(listed.name.key()), sent) else { continue };
+            let Some(scan) = self.scan_for(scope, extension(listed.name.key()), sent) else {
+                continue;
+            };
             scan.order.push(listed.name.clone(), version.size);
             (scan.bytes, bytes) = (scan.bytes + weight, bytes + weight);
         }
     }
 
     fn scan_for(&mut self, scope: &str, extension: &str, sent: Moment) -> Option<&mut Scan> {
-        if let Some(index) = self.scans.iter().rposition(|scan| scan.scope == scope && scan.extension == extension) {
+        if let Some(index) = self
+            .scans
+            .iter()
+            .rposition(|scan| scan.scope == scope && scan.extension == extension)
+        {
             return self.scans.get_mut(index);
         }
         let kinds = || self.scans.iter().enumerate().filter(|(_, scan)| scan.scope == scope);
@@ -157,7 +193,13 @@ impl History {
             self.scans.pop_front();
         }
         let (scope, extension) = (scope.to_owned(), extension.to_owned());
-        self.scans.push_back(Scan { scope, extension, order: Order::default(), listed: sent, bytes: 0 });
+        self.scans.push_back(Scan {
+            scope,
+            extension,
+            order: Order::default(),
+            listed: sent,
+            bytes: 0,
+        });
         self.scans.back_mut()
     }
 }
@@ -166,5 +208,8 @@ impl History {
 fn extension(key: &str) -> &str {
     let is_kind =
         |text: &&str| text.len() <= 12 && !text.contains('/') && text.bytes().filter(u8::is_ascii_digit).count() < 2;
-    key.rsplit_once('.').map(|(_, extension)| extension).filter(is_kind).unwrap_or_default()
+    key.rsplit_once('.')
+        .map(|(_, extension)| extension)
+        .filter(is_kind)
+        .unwrap_or_default()
 }

@@ -29,7 +29,12 @@ impl Order {
     /// Adds a file that sorts after all others; any other is left out.
     pub fn push(&mut self, name: Name, size: u64) {
         if self.files.last().is_none_or(|last| last.name < name) {
-            self.files.push(Listed { name, size, run_end: None, is_guessed: false });
+            self.files.push(Listed {
+                name,
+                size,
+                run_end: None,
+                is_guessed: false,
+            });
         }
     }
 

@@ -35,13 +35,20 @@ impl Streams {
     pub fn read(&mut self, span: &Span, least: u64) -> Sequence {
         // Clients with several requests in flight arrive a little out of order within what was guessed.
         let continues = |stream: &Stream| {
-            let reach =
-                if stream.ahead > stream.read.end { stream.read.end + 4 * span::length(span) } else { stream.read.end };
+            let reach = if stream.ahead > stream.read.end {
+                stream.read.end + 4 * span::length(span)
+            } else {
+                stream.read.end
+            };
             (stream.read.start..=reach).contains(&span.start) && span.end > stream.read.end
         };
         let mut stream = match self.0.iter().rposition(continues) {
             Some(position) => self.0.remove(position),
-            None => Stream { read: span.start..span.start, reads: 0, ahead: 0 },
+            None => Stream {
+                read: span.start..span.start,
+                reads: 0,
+                ahead: 0,
+            },
         };
         (stream.read.end, stream.reads) = (span.end, stream.reads.saturating_add(1));
         let is_download = stream.read.start == 0 && stream.reads == 2 && stream.read.end >= RUN / 8;
@@ -61,7 +68,9 @@ impl Streams {
 
     /// The fetches that fill the window of the stream that read last.
     pub fn guess(&mut self, size: u64) -> Vec<Span> {
-        let Some(stream) = self.0.last_mut() else { return Vec::new() };
+        let Some(stream) = self.0.last_mut() else {
+            return Vec::new();
+        };
         let window = (GROWTH * span::length(&stream.read)).clamp(SMALLEST_WINDOW, LARGEST_WINDOW);
         let (step, mut fetches) = ((window / 3).min(RUN / 2), Vec::new());
         stream.ahead = stream.ahead.max(stream.read.end);

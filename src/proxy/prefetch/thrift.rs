@@ -35,9 +35,17 @@ impl<'a> Cursor<'a> {
     /// Calls `item` for each element of a list; it must read or skip it.
     pub fn items(&mut self, kind: Kind, mut item: impl FnMut(&mut Self, Kind) -> Option<()>) -> Option<()> {
         let header = self.byte().filter(|_| matches!(kind.0, 9 | 10))?;
-        let count = if header >> 4 == 15 { self.varint()? } else { (header >> 4).into() };
+        let count = if header >> 4 == 15 {
+            self.varint()?
+        } else {
+            (header >> 4).into()
+        };
         // In a list, unlike a field, a boolean takes a byte. So every element does, which bounds the loop.
-        let kind = if matches!(header & 15, 1 | 2) { Kind::BYTE } else { Kind(header & 15) };
+        let kind = if matches!(header & 15, 1 | 2) {
+            Kind::BYTE
+        } else {
+            Kind(header & 15)
+        };
         (0..count).try_for_each(|_| item(self, kind))
     }
 

@@ -67,8 +67,15 @@ struct Check {
 
 impl Check {
     fn parse(&self, value: &HeaderValue) -> Result<Vec<u8>, Error> {
-        let digest = BASE64_STANDARD.decode(value).ok().filter(|digest| digest.len() == self.hasher.digest().len());
-        let code = if self.name == CONTENT_MD5 { "InvalidDigest" } else { "InvalidRequest" };
+        let digest = BASE64_STANDARD
+            .decode(value)
+            .ok()
+            .filter(|digest| digest.len() == self.hasher.digest().len());
+        let code = if self.name == CONTENT_MD5 {
+            "InvalidDigest"
+        } else {
+            "InvalidRequest"
+        };
         digest.ok_or_else(|| Error::bad_request(code, format!("The value of {} is not valid.", self.name)))
     }
 }
@@ -85,20 +92,36 @@ impl Checks {
         let mut checks = Vec::new();
         if let Some(hash) = sha256 {
             let expected = Some(hex::decode(hash).unwrap_or_default());
-            checks.push(Check { name: CONTENT_SHA256.clone(), hasher: Hasher::Sha256(Digest::new()), expected });
+            checks.push(Check {
+                name: CONTENT_SHA256.clone(),
+                hasher: Hasher::Sha256(Digest::new()),
+                expected,
+            });
         }
         for (name, value) in headers.iter().filter(|(name, _)| is_about_the_body(operation, name)) {
-            let Some(hasher) = Hasher::of_header(name) else { continue };
+            let Some(hasher) = Hasher::of_header(name) else {
+                continue;
+            };
             if trailer == Some(name) || checks.iter().any(|check| check.name == name) {
                 return Err(Error::bad_request("InvalidRequest", format!("{name} is given twice.")));
             }
-            let check = Check { name: name.clone(), hasher, expected: None };
-            checks.push(Check { expected: Some(check.parse(value)?), ..check });
+            let check = Check {
+                name: name.clone(),
+                hasher,
+                expected: None,
+            };
+            checks.push(Check {
+                expected: Some(check.parse(value)?),
+                ..check
+            });
         }
-        checks.extend(
-            trailer
-                .and_then(|name| Some(Check { name: name.clone(), hasher: Hasher::of_header(name)?, expected: None })),
-        );
+        checks.extend(trailer.and_then(|name| {
+            Some(Check {
+                name: name.clone(),
+                hasher: Hasher::of_header(name)?,
+                expected: None,
+            })
+        }));
         Ok(Self(checks))
     }
 
@@ -110,8 +133,15 @@ impl Checks {
         for check in &self.0 {
             let trailing = trailers.get(&check.name).map(|value| check.parse(value)).transpose()?;
             if check.expected.as_ref().or(trailing.as_ref()) != Some(&check.hasher.digest()) {
-                let code = if check.name == CONTENT_SHA256 { "XAmzContentSHA256Mismatch" } else { "BadDigest" };
-                return Err(Error::bad_request(code, format!("The body does not match its {}.", check.name)));
+                let code = if check.name == CONTENT_SHA256 {
+                    "XAmzContentSHA256Mismatch"
+                } else {
+                    "BadDigest"
+                };
+                return Err(Error::bad_request(
+                    code,
+                    format!("The body does not match its {}.", check.name),
+                ));
             }
         }
         Ok(())

@@ -33,7 +33,14 @@ pub(super) struct Decoder {
 impl Decoder {
     pub fn new(trailer_name: Option<HeaderName>, signatures: Option<Box<ChunkSignatures>>) -> Self {
         let (line, signature) = Default::default();
-        Self { expecting: Expecting::Size, line, signature, signatures, trailer_name, trailer_value: None }
+        Self {
+            expecting: Expecting::Size,
+            line,
+            signature,
+            signatures,
+            trailer_name,
+            trailer_value: None,
+        }
     }
 
     /// Takes from `input` up to the end of its next piece of data; `None` when `input` is used up.
@@ -42,11 +49,20 @@ impl Decoder {
             if let Expecting::Data { left } = self.expecting {
                 let piece = input.split_to(input.len().min(left.try_into().unwrap_or(usize::MAX)));
                 let left = left - piece.len() as u64;
-                self.expecting = if left == 0 { Expecting::EndOfData } else { Expecting::Data { left } };
-                self.signatures.iter_mut().for_each(|signatures| signatures.update(&piece));
+                self.expecting = if left == 0 {
+                    Expecting::EndOfData
+                } else {
+                    Expecting::Data { left }
+                };
+                self.signatures
+                    .iter_mut()
+                    .for_each(|signatures| signatures.update(&piece));
                 return Ok(Some(piece));
             }
-            let length = input.iter().position(|byte| *byte == b'\n').map_or(input.len(), |newline| newline + 1);
+            let length = input
+                .iter()
+                .position(|byte| *byte == b'\n')
+                .map_or(input.len(), |newline| newline + 1);
             if self.line.len() + length > MAX_LINE + 2 {
                 return Err(malformed("a line is over 4 KiB"));
             }
@@ -65,8 +81,13 @@ impl Decoder {
             return Err(incomplete("The aws-chunked body ends before its last chunk."));
         }
         self.end_line()?;
-        let Some(name) = self.trailer_name.take() else { return Ok(HeaderMap::new()) };
-        let value = self.trailer_value.take().ok_or_else(|| malformed_trailer("the announced checksum is missing"))?;
+        let Some(name) = self.trailer_name.take() else {
+            return Ok(HeaderMap::new());
+        };
+        let value = self
+            .trailer_value
+            .take()
+            .ok_or_else(|| malformed_trailer("the announced checksum is missing"))?;
         if let Some(signatures) = &self.signatures {
             signatures.end_trailer(name.as_str(), value.as_bytes(), &self.signature)?;
         }
@@ -81,7 +102,9 @@ impl Decoder {
             Expecting::EndOfData | Expecting::Data { .. } => {
                 return Err(malformed("a chunk is not of its stated size"));
             }
-            Expecting::Trailers { lines: MAX_TRAILER_LINES.. } => return Err(malformed_trailer("it is too long")),
+            Expecting::Trailers {
+                lines: MAX_TRAILER_LINES..,
+            } => return Err(malformed_trailer("it is too long")),
             Expecting::Trailers { lines } => {
                 self.take_trailer(line.trim_ascii())?;
                 Expecting::Trailers { lines: lines + 1 }
@@ -91,10 +114,18 @@ impl Decoder {
     }
 
     fn begin_chunk(&mut self, line: &[u8]) -> Result<Expecting, Error> {
-        let line = line.strip_suffix(b"\r\n").ok_or_else(|| malformed("a line does not end in CRLF"))?;
+        let line = line
+            .strip_suffix(b"\r\n")
+            .ok_or_else(|| malformed("a line does not end in CRLF"))?;
         let mut fields = line.split(|byte| *byte == b';');
-        let size = fields.next().and_then(parse_size).ok_or_else(|| malformed("a chunk has no valid size"))?;
-        self.signature = fields.find_map(|field| field.strip_prefix(b"chunk-signature=")).unwrap_or_default().to_vec();
+        let size = fields
+            .next()
+            .and_then(parse_size)
+            .ok_or_else(|| malformed("a chunk has no valid size"))?;
+        self.signature = fields
+            .find_map(|field| field.strip_prefix(b"chunk-signature="))
+            .unwrap_or_default()
+            .to_vec();
         if size > 0 {
             return Ok(Expecting::Data { left: size });
         }
@@ -103,7 +134,9 @@ impl Decoder {
 
     fn end_chunk(&mut self) -> Result<(), Error> {
         let given = std::mem::take(&mut self.signature);
-        self.signatures.as_mut().map_or(Ok(()), |signatures| signatures.end_chunk(&given))
+        self.signatures
+            .as_mut()
+            .map_or(Ok(()), |signatures| signatures.end_chunk(&given))
     }
 
     fn take_trailer(&mut self, line: &[u8]) -> Result<(), Error> {
@@ -113,7 +146,11 @@ impl Decoder {
         if is("x-amz-trailer-signature") && self.signature.is_empty() {
             self.signature = value.to_vec();
         } else if self.trailer_name.as_ref().is_some_and(|name| is(name.as_str())) && self.trailer_value.is_none() {
-            self.trailer_value = Some(value.try_into().map_err(|_| malformed_trailer("its value is not text"))?);
+            self.trailer_value = Some(
+                value
+                    .try_into()
+                    .map_err(|_| malformed_trailer("its value is not text"))?,
+            );
         } else if !line.is_empty() {
             return Err(malformed_trailer("it holds more than x-amz-trailer announced"));
         }
@@ -131,5 +168,8 @@ fn malformed(why: &str) -> Error {
 }
 
 fn malformed_trailer(why: &str) -> Error {
-    Error::bad_request("MalformedTrailerError", format!("The body's trailer is malformed: {why}."))
+    Error::bad_request(
+        "MalformedTrailerError",
+        format!("The body's trailer is malformed: {why}."),
+    )
 }

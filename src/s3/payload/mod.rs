@@ -46,13 +46,21 @@ impl Payload {
         }
         let checks = Checks::new(request.operation, headers, sha256.as_ref(), trailer.as_ref())?;
         let decoder = is_chunked.then(|| Decoder::new(trailer.clone(), signatures));
-        Ok(Self { body: Body::new(Verified::new(wire, decoder, checks, length)), length, sha256, trailer })
+        Ok(Self {
+            body: Body::new(Verified::new(wire, decoder, checks, length)),
+            length,
+            sha256,
+            trailer,
+        })
     }
 }
 
 /// Whether the body is aws-chunked, and the hash that it must have.
 fn form_of(headers: &HeaderMap) -> Result<(bool, Option<HeaderValue>), Error> {
-    match headers.get(&CONTENT_SHA256).map_or(UNSIGNED, |value| value.to_str().unwrap_or_default()) {
+    match headers
+        .get(&CONTENT_SHA256)
+        .map_or(UNSIGNED, |value| value.to_str().unwrap_or_default())
+    {
         // A client that does not sign has only these headers to announce its framing with.
         UNSIGNED => {
             let is_described = headers.contains_key(DECODED_LENGTH) || headers.contains_key(TRAILER);
@@ -66,9 +74,9 @@ fn form_of(headers: &HeaderMap) -> Result<(bool, Option<HeaderValue>), Error> {
         hash if hash.len() == 64 && hash.bytes().all(|digit| digit.is_ascii_hexdigit()) => {
             Ok((false, hash.to_ascii_lowercase().try_into().ok()))
         }
-        _ => {
-            Err(Error::invalid_argument("x-amz-content-sha256 must be a hash, UNSIGNED-PAYLOAD or a STREAMING- form."))
-        }
+        _ => Err(Error::invalid_argument(
+            "x-amz-content-sha256 must be a hash, UNSIGNED-PAYLOAD or a STREAMING- form.",
+        )),
     }
 }
 
@@ -79,19 +87,30 @@ fn take_trailer_name(headers: &mut HeaderMap, is_chunked: bool) -> Result<Option
     }
     let name = header(headers, TRAILER).and_then(|name| HeaderName::try_from(name).ok());
     headers.remove(TRAILER);
-    name.filter(|name| is_chunked && count == 1 && name.as_str().starts_with("x-amz-checksum-")).map(Some).ok_or_else(
-        || Error::bad_request("InvalidRequest", "x-amz-trailer names one x-amz-checksum-* of an aws-chunked body."),
-    )
+    name.filter(|name| is_chunked && count == 1 && name.as_str().starts_with("x-amz-checksum-"))
+        .map(Some)
+        .ok_or_else(|| {
+            Error::bad_request(
+                "InvalidRequest",
+                "x-amz-trailer names one x-amz-checksum-* of an aws-chunked body.",
+            )
+        })
 }
 
 fn parse_length(value: &HeaderValue) -> Result<u64, Error> {
-    let digits = value.to_str().ok().filter(|text| text.bytes().all(|byte| byte.is_ascii_digit()));
+    let digits = value
+        .to_str()
+        .ok()
+        .filter(|text| text.bytes().all(|byte| byte.is_ascii_digit()));
     let length = digits.and_then(|text| text.parse::<i64>().ok()).map(i64::unsigned_abs);
     length.ok_or_else(|| Error::invalid_argument("x-amz-decoded-content-length is not a length."))
 }
 
 fn encodings(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
-    headers.get_all(CONTENT_ENCODING).into_iter().flat_map(|value| value.as_bytes().split(|byte| *byte == b','))
+    headers
+        .get_all(CONTENT_ENCODING)
+        .into_iter()
+        .flat_map(|value| value.as_bytes().split(|byte| *byte == b','))
 }
 
 fn is_aws_chunked(encoding: &[u8]) -> bool {
@@ -105,7 +124,12 @@ pub fn names_framing(headers: &HeaderMap) -> bool {
 /// Puts `aws-chunked` into `Content-Encoding`, or takes it out. The other encodings are the object's own.
 pub fn set_framing(headers: &mut HeaderMap, is_framed: bool) {
     let own = encodings(headers).filter(|encoding| !is_aws_chunked(encoding));
-    let all = is_framed.then_some(FRAMING).into_iter().chain(own).collect::<Vec<_>>().join(&b',');
+    let all = is_framed
+        .then_some(FRAMING)
+        .into_iter()
+        .chain(own)
+        .collect::<Vec<_>>()
+        .join(&b',');
     match HeaderValue::from_bytes(all.trim_ascii()) {
         Ok(all) if !all.is_empty() => headers.insert(CONTENT_ENCODING, all),
         _ => headers.remove(CONTENT_ENCODING),

@@ -33,22 +33,31 @@ struct Received {
 
 /// Decodes `wire`, which arrives `step` bytes at a time.
 fn receive_in_steps(mut head: Parts, wire: &str, step: usize) -> Received {
-    head.headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+    head.headers
+        .insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
     let claim = Claim::of(&head, None, SystemTime::now()).unwrap();
     let signatures = claim.and_then(|claim| Secret::new("secret".into()).verify(&head, &claim).unwrap());
     let mut request = Request::parse(head, None).unwrap();
-    let pieces = Vec::from_iter(wire.as_bytes().chunks(step).map(|piece| Ok(Bytes::copy_from_slice(piece))));
+    let pieces = Vec::from_iter(
+        wire.as_bytes()
+            .chunks(step)
+            .map(|piece| Ok(Bytes::copy_from_slice(piece))),
+    );
     let mut received = Received::default();
-    let result = Payload::decode(&mut request, Body::from_stream(futures_util::stream::iter(pieces)), signatures)
-        .and_then(|mut payload| {
-            while let Some(frame) = payload.body.frame().now_or_never().unwrap() {
-                match frame?.into_data() {
-                    Ok(piece) => received.data.extend(piece),
-                    Err(frame) => received.trailers = frame.into_trailers().unwrap(),
-                }
+    let result = Payload::decode(
+        &mut request,
+        Body::from_stream(futures_util::stream::iter(pieces)),
+        signatures,
+    )
+    .and_then(|mut payload| {
+        while let Some(frame) = payload.body.frame().now_or_never().unwrap() {
+            match frame?.into_data() {
+                Ok(piece) => received.data.extend(piece),
+                Err(frame) => received.trailers = frame.into_trailers().unwrap(),
             }
-            Ok(())
-        });
+        }
+        Ok(())
+    });
     Received {
         headers: request.headers,
         code: result.err().map(|error| error.code.into()).unwrap_or_default(),
@@ -77,7 +86,10 @@ proptest! {
 
 #[test]
 fn no_byte_of_a_signed_body_can_change_or_be_cut_off() {
-    let signer = Signer { payload: "STREAMING-AWS4-HMAC-SHA256-PAYLOAD-TRAILER", ..Signer::new("id") };
+    let signer = Signer {
+        payload: "STREAMING-AWS4-HMAC-SHA256-PAYLOAD-TRAILER",
+        ..Signer::new("id")
+    };
     // An algorithm that we cannot verify, so that the signatures alone must notice.
     let head = signer.sign("PUT /b/k\nx-amz-decoded-content-length: 9\nx-amz-trailer: x-amz-checksum-new");
     let wire = signer.sign_chunks(&head, &["1234", "56789"], Some(("x-amz-checksum-new", "AAAA")));
@@ -87,7 +99,10 @@ fn no_byte_of_a_signed_body_can_change_or_be_cut_off() {
     for at in 0..wire.trim_end().len() {
         for changed in [format!("{}!{}", &wire[..at], &wire[at + 1..]), wire[..at].to_owned()] {
             let received = receive_in_steps(head.clone(), &changed, 1000);
-            assert!(!received.code.is_empty() && received.data.len() < DATA.len(), "{changed:?}");
+            assert!(
+                !received.code.is_empty() && received.data.len() < DATA.len(),
+                "{changed:?}"
+            );
         }
     }
 }
@@ -98,7 +113,10 @@ fn each_checksum_is_verified_before_the_last_bytes_pass() {
         let in_header = |data| receive(&format!("PUT /b/k\n{name}: {value}"), data);
         assert_eq!(in_header(DATA).data, DATA.as_bytes(), "{name}");
         let wrong = in_header("123456780");
-        assert_eq!((wrong.code.as_str(), wrong.data.as_slice()), ("BadDigest", &b"12345678"[..]));
+        assert_eq!(
+            (wrong.code.as_str(), wrong.data.as_slice()),
+            ("BadDigest", &b"12345678"[..])
+        );
     }
     for (name, value) in &CHECKSUMS[..5] {
         let text = format!("{CHUNKED}\nx-amz-decoded-content-length: 9\nx-amz-trailer: {name}");
@@ -108,15 +126,28 @@ fn each_checksum_is_verified_before_the_last_bytes_pass() {
         assert!(wrong.code == "BadDigest" && wrong.data.len() < DATA.len(), "{name}");
     }
     let hashed = "PUT /b/k\nx-amz-content-sha256: 15E2B0D3C33891EBB0F1EF609EC419420C20E320CE94C65FBC8C3312448EB225";
-    assert_eq!([receive(hashed, DATA).code, receive(hashed, "").code], ["", "XAmzContentSHA256Mismatch"]);
+    assert_eq!(
+        [receive(hashed, DATA).code, receive(hashed, "").code],
+        ["", "XAmzContentSHA256Mismatch"]
+    );
 }
 
 #[test]
 fn a_checksum_of_the_object_is_not_held_against_the_body() {
-    for line in ["POST /b/k?uploadId=1", "POST /b/k?uploads", "PUT /b/k\nx-amz-copy-source: b/a"] {
-        assert_eq!(receive(&format!("{line}\nx-amz-checksum-crc32: AAAAAA==-2"), DATA).code, "");
+    for line in [
+        "POST /b/k?uploadId=1",
+        "POST /b/k?uploads",
+        "PUT /b/k\nx-amz-copy-source: b/a",
+    ] {
+        assert_eq!(
+            receive(&format!("{line}\nx-amz-checksum-crc32: AAAAAA==-2"), DATA).code,
+            ""
+        );
     }
-    assert_eq!(receive("POST /b?delete\nx-amz-checksum-crc32: AAAAAA==", DATA).code, "BadDigest");
+    assert_eq!(
+        receive("POST /b?delete\nx-amz-checksum-crc32: AAAAAA==", DATA).code,
+        "BadDigest"
+    );
 }
 
 #[test]
@@ -125,8 +156,14 @@ fn the_framing_leaves_the_headers() {
                 x-amz-trailer: x-amz-checksum-crc32";
     // With the line ends that minio-go sends.
     let trailer = "x-amz-checksum-crc32:y/Q5Jg==\n\r\nx-amz-trailer-signature:0\r\n\r\n";
-    let received = receive(text, &format!("9;chunk-signature=0\r\n{DATA}\r\n0;chunk-signature=0\r\n{trailer}"));
-    assert_eq!((received.code.as_str(), received.data.as_slice()), ("", DATA.as_bytes()));
+    let received = receive(
+        text,
+        &format!("9;chunk-signature=0\r\n{DATA}\r\n0;chunk-signature=0\r\n{trailer}"),
+    );
+    assert_eq!(
+        (received.code.as_str(), received.data.as_slice()),
+        ("", DATA.as_bytes())
+    );
     let expected = head("PUT /\ncontent-encoding: gzip\ncontent-length: 9\ntransfer-encoding: chunked");
     assert_eq!(received.headers, expected.headers);
 }
@@ -135,8 +172,16 @@ fn the_framing_leaves_the_headers() {
 fn bad_bodies_get_s3s_codes() {
     let crc = "x-amz-trailer: x-amz-checksum-crc32";
     for (header, wire, code) in [
-        ("x-amz-decoded-content-length: 2", "1\r\na\r\n0\r\n\r\n", "IncompleteBody"),
-        ("x-amz-decoded-content-length: 1", "1\r\na\r\n1\r\nb\r\n0\r\n\r\n", "IncompleteBody"),
+        (
+            "x-amz-decoded-content-length: 2",
+            "1\r\na\r\n0\r\n\r\n",
+            "IncompleteBody",
+        ),
+        (
+            "x-amz-decoded-content-length: 1",
+            "1\r\na\r\n1\r\nb\r\n0\r\n\r\n",
+            "IncompleteBody",
+        ),
         ("x-amz-decoded-content-length: -1", "", "InvalidArgument"),
         ("", "1\r\na\r\n", "IncompleteBody"),
         ("", "1\r\nab\r\n0\r\n\r\n", "InvalidRequest"),
@@ -149,9 +194,19 @@ fn bad_bodies_get_s3s_codes() {
         ("x-amz-trailer: x-amz-acl", "", "InvalidRequest"),
         ("content-md5: AAAA", "", "InvalidDigest"),
     ] {
-        assert_eq!(receive(&format!("{CHUNKED}\n{header}"), wire).code, code, "{header} {wire:.40?}");
+        assert_eq!(
+            receive(&format!("{CHUNKED}\n{header}"), wire).code,
+            code,
+            "{header} {wire:.40?}"
+        );
     }
-    assert_eq!(receive("PUT /b/k\nx-amz-content-sha256: other", "").code, "InvalidArgument");
+    assert_eq!(
+        receive("PUT /b/k\nx-amz-content-sha256: other", "").code,
+        "InvalidArgument"
+    );
     let mut unframed = Request::parse(head("PUT /b/k"), None).unwrap();
-    assert_eq!(Payload::decode(&mut unframed, Body::Empty, None).unwrap_err().status, 411);
+    assert_eq!(
+        Payload::decode(&mut unframed, Body::Empty, None).unwrap_err().status,
+        411
+    );
 }

@@ -26,14 +26,24 @@ pub(super) struct Verified {
 
 impl Verified {
     pub fn new(wire: Body, decoder: Option<Decoder>, checks: Checks, length: Option<u64>) -> Self {
-        Self { wire, undecoded: Bytes::new(), decoder, checks, missing: length, withheld: None, verdict: None }
+        Self {
+            wire,
+            undecoded: Bytes::new(),
+            decoder,
+            checks,
+            missing: length,
+            withheld: None,
+            verdict: None,
+        }
     }
 
     /// The next piece that is safe to pass on; `None` once the wire has ended.
     fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Error>> {
         loop {
             if self.undecoded.is_empty() {
-                let Some(frame) = ready!(Pin::new(&mut self.wire).poll_frame(cx)) else { return Poll::Ready(Ok(None)) };
+                let Some(frame) = ready!(Pin::new(&mut self.wire).poll_frame(cx)) else {
+                    return Poll::Ready(Ok(None));
+                };
                 self.undecoded = frame?.into_data().unwrap_or_default();
                 continue;
             }
@@ -48,14 +58,23 @@ impl Verified {
                 *missing = rest.ok_or_else(|| incomplete("The body is longer than its declared length."))?;
             }
             let may_be_last = matches!(self.missing, None | Some(0));
-            if let Some(piece) = if may_be_last { self.withheld.replace(piece) } else { Some(piece) } {
+            if let Some(piece) = if may_be_last {
+                self.withheld.replace(piece)
+            } else {
+                Some(piece)
+            } {
                 return Poll::Ready(Ok(Some(piece)));
             }
         }
     }
 
     fn verify(&mut self) -> Result<HeaderMap, Error> {
-        let trailers = self.decoder.as_mut().map(Decoder::finish).transpose()?.unwrap_or_default();
+        let trailers = self
+            .decoder
+            .as_mut()
+            .map(Decoder::finish)
+            .transpose()?
+            .unwrap_or_default();
         if self.missing.is_some_and(|missing| missing > 0) {
             return Err(incomplete("The body is shorter than its declared length."));
         }
@@ -90,6 +109,7 @@ impl http_body::Body for Verified {
 
     fn size_hint(&self) -> SizeHint {
         let withheld = self.withheld.as_ref().map_or(0, |piece| piece.len() as u64);
-        self.missing.map_or_else(SizeHint::new, |missing| SizeHint::with_exact(missing + withheld))
+        self.missing
+            .map_or_else(SizeHint::new, |missing| SizeHint::with_exact(missing + withheld))
     }
 }

@@ -54,10 +54,15 @@ fn push_query(text: &mut Vec<u8>, query: &str, is_presigned: bool) -> Result<(),
     }
     let encode = |part| encode_component(part).to_string();
     let query = Query::parse(query)?;
-    let signed = query.iter().filter(|(name, _)| !(is_presigned && *name == "X-Amz-Signature"));
+    let signed = query
+        .iter()
+        .filter(|(name, _)| !(is_presigned && *name == "X-Amz-Signature"));
     let mut pairs: Vec<_> = signed.map(|(name, value)| [encode(name), encode(value)]).collect();
     pairs.sort_unstable();
-    push_line(text, &pairs.iter().map(|pair| pair.join("=")).collect::<Vec<_>>().join("&"));
+    push_line(
+        text,
+        &pairs.iter().map(|pair| pair.join("=")).collect::<Vec<_>>().join("&"),
+    );
     Ok(())
 }
 
@@ -67,7 +72,9 @@ fn push_headers(text: &mut Vec<u8>, headers: &HeaderMap, signed_names: &str) -> 
     let names = || signed_names.as_bytes().split(|byte| *byte == b';');
     for name in names() {
         if name.iter().le(previous) {
-            return Err(Error::invalid_argument("SignedHeaders must be names in ascending order."));
+            return Err(Error::invalid_argument(
+                "SignedHeaders must be names in ascending order.",
+            ));
         }
         text.extend_from_slice(name);
         let mut separator = b':';
@@ -78,7 +85,9 @@ fn push_headers(text: &mut Vec<u8>, headers: &HeaderMap, signed_names: &str) -> 
             covered += usize::from(needs_cover(name));
         }
         if separator == b':' {
-            return Err(mismatch("The signature covers a header that the request does not have."));
+            return Err(mismatch(
+                "The signature covers a header that the request does not have.",
+            ));
         }
         (previous, covers_host) = (name, covers_host || name == b"host");
         text.push(b'\n');
@@ -87,12 +96,21 @@ fn push_headers(text: &mut Vec<u8>, headers: &HeaderMap, signed_names: &str) -> 
     if !covers_host {
         return Err(Error::access_denied("The signature must cover the Host header."));
     }
-    let needed = || headers.iter().map(|(name, _)| name.as_str()).filter(|name| needs_cover(name.as_bytes()));
+    let needed = || {
+        headers
+            .iter()
+            .map(|(name, _)| name.as_str())
+            .filter(|name| needs_cover(name.as_bytes()))
+    };
     if needed().count() == covered {
         return Ok(());
     }
-    let name = needed().find(|name| names().all(|each| each != name.as_bytes())).unwrap_or_default();
-    Err(Error::access_denied(format!("The request has a header that is not signed: {name}.")))
+    let name = needed()
+        .find(|name| names().all(|each| each != name.as_bytes()))
+        .unwrap_or_default();
+    Err(Error::access_denied(format!(
+        "The request has a header that is not signed: {name}."
+    )))
 }
 
 /// As in S3. The body's hash is either the canonical request's last line, or only adds a check to a presigned upload.
@@ -105,7 +123,11 @@ fn push_value(text: &mut Vec<u8>, value: &[u8]) {
     if !value.iter().fold(false, |found, byte| found | (*byte <= b' ')) {
         return text.extend_from_slice(value);
     }
-    for (position, word) in value.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).enumerate() {
+    for (position, word) in value
+        .split(u8::is_ascii_whitespace)
+        .filter(|word| !word.is_empty())
+        .enumerate()
+    {
         text.extend((position > 0).then_some(b' '));
         text.extend_from_slice(word);
     }

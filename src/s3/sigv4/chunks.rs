@@ -15,7 +15,12 @@ pub struct ChunkSignatures {
 
 impl ChunkSignatures {
     pub(super) fn new(key: SigningKey, stamp: &str, seed: [u8; 64]) -> Self {
-        Self { key, stamp: stamp.to_owned(), previous: seed, chunk: Sha256::new() }
+        Self {
+            key,
+            stamp: stamp.to_owned(),
+            previous: seed,
+            chunk: Sha256::new(),
+        }
     }
 
     /// Takes more of the current chunk's data.
@@ -27,12 +32,18 @@ impl ChunkSignatures {
         let hash = to_hex(&self.chunk.finalize_reset().into());
         let lines: [&[u8]; 3] = [&self.previous, EMPTY_SHA256.as_bytes(), &hash];
         self.previous = self.key.sign("AWS4-HMAC-SHA256-PAYLOAD", &self.stamp, &lines);
-        is_same(&self.previous, given).then_some(()).ok_or_else(|| mismatch("A chunk's signature does not match."))
+        is_same(&self.previous, given)
+            .then_some(())
+            .ok_or_else(|| mismatch("A chunk's signature does not match."))
     }
 
     pub fn end_trailer(&self, name: &str, value: &[u8], given: &[u8]) -> Result<(), Error> {
         let hash = to_hex(&Sha256::digest([name.as_bytes(), b":", value, b"\n"].concat()).into());
-        let expected = self.key.sign("AWS4-HMAC-SHA256-TRAILER", &self.stamp, &[&self.previous, &hash]);
-        is_same(&expected, given).then_some(()).ok_or_else(|| mismatch("The trailer's signature does not match."))
+        let expected = self
+            .key
+            .sign("AWS4-HMAC-SHA256-TRAILER", &self.stamp, &[&self.previous, &hash]);
+        is_same(&expected, given)
+            .then_some(())
+            .ok_or_else(|| mismatch("The trailer's signature does not match."))
     }
 }

@@ -33,27 +33,43 @@ pub struct Claim<'a> {
 
 /// The decoded query, if it holds a signature of any version.
 pub fn presigned_query(head: &Parts) -> Result<Option<Query>, Error> {
-    let text = head.uri.query().filter(|text| text.contains('&') && text.contains("Signature="));
-    Ok(text.map(Query::parse).transpose()?.filter(|query| query.has("X-Amz-Signature") || query.has("Signature")))
+    let text = head
+        .uri
+        .query()
+        .filter(|text| text.contains('&') && text.contains("Signature="));
+    Ok(text
+        .map(Query::parse)
+        .transpose()?
+        .filter(|query| query.has("X-Amz-Signature") || query.has("Signature")))
 }
 
 impl<'a> Claim<'a> {
     /// `None` for an unsigned request. `presigned` is what [`presigned_query`] gave.
     pub fn of(head: &'a Parts, presigned: Option<&'a Query>, now: SystemTime) -> Result<Option<Self>, Error> {
-        let now = now.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs().cast_signed());
+        let now = now
+            .duration_since(UNIX_EPOCH)
+            .map_or(0, |since| since.as_secs().cast_signed());
         match (head.headers.get(AUTHORIZATION), presigned) {
             (None, None) => Ok(None),
             (Some(value), None) => Self::from_header(head, text_of(value), now).map(Some),
             (None, Some(query)) => Self::from_query(query, now).map(Some),
-            (Some(_), Some(_)) => Err(Error::invalid_argument("Sign either the header or the query, not both.")),
+            (Some(_), Some(_)) => Err(Error::invalid_argument(
+                "Sign either the header or the query, not both.",
+            )),
         }
     }
 
     fn from_header(head: &'a Parts, text: &'a str, now: i64) -> Result<Self, Error> {
         let malformed = |why: &str| {
-            Error::bad_request("AuthorizationHeaderMalformed", format!("The Authorization header is malformed: {why}."))
+            Error::bad_request(
+                "AuthorizationHeaderMalformed",
+                format!("The Authorization header is malformed: {why}."),
+            )
         };
-        let fields = text.strip_prefix(ALGORITHM).and_then(|rest| rest.strip_prefix(' ')).ok_or_else(not_version_4)?;
+        let fields = text
+            .strip_prefix(ALGORITHM)
+            .and_then(|rest| rest.strip_prefix(' '))
+            .ok_or_else(not_version_4)?;
         let (mut credential, mut signed_headers, mut signature) = (None, None, None);
         for field in split_at_commas(fields).map(str::trim_ascii) {
             let earlier = if let Some(value) = field.strip_prefix("Credential=") {
@@ -81,12 +97,23 @@ impl<'a> Claim<'a> {
         }
         let (access_key_id, scope) = split_credential(credential, &stamp).map_err(malformed)?;
         let payload_hash = payload_hash_of(head)?;
-        Ok(Self { access_key_id, scope, stamp, signed_headers, signature, payload_hash, is_presigned: false })
+        Ok(Self {
+            access_key_id,
+            scope,
+            stamp,
+            signed_headers,
+            signature,
+            payload_hash,
+            is_presigned: false,
+        })
     }
 
     fn from_query(query: &'a Query, now: i64) -> Result<Self, Error> {
         let malformed = |why: &str| {
-            Error::bad_request("AuthorizationQueryParametersError", format!("The presigned URL is malformed: {why}."))
+            Error::bad_request(
+                "AuthorizationQueryParametersError",
+                format!("The presigned URL is malformed: {why}."),
+            )
         };
         let field = |name| query.get(name).ok_or_else(|| malformed(&format!("it has no {name}")));
         let signature = query.get("X-Amz-Signature").ok_or_else(not_version_4)?;
@@ -95,7 +122,10 @@ impl<'a> Claim<'a> {
         }
         let (stamp, signed_headers) = (field("X-Amz-Date")?, field("X-Amz-SignedHeaders")?);
         let signed_at = seconds_of(stamp).ok_or_else(|| malformed("X-Amz-Date must be YYYYMMDDTHHMMSSZ"))?;
-        let lifetime = field("X-Amz-Expires")?.parse().ok().filter(|seconds| (0..=MAX_EXPIRY).contains(seconds));
+        let lifetime = field("X-Amz-Expires")?
+            .parse()
+            .ok()
+            .filter(|seconds| (0..=MAX_EXPIRY).contains(seconds));
         let lifetime: i64 = lifetime.ok_or_else(|| malformed("X-Amz-Expires must be 0 to 604800 seconds"))?;
         let (access_key_id, scope) = split_credential(field("X-Amz-Credential")?, stamp).map_err(malformed)?;
         if signed_at - now > MAX_SKEW {
@@ -106,7 +136,15 @@ impl<'a> Claim<'a> {
         }
         let payload_hash = query.get("X-Amz-Content-Sha256").unwrap_or(UNSIGNED);
         let stamp = stamp.into();
-        Ok(Self { access_key_id, scope, stamp, signed_headers, signature, payload_hash, is_presigned: true })
+        Ok(Self {
+            access_key_id,
+            scope,
+            stamp,
+            signed_headers,
+            signature,
+            payload_hash,
+            is_presigned: true,
+        })
     }
 
     /// The body's hash, if a presigned URL binds it. No header names it then.
@@ -140,19 +178,24 @@ fn stamp_of(head: &Parts) -> Option<Cow<'_, str>> {
         return Some(text_of(stamp).into());
     }
     let text = header(&head.headers, DATE)?;
-    Some(
-        httpdate::parse_http_date(text)
-            .map_or(text.into(), |time| DateTime::<Utc>::from(time).format("%Y%m%dT%H%M%SZ").to_string().into()),
-    )
+    Some(httpdate::parse_http_date(text).map_or(text.into(), |time| {
+        DateTime::<Utc>::from(time).format("%Y%m%dT%H%M%SZ").to_string().into()
+    }))
 }
 
 /// Unix time, from `YYYYMMDDTHHMMSSZ`.
 fn seconds_of(stamp: &str) -> Option<i64> {
     let stamp: &[u8; 16] = stamp.as_bytes().try_into().ok()?;
-    let number =
-        |digits: &[u8]| digits.iter().try_fold(0, |sum, digit| Some(sum * 10 + char::from(*digit).to_digit(10)?));
-    let day =
-        NaiveDate::from_ymd_opt(number(&stamp[..4])?.cast_signed(), number(&stamp[4..6])?, number(&stamp[6..8])?)?;
+    let number = |digits: &[u8]| {
+        digits
+            .iter()
+            .try_fold(0, |sum, digit| Some(sum * 10 + char::from(*digit).to_digit(10)?))
+    };
+    let day = NaiveDate::from_ymd_opt(
+        number(&stamp[..4])?.cast_signed(),
+        number(&stamp[4..6])?,
+        number(&stamp[6..8])?,
+    )?;
     let time = day.and_hms_opt(number(&stamp[9..11])?, number(&stamp[11..13])?, number(&stamp[13..15])?)?;
     (stamp[8] == b'T' && stamp[15] == b'Z').then(|| time.and_utc().timestamp())
 }
@@ -162,7 +205,10 @@ fn split_credential<'a>(credential: &'a str, stamp: &str) -> Result<(&'a str, &'
     const SHAPE: &str = "the credential must be KEY/DATE/REGION/s3/aws4_request";
     let front = credential.strip_suffix("/s3/aws4_request").ok_or(SHAPE)?;
     let mut slashes = front.bytes().enumerate().rev().filter(|(_, byte)| *byte == b'/');
-    let (access_key_id, rest) = slashes.nth(1).and_then(|(at, _)| credential.split_at_checked(at)).ok_or(SHAPE)?;
+    let (access_key_id, rest) = slashes
+        .nth(1)
+        .and_then(|(at, _)| credential.split_at_checked(at))
+        .ok_or(SHAPE)?;
     let scope = rest.get(1..).filter(|scope| scope.len() <= MAX_SCOPE).ok_or(SHAPE)?;
     if scope.get(..8) != stamp.get(..8) || scope.as_bytes().get(8) != Some(&b'/') {
         return Err("the credential's date is not the request's");
@@ -177,6 +223,9 @@ fn payload_hash_of(head: &Parts) -> Result<&str, Error> {
     match head.headers.get(&CONTENT_SHA256) {
         Some(value) => Ok(text_of(value)),
         None if has_no_body() => Ok(EMPTY_SHA256),
-        None => Err(Error::bad_request("InvalidRequest", "A signed request with a body needs x-amz-content-sha256.")),
+        None => Err(Error::bad_request(
+            "InvalidRequest",
+            "A signed request with a body needs x-amz-content-sha256.",
+        )),
     }
 }

@@ -35,7 +35,8 @@ fn to_hex(digest: &[u8; 32]) -> [u8; 64] {
 fn is_same(expected: &[u8; 64], given: &[u8]) -> bool {
     use subtle::ConstantTimeEq;
     let words = expected.as_chunks().0.iter().zip(given.as_chunks().0);
-    let difference =
-        words.fold(0, |all, (ours, theirs)| all | (u64::from_ne_bytes(*ours) ^ u64::from_ne_bytes(*theirs)));
+    let difference = words.fold(0, |all, (ours, theirs)| {
+        all | (u64::from_ne_bytes(*ours) ^ u64::from_ne_bytes(*theirs))
+    });
     given.len() == expected.len() && bool::from(difference.ct_eq(&0))
 }

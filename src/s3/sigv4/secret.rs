@@ -30,7 +30,10 @@ pub(super) struct SigningKey {
 
 impl Secret {
     pub fn new(text: SecretString) -> Self {
-        Self { text, signing_keys: ArcSwap::default() }
+        Self {
+            text,
+            signing_keys: ArcSwap::default(),
+        }
     }
 
     /// Verifies a request's head. If its body's chunks are signed too, gives what verifies those.
@@ -55,7 +58,10 @@ impl SigningKey {
         for part in scope.split('/') {
             mac = keyed(&mac.chain_update(part).finalize().into_bytes())?;
         }
-        Ok(Self { scope: scope.into(), mac })
+        Ok(Self {
+            scope: scope.into(),
+            mac,
+        })
     }
 
     /// The hex signature of the usual three lines, followed by `lines`.

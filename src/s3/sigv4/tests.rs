@@ -11,7 +11,9 @@ use crate::s3::{encode_component, encode_path};
 fn verdict(secret: &Secret, head: &Parts) -> String {
     let verify = || {
         let presigned = presigned_query(head)?;
-        let Some(claim) = Claim::of(head, presigned.as_ref(), SystemTime::now())? else { return Ok("nobody".into()) };
+        let Some(claim) = Claim::of(head, presigned.as_ref(), SystemTime::now())? else {
+            return Ok("nobody".into());
+        };
         secret.verify(head, &claim).map(|_| claim.access_key_id.to_owned())
     };
     verify().unwrap_or_else(|error| error.code.into())
@@ -52,7 +54,10 @@ proptest! {
 fn every_signed_part_counts() {
     let secret = secret();
     for expires in [None, Some(60)] {
-        let signer = Signer { expires, ..Signer::new("id") };
+        let signer = Signer {
+            expires,
+            ..Signer::new("id")
+        };
         let text = "GET /b/k?versionId=a%2Bb\nrange: bytes=0-1";
         let signed = || signer.sign(text);
         assert_eq!(verdict(&secret, &signed()), "id");
@@ -66,7 +71,11 @@ fn every_signed_part_counts() {
             edit_uri(signed(), "?", "?acl&"),
             edit_header(signed(), "range", "1", "2"),
             edit_header(signed(), "host", "localhost", "other.localhost"),
-            Signer { secret: "other", ..signer }.sign(text),
+            Signer {
+                secret: "other",
+                ..signer
+            }
+            .sign(text),
         ] {
             assert_eq!(verdict(&secret, &changed), "SignatureDoesNotMatch", "{changed:?}");
         }
@@ -76,7 +85,13 @@ fn every_signed_part_counts() {
 #[test]
 fn a_signature_must_be_whole() {
     let signed = Signer::new("id").sign("GET /b/k");
-    let signature = signed.headers["authorization"].to_str().unwrap().rsplit('=').next().unwrap().to_owned();
+    let signature = signed.headers["authorization"]
+        .to_str()
+        .unwrap()
+        .rsplit('=')
+        .next()
+        .unwrap()
+        .to_owned();
     for other in ["", &signature[..56], &format!("{signature}0")] {
         let changed = edit_header(signed.clone(), "authorization", &signature, other);
         assert_eq!(verdict(&secret(), &changed), "SignatureDoesNotMatch");
@@ -86,15 +101,27 @@ fn a_signature_must_be_whole() {
 #[test]
 fn a_path_may_be_signed_as_sent_or_as_s3_spells_it() {
     assert_eq!(verdict(&secret(), &Signer::new("id").sign("GET /b/a=%7e")), "id");
-    assert_eq!(verdict(&secret(), &edit_uri(Signer::new("id").sign("GET /b/a%3D~"), "%3D~", "=%7e")), "id");
+    assert_eq!(
+        verdict(
+            &secret(),
+            &edit_uri(Signer::new("id").sign("GET /b/a%3D~"), "%3D~", "=%7e")
+        ),
+        "id"
+    );
 }
 
 #[test]
 fn unsigned_amz_headers_and_an_unsigned_host_are_refused() {
     for expires in [None, Some(60)] {
-        let mut signed = Signer { expires, ..Signer::new("id") }.sign("PUT /b/k");
+        let mut signed = Signer {
+            expires,
+            ..Signer::new("id")
+        }
+        .sign("PUT /b/k");
         signed.headers.insert("x-other", "1".parse().unwrap());
-        signed.headers.insert("x-amz-content-sha256", "UNSIGNED-PAYLOAD".parse().unwrap());
+        signed
+            .headers
+            .insert("x-amz-content-sha256", "UNSIGNED-PAYLOAD".parse().unwrap());
         assert_eq!(verdict(&secret(), &signed), "id");
         signed.headers.insert("x-amz-copy-source", "b/other".parse().unwrap());
         assert_eq!(verdict(&secret(), &signed), "AccessDenied");
@@ -116,7 +143,18 @@ fn time_bounds_a_signature() {
         (now + minutes(16), Some(60), "AccessDenied"),
         (now, Some(604_801), "AuthorizationQueryParametersError"),
     ] {
-        assert_eq!(verdict(&secret(), &Signer { time, expires, ..Signer::new("id") }.sign("GET /b/k")), expected);
+        assert_eq!(
+            verdict(
+                &secret(),
+                &Signer {
+                    time,
+                    expires,
+                    ..Signer::new("id")
+                }
+                .sign("GET /b/k")
+            ),
+            expected
+        );
     }
 }
 
@@ -124,25 +162,51 @@ fn time_bounds_a_signature() {
 fn any_region_verifies_however_many_there_are() {
     let secret = secret();
     for region in (0..80).map(|number| format!("region-{}", number / 2)) {
-        assert_eq!(verdict(&secret, &Signer { region: &region, ..Signer::new("id") }.sign("GET /b/k")), "id");
+        assert_eq!(
+            verdict(
+                &secret,
+                &Signer {
+                    region: &region,
+                    ..Signer::new("id")
+                }
+                .sign("GET /b/k")
+            ),
+            "id"
+        );
     }
 }
 
 #[test]
 fn malformed_headers_say_so() {
-    for (from, to) in [("/s3/", "/sts/"), ("id/2", "id/1"), (", Signature", ", Other"), ("SignedHeaders", "Signature")]
-    {
+    for (from, to) in [
+        ("/s3/", "/sts/"),
+        ("id/2", "id/1"),
+        (", Signature", ", Other"),
+        ("SignedHeaders", "Signature"),
+    ] {
         let changed = edit_header(Signer::new("id").sign("GET /b/k"), "authorization", from, to);
         assert_eq!(verdict(&secret(), &changed), "AuthorizationHeaderMalformed", "{to}");
     }
-    assert_eq!(verdict(&secret(), &head("GET /b?list-type=2&prefix=Signature=")), "nobody");
+    assert_eq!(
+        verdict(&secret(), &head("GET /b?list-type=2&prefix=Signature=")),
+        "nobody"
+    );
 }
 
 #[test]
 fn version_2_is_told_how_to_switch() {
-    for text in ["GET /b/k\nauthorization: AWS id:c2ln", "GET /b/k?AWSAccessKeyId=id&Signature=c2ln&Expires=1"] {
+    for text in [
+        "GET /b/k\nauthorization: AWS id:c2ln",
+        "GET /b/k?AWSAccessKeyId=id&Signature=c2ln&Expires=1",
+    ] {
         let head = head(text);
         let presigned = presigned_query(&head).unwrap();
-        assert!(Claim::of(&head, presigned.as_ref(), SystemTime::now()).err().unwrap().message.contains("s3v4"));
+        assert!(
+            Claim::of(&head, presigned.as_ref(), SystemTime::now())
+                .err()
+                .unwrap()
+                .message
+                .contains("s3v4")
+        );
     }
 }

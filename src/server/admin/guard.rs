@@ -22,20 +22,31 @@ pub struct Guard {
 
 impl Guard {
     pub fn new(config: &Config) -> Self {
-        let token_digest = config.auth.admin_token.as_ref().map(|token| Sha256::digest(token.expose_secret()).into());
-        Self { token_digest, domain: config.server.domain.clone() }
+        let token_digest = config
+            .auth
+            .admin_token
+            .as_ref()
+            .map(|token| Sha256::digest(token.expose_secret()).into());
+        Self {
+            token_digest,
+            domain: config.server.domain.clone(),
+        }
     }
 
     pub fn admit(&self, headers: &HeaderMap, caller: IpAddr) -> Result<(), Error> {
         let Some(expected) = &self.token_digest else {
             if !caller.to_canonical().is_loopback() {
-                return Err(Error::access_denied("Only loopback callers are admitted until auth.admin_token is set."));
+                return Err(Error::access_denied(
+                    "Only loopback callers are admitted until auth.admin_token is set.",
+                ));
             }
             return local::check(headers, self.domain.as_deref());
         };
         // A browser that has been given the token also sends it on behalf of other sites.
         if headers.contains_key(ORIGIN) && !is_same_origin(headers) {
-            return Err(Error::access_denied("Pages of another origin may not call the admin listener."));
+            return Err(Error::access_denied(
+                "Pages of another origin may not call the admin listener.",
+            ));
         }
         match token_in(headers) {
             Some(token) if Sha256::digest(&token).as_slice().ct_eq(expected).into() => Ok(()),
@@ -50,15 +61,22 @@ impl Guard {
 
 fn is_same_origin(headers: &HeaderMap) -> bool {
     let origin = header(headers, ORIGIN).and_then(|origin| origin.split_once("://"));
-    origin.zip(header(headers, HOST)).is_some_and(|((_, origin), host)| origin.eq_ignore_ascii_case(host))
+    origin
+        .zip(header(headers, HOST))
+        .is_some_and(|((_, origin), host)| origin.eq_ignore_ascii_case(host))
 }
 
 fn token_in(headers: &HeaderMap) -> Option<Vec<u8>> {
-    let (scheme, value) = std::str::from_utf8(headers.get(AUTHORIZATION)?.as_bytes()).ok()?.split_once(' ')?;
+    let (scheme, value) = std::str::from_utf8(headers.get(AUTHORIZATION)?.as_bytes())
+        .ok()?
+        .split_once(' ')?;
     if scheme.eq_ignore_ascii_case("bearer") {
         return Some(value.trim().into());
     }
-    let pair = BASE64_STANDARD.decode(value.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    let pair = BASE64_STANDARD
+        .decode(value.trim())
+        .ok()
+        .filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
     pair.splitn(2, |byte| *byte == b':').nth(1).map(Vec::from)
 }
 
@@ -73,7 +91,9 @@ mod tests {
         for (name, value) in headers {
             map.insert(*name, value.parse().unwrap());
         }
-        Guard::new(&config).admit(&map, caller.parse().unwrap()).map_or_else(|error| error.status.as_u16(), |()| 200)
+        Guard::new(&config)
+            .admit(&map, caller.parse().unwrap())
+            .map_or_else(|error| error.status.as_u16(), |()| 200)
     }
 
     #[test]
@@ -90,10 +110,22 @@ mod tests {
         let with = |headers: &[(&'static str, &str)]| status(Some("open:sesame"), "192.0.2.7", headers);
         assert_eq!(status(Some("open:sesame"), "127.0.0.1", &[]), 401);
         assert_eq!(with(&[("authorization", "Bearer open:sesam")]), 401);
-        assert_eq!(with(&[("authorization", "Bearer open:sesame"), ("host", "nearside-0.cache.svc:9801")]), 200);
+        assert_eq!(
+            with(&[
+                ("authorization", "Bearer open:sesame"),
+                ("host", "nearside-0.cache.svc:9801")
+            ]),
+            200
+        );
         let basic = format!("Basic {}", BASE64_STANDARD.encode("anyone:open:sesame"));
-        assert_eq!(with(&[("authorization", &basic), ("origin", "http://127.0.0.1:9801")]), 200);
-        assert_eq!(with(&[("authorization", &basic), ("origin", "https://site.example")]), 403);
+        assert_eq!(
+            with(&[("authorization", &basic), ("origin", "http://127.0.0.1:9801")]),
+            200
+        );
+        assert_eq!(
+            with(&[("authorization", &basic), ("origin", "https://site.example")]),
+            403
+        );
         assert_eq!(with(&[("authorization", &basic), ("origin", "null")]), 403);
     }
 }

@@ -54,7 +54,10 @@ async fn serve(socket: TcpStream, caller: SocketAddr, admin: Arc<Admin>, lasts: 
         Ok::<_, Infallible>(response)
     });
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(HEAD_PATIENCE).max_buf_size(MAX_HEAD).keep_alive(false);
+    http.timer(TokioTimer::new())
+        .header_read_timeout(HEAD_PATIENCE)
+        .max_buf_size(MAX_HEAD)
+        .keep_alive(false);
     let mut connection = pin!(http.serve_connection(TokioIo::new(socket), service));
     if tokio::time::timeout(CONNECTION_LIFE, &mut connection).await.is_err() && lasts.load(Relaxed) {
         // A broken connection concerns only its caller.

@@ -54,7 +54,12 @@ impl Admin {
             draining,
             recorder: Recorder::new(config.upstreams.iter().map(|upstream| upstream.name.clone()).collect()),
             warms: Arc::new(Semaphore::new(WARMS_AT_ONCE)),
-            capacity: config.cache.disk.as_ref().map_or(0, |disk| disk.capacity).max(config.cache.memory),
+            capacity: config
+                .cache
+                .disk
+                .as_ref()
+                .map_or(0, |disk| disk.capacity)
+                .max(config.cache.memory),
         })
     }
 
@@ -102,29 +107,46 @@ impl Admin {
             ("POST", "/api/purge") => self.purge(prefix_in(&query()?)?).await,
             (_, "/metrics" | "/healthz" | "/readyz" | "/" | "/api/stats") => Ok(wrong_method("GET, HEAD")),
             (_, "/api/warm" | "/api/purge") => Ok(wrong_method("POST")),
-            _ => Err(Error::new(StatusCode::NOT_FOUND, "NotFound", "This is the admin listener; it has no such page.")),
+            _ => Err(Error::new(
+                StatusCode::NOT_FOUND,
+                "NotFound",
+                "This is the admin listener; it has no such page.",
+            )),
         }
     }
 
     fn metrics_text(&self) -> Result<Response, Error> {
         self.proxy.update_gauges();
         let text = TextEncoder::new().encode_to_string(&self.metrics.registry.gather());
-        Ok(reply(prometheus::TEXT_FORMAT, text.map_err(|error| Error::internal(error.to_string()))?))
+        Ok(reply(
+            prometheus::TEXT_FORMAT,
+            text.map_err(|error| Error::internal(error.to_string()))?,
+        ))
     }
 
     fn stats(&self, with_history: bool) -> Result<Response, Error> {
         self.proxy.update_gauges();
-        let mut stats = self.recorder.stats(&self.metrics, self.proxy.busiest_prefixes(), self.draining.is_cancelled());
+        let mut stats = self.recorder.stats(
+            &self.metrics,
+            self.proxy.busiest_prefixes(),
+            self.draining.is_cancelled(),
+        );
         if with_history {
             stats.history = self.recorder.history();
         }
-        Ok(reply(JSON, serde_json::to_vec(&stats).map_err(|error| Error::internal(error.to_string()))?))
+        Ok(reply(
+            JSON,
+            serde_json::to_vec(&stats).map_err(|error| Error::internal(error.to_string()))?,
+        ))
     }
 
     fn warm(&self, prefix: Name) -> Result<Response, Error> {
         let turn = self.turn_to_warm()?;
         tracing::info!(?prefix, "warming");
-        let mut response = reply("application/x-ndjson", warm::start(self.proxy.clone(), prefix, self.capacity, turn));
+        let mut response = reply(
+            "application/x-ndjson",
+            warm::start(self.proxy.clone(), prefix, self.capacity, turn),
+        );
         response.extensions_mut().insert(Lasting);
         Ok(response)
     }
@@ -133,7 +155,11 @@ impl Admin {
         if self.draining.is_cancelled() {
             return Err(Error::unavailable("The proxy is stopping."));
         }
-        let busy = |_| Error::unavailable(format!("{WARMS_AT_ONCE} prefixes are being warmed; wait for one to end."));
+        let busy = |_| {
+            Error::unavailable(format!(
+                "{WARMS_AT_ONCE} prefixes are being warmed; wait for one to end."
+            ))
+        };
         self.warms.clone().try_acquire_owned().map_err(busy)
     }
 
@@ -143,7 +169,10 @@ impl Admin {
         let purge = tokio::spawn(async move {
             proxy.purge(prefix.as_str()).await?;
             tracing::info!(?prefix, "purged");
-            Ok(reply(JSON, serde_json::json!({ "purged": prefix.as_str() }).to_string()))
+            Ok(reply(
+                JSON,
+                serde_json::json!({ "purged": prefix.as_str() }).to_string(),
+            ))
         });
         purge.await.map_err(|error| Error::internal(error.to_string()))?
     }
@@ -151,13 +180,23 @@ impl Admin {
 
 /// A bucket alone becomes `BUCKET/`, so it never reaches into a bucket with a longer name.
 fn prefix_in(query: &Query) -> Result<Name, Error> {
-    Name::parse(query.get("prefix").ok_or_else(|| Error::invalid_argument("The query needs prefix=BUCKET/PREFIX."))?)
+    Name::parse(
+        query
+            .get("prefix")
+            .ok_or_else(|| Error::invalid_argument("The query needs prefix=BUCKET/PREFIX."))?,
+    )
 }
 
 fn reply(content_type: &'static str, body: impl Into<Body>) -> Response {
     let mut response = Response::new(body.into());
-    let headers = [(CONTENT_TYPE, content_type), (CACHE_CONTROL, "no-store"), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
-    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    let headers = [
+        (CONTENT_TYPE, content_type),
+        (CACHE_CONTROL, "no-store"),
+        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ];
+    response
+        .headers_mut()
+        .extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
     response
 }
 
@@ -172,7 +211,11 @@ fn refusal(error: Error) -> Response {
 }
 
 fn wrong_method(allowed: &'static str) -> Response {
-    let error = Error::new(StatusCode::METHOD_NOT_ALLOWED, "MethodNotAllowed", format!("This takes {allowed}."));
+    let error = Error::new(
+        StatusCode::METHOD_NOT_ALLOWED,
+        "MethodNotAllowed",
+        format!("This takes {allowed}."),
+    );
     let mut response = refusal(error);
     response.headers_mut().insert(ALLOW, HeaderValue::from_static(allowed));
     response
@@ -190,7 +233,10 @@ mod tests {
         let word = Regex::new(r"\w+").unwrap();
         let metric = |found: regex_lite::Captures<'_>| {
             let labels = word.find_iter(found.get(2).map_or("", |labels| labels.as_str()));
-            (found[1].to_owned(), labels.map(|label| label.as_str().to_owned()).collect())
+            (
+                found[1].to_owned(),
+                labels.map(|label| label.as_str().to_owned()).collect(),
+            )
         };
         Regex::new(pattern).unwrap().captures_iter(&text).map(metric).collect()
     }
@@ -198,8 +244,14 @@ mod tests {
     /// It reads the source, since a registry shows a labelled metric only after its first event.
     #[test]
     fn the_manual_lists_every_metric_with_its_labels() {
-        let defined = metrics_in("src/metrics.rs", r#"\(\s*"(\w+)",\s*"(?:[^"\\]|\\.)+"\)?(?:,\s*&\[([^\]]*)\])?"#);
+        let defined = metrics_in(
+            "src/metrics.rs",
+            r#"\(\s*"(\w+)",\s*"(?:[^"\\]|\\.)+"\)?(?:,\s*&\[([^\]]*)\])?"#,
+        );
         assert!(defined.contains(&("cache_bytes".into(), vec!["tier".into()])));
-        assert_eq!(metrics_in("docs/metrics.md", r"(?m)^\| `nearside_(\w+)` \| \w+ \|([^|]*)\|"), defined);
+        assert_eq!(
+            metrics_in("docs/metrics.md", r"(?m)^\| `nearside_(\w+)` \| \w+ \|([^|]*)\|"),
+            defined
+        );
     }
 }

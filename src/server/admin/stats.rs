@@ -98,7 +98,11 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn new(upstreams: Vec<String>) -> Self {
-        Self { started: Instant::now(), upstreams, samples: Mutex::default() }
+        Self {
+            started: Instant::now(),
+            upstreams,
+            samples: Mutex::default(),
+        }
     }
 
     pub fn sample(&self, metrics: &Metrics) {
@@ -127,7 +131,10 @@ impl Recorder {
             prefetch_bytes: sum_by("outcome", series(&metrics.prefetch_bytes)),
             tiers: tiers(metrics),
             upstreams: self.upstreams(metrics, &now),
-            busiest_prefixes: busiest_prefixes.into_iter().map(|(prefix, bytes)| Prefix { prefix, bytes }).collect(),
+            busiest_prefixes: busiest_prefixes
+                .into_iter()
+                .map(|(prefix, bytes)| Prefix { prefix, bytes })
+                .collect(),
             served_bytes: now.served_bytes,
             history: Vec::new(),
         }
@@ -136,19 +143,28 @@ impl Recorder {
     /// Oldest first.
     pub fn history(&self) -> Vec<Point> {
         let samples = self.samples.lock();
-        samples.iter().zip(samples.iter().skip(1)).map(|(earlier, later)| later.since(earlier)).collect()
+        samples
+            .iter()
+            .zip(samples.iter().skip(1))
+            .map(|(earlier, later)| later.since(earlier))
+            .collect()
     }
 
     fn upstreams(&self, metrics: &Metrics, now: &Sample) -> Vec<UpstreamStats> {
         let bytes = sum_by("upstream", series(&metrics.upstream_bytes));
         let latencies: Vec<Metric> = series(&metrics.upstream_duration).collect();
         let samples = self.samples.lock();
-        let earlier = samples.get(samples.len().saturating_sub(SAMPLES_FOR_HEALTH)).unwrap_or(now);
+        let earlier = samples
+            .get(samples.len().saturating_sub(SAMPLES_FOR_HEALTH))
+            .unwrap_or(now);
         let describe = |name: &String| {
             let (requests, errors) = (count(&now.upstream_requests, name), count(&now.upstream_errors, name));
             let recent_requests = requests.saturating_sub(count(&earlier.upstream_requests, name));
             let recent_errors = errors.saturating_sub(count(&earlier.upstream_errors, name));
-            let latency = latencies.iter().find(|each| label(each, "upstream") == name).map(Metric::get_histogram);
+            let latency = latencies
+                .iter()
+                .find(|each| label(each, "upstream") == name)
+                .map(Metric::get_histogram);
             UpstreamStats {
                 name: name.clone(),
                 health: health(ratio(recent_errors as f64, recent_requests)).into(),
@@ -188,18 +204,29 @@ impl Sample {
     fn since(&self, earlier: &Self) -> Point {
         let seconds = (self.taken - earlier.taken).as_secs_f64().max(0.001);
         let grown = |(source, bytes): (&String, &u64)| {
-            (source.clone(), bytes.saturating_sub(count(&earlier.served_bytes, source)))
+            (
+                source.clone(),
+                bytes.saturating_sub(count(&earlier.served_bytes, source)),
+            )
         };
         let served: Counts = self.served_bytes.iter().map(grown).collect();
-        let before = earlier.read_latency.iter().map(|(_, within)| *within).chain(std::iter::repeat(0));
+        let before = earlier
+            .read_latency
+            .iter()
+            .map(|(_, within)| *within)
+            .chain(std::iter::repeat(0));
         let latency = self.read_latency.iter().zip(before);
-        let latency: Vec<_> =
-            latency.map(|((bound, within), before)| (*bound, within.saturating_sub(before))).collect();
+        let latency: Vec<_> = latency
+            .map(|((bound, within), before)| (*bound, within.saturating_sub(before)))
+            .collect();
         let reads = self.reads.saturating_sub(earlier.reads);
         Point {
             seconds_ago: self.taken.elapsed().as_secs_f64(),
             hit_ratio: hit_ratio(&served),
-            bytes_per_second: served.into_iter().map(|(source, bytes)| (source, bytes as f64 / seconds)).collect(),
+            bytes_per_second: served
+                .into_iter()
+                .map(|(source, bytes)| (source, bytes as f64 / seconds))
+                .collect(),
             requests_per_second: self.requests.saturating_sub(earlier.requests) as f64 / seconds,
             read_p50_seconds: quantile(0.5, &latency, reads),
             read_p99_seconds: quantile(0.99, &latency, reads),
@@ -230,16 +257,26 @@ fn health(error_ratio: Option<f64>) -> &'static str {
 }
 
 fn tiers(metrics: &Metrics) -> Vec<Tier> {
-    let (bytes, capacities) = (gauges(&metrics.cache_bytes, "tier"), gauges(&metrics.cache_capacity_bytes, "tier"));
+    let (bytes, capacities) = (
+        gauges(&metrics.cache_bytes, "tier"),
+        gauges(&metrics.cache_capacity_bytes, "tier"),
+    );
     let tier = |name: &str| {
         let capacity_bytes = *capacities.get(name).filter(|capacity| **capacity > 0.0)? as u64;
-        Some(Tier { name: name.into(), bytes: bytes.get(name).map_or(0, |bytes| *bytes as u64), capacity_bytes })
+        Some(Tier {
+            name: name.into(),
+            bytes: bytes.get(name).map_or(0, |bytes| *bytes as u64),
+            capacity_bytes,
+        })
     };
     ["memory", "disk"].into_iter().filter_map(tier).collect()
 }
 
 fn hit_ratio(served: &Counts) -> Option<f64> {
-    ratio((count(served, "memory") + count(served, "disk")) as f64, served.values().sum())
+    ratio(
+        (count(served, "memory") + count(served, "disk")) as f64,
+        served.values().sum(),
+    )
 }
 
 fn ratio(part: f64, whole: u64) -> Option<f64> {
@@ -259,7 +296,11 @@ fn series(metric: &dyn Collector) -> impl Iterator<Item = Metric> + use<> {
 }
 
 fn label<'a>(series: &'a Metric, name: &str) -> &'a str {
-    series.get_label().iter().find(|pair| pair.name() == name).map_or("", |pair| pair.value())
+    series
+        .get_label()
+        .iter()
+        .find(|pair| pair.name() == name)
+        .map_or("", |pair| pair.value())
 }
 
 fn sum_by(name: &str, counters: impl Iterator<Item = Metric>) -> Counts {
@@ -289,7 +330,10 @@ mod tests {
         let (metrics, recorder) = (Metrics::new().unwrap(), Recorder::new(Vec::new()));
         let serve = |source, bytes, seconds| {
             metrics.served_bytes.with_label_values(&[source]).inc_by(bytes);
-            metrics.request_duration.with_label_values(&["GetObject", "hit"]).observe(seconds);
+            metrics
+                .request_duration
+                .with_label_values(&["GetObject", "hit"])
+                .observe(seconds);
         };
         serve("upstream", 600, 3.0);
         step(&recorder, &metrics).await;
@@ -305,14 +349,22 @@ mod tests {
             step(&recorder, &metrics).await;
         }
         assert_eq!(recorder.history().len(), SAMPLES_KEPT - 1);
-        assert!(recorder.history().iter().all(|point| point.hit_ratio.or(point.read_p50_seconds).is_none()));
+        assert!(
+            recorder
+                .history()
+                .iter()
+                .all(|point| point.hit_ratio.or(point.read_p50_seconds).is_none())
+        );
     }
 
     #[tokio::test(start_paused = true)]
     async fn health_forgets_old_errors() {
         let (metrics, recorder) = (Metrics::new().unwrap(), Recorder::new(vec!["aws".into()]));
         let health_after = |status, requests| {
-            metrics.upstream_requests.with_label_values(&["aws", "GetObject", status]).inc_by(requests);
+            metrics
+                .upstream_requests
+                .with_label_values(&["aws", "GetObject", status])
+                .inc_by(requests);
             recorder.stats(&metrics, Vec::new(), false).upstreams.remove(0).health
         };
         step(&recorder, &metrics).await;

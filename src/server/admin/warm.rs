@@ -43,8 +43,16 @@ pub struct Progress {
 
 /// The work ends when the body is dropped, so an interrupted `nearside warm` stops downloading.
 pub fn start(proxy: Arc<Proxy>, prefix: Name, capacity_bytes: u64, turn: OwnedSemaphorePermit) -> Body {
-    let progress = Arc::new(Mutex::new(Progress { capacity_bytes, ..Progress::default() }));
-    let job = Job { proxy, prefix, progress: progress.clone(), _turn: turn };
+    let progress = Arc::new(Mutex::new(Progress {
+        capacity_bytes,
+        ..Progress::default()
+    }));
+    let job = Job {
+        proxy,
+        prefix,
+        progress: progress.clone(),
+        _turn: turn,
+    };
     let job = AbortOnDropHandle::new(tokio::spawn(job.run()));
     Body::from_stream(stream::unfold(Some(job), move |job| {
         let progress = progress.clone();
@@ -85,18 +93,30 @@ impl Job {
                     progress.listed_objects += 1;
                     progress.listed_bytes = progress.listed_bytes.saturating_add(size);
                 }
-                names.send(name).await.map_err(|_| Error::internal("Loading stopped before the listing."))?;
+                names
+                    .send(name)
+                    .await
+                    .map_err(|_| Error::internal("Loading stopped before the listing."))?;
             }
             if page.text_of("IsTruncated") != Some("true") {
                 return Ok(());
             }
-            let next = page.text_of("NextContinuationToken").filter(|next| token.as_deref() != Some(*next));
-            token = Some(next.ok_or_else(|| Error::internal("The upstream's listing has no next page."))?.to_owned());
+            let next = page
+                .text_of("NextContinuationToken")
+                .filter(|next| token.as_deref() != Some(*next));
+            token = Some(
+                next.ok_or_else(|| Error::internal("The upstream's listing has no next page."))?
+                    .to_owned(),
+            );
         }
     }
 
     async fn page(&self, token: Option<&str>) -> Result<Element, Error> {
-        let mut request = Request::new(Operation::ListObjectsV2, Method::GET, Name::new(self.prefix.bucket(), "")?);
+        let mut request = Request::new(
+            Operation::ListObjectsV2,
+            Method::GET,
+            Name::new(self.prefix.bucket(), "")?,
+        );
         request.query.set("list-type", "2");
         // XML cannot carry every key.
         request.query.set("encoding-type", "url");
@@ -106,7 +126,11 @@ impl Job {
         }
         let (head, body) = self.proxy.list(request, Lister::Proxy).await?.into_parts();
         let body = body.read_all(xml::MAX_BODY).await?;
-        if head.status.is_success() { xml::parse(&body) } else { Err(Error::from_reply(head.status, &body)) }
+        if head.status.is_success() {
+            xml::parse(&body)
+        } else {
+            Err(Error::from_reply(head.status, &body))
+        }
     }
 
     async fn load(&self, name: Name) {

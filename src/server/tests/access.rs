@@ -42,10 +42,17 @@ async fn each_level_allows_its_operations() {
     ] {
         assert!(!rig.allows(head(text), "").await, "{text}");
         for (level, id) in ["reader", "writer", "admin"].into_iter().enumerate() {
-            assert_eq!(rig.allows(Signer::new(id).sign(text), "").await, level >= lowest, "{id}: {text}");
+            assert_eq!(
+                rig.allows(Signer::new(id).sign(text), "").await,
+                level >= lowest,
+                "{id}: {text}"
+            );
         }
     }
-    assert_eq!(rig.ask(Signer::new("other").sign("GET /lake/k"), "").await.code(), "InvalidAccessKeyId");
+    assert_eq!(
+        rig.ask(Signer::new("other").sign("GET /lake/k"), "").await.code(),
+        "InvalidAccessKeyId"
+    );
 }
 
 #[tokio::test]
@@ -81,14 +88,29 @@ async fn paths_bound_every_name_in_a_request() {
         assert!(!rig.allows(team.sign(text), "").await, "{text}");
     }
     assert!(rig.allows(Signer::new("owner").sign("PUT /lake?policy"), "").await);
-    assert!(rig.allows(team.sign("POST /lake?delete"), &batch_delete(&["team/a", "team/b"])).await);
-    assert!(!rig.allows(team.sign("POST /lake?delete"), &batch_delete(&["team/a", "b"])).await);
+    assert!(
+        rig.allows(team.sign("POST /lake?delete"), &batch_delete(&["team/a", "team/b"]))
+            .await
+    );
+    assert!(
+        !rig.allows(team.sign("POST /lake?delete"), &batch_delete(&["team/a", "b"]))
+            .await
+    );
     let restore = |inside| format!("<RestoreRequest>{inside}</RestoreRequest>");
-    assert!(rig.allows(team.sign("POST /lake/team/a?restore"), &restore("<Days>1</Days>")).await);
-    assert!(!rig.allows(team.sign("POST /lake/team/a?restore"), &restore("<OutputLocation/>")).await);
+    assert!(
+        rig.allows(team.sign("POST /lake/team/a?restore"), &restore("<Days>1</Days>"))
+            .await
+    );
+    assert!(
+        !rig.allows(team.sign("POST /lake/team/a?restore"), &restore("<OutputLocation/>"))
+            .await
+    );
     let buckets = rig.ask(team.sign("GET /?max-buckets=1"), "").await.body;
     assert!(rig.store.0.lock()[0].0.query.is_empty());
-    assert!(buckets.contains("<Name>lake</Name>") && !buckets.contains("vault"), "{buckets}");
+    assert!(
+        buckets.contains("<Name>lake</Name>") && !buckets.contains("vault"),
+        "{buckets}"
+    );
 }
 
 #[tokio::test]
@@ -105,18 +127,30 @@ async fn anonymous_reads_stand_beside_keyed_writes() {
     assert!(!rig.allows(head("PUT /lake/k"), "").await);
     assert!(rig.allows(Signer::new("writer").sign("PUT /lake/k"), "").await);
     assert!(!rig.allows(head("GET /lake/k\norigin: https://page.example"), "").await);
-    assert!(rig.allows(Signer::new("reader").sign("GET /lake/k\nhost: any.example"), "").await);
-    let forged = Signer { secret: "wrong", ..Signer::new("reader") }.sign("GET /lake/k");
+    assert!(
+        rig.allows(Signer::new("reader").sign("GET /lake/k\nhost: any.example"), "")
+            .await
+    );
+    let forged = Signer {
+        secret: "wrong",
+        ..Signer::new("reader")
+    }
+    .sign("GET /lake/k");
     assert_eq!(rig.ask(forged, "").await.code(), "SignatureDoesNotMatch");
 }
 
 #[tokio::test]
 async fn an_open_proxy_takes_any_signature_but_no_web_page() {
     let rig = Rig::open().await;
-    assert!(rig.allows(head("DELETE /lake\nauthorization: AWS id:anything"), "").await);
+    assert!(
+        rig.allows(head("DELETE /lake\nauthorization: AWS id:anything"), "")
+            .await
+    );
     assert!(!rig.allows(head("GET /lake/k\nhost: rebound.example"), "").await);
     let is_sandboxed = async |agent| {
-        let answer = rig.ask(head(&format!("GET /lake/page.html\nuser-agent: {agent}")), "").await;
+        let answer = rig
+            .ask(head(&format!("GET /lake/page.html\nuser-agent: {agent}")), "")
+            .await;
         answer.head.contains("content-security-policy: sandbox")
     };
     assert!(is_sandboxed("Mozilla/5.0").await && !is_sandboxed("Boto3").await);
@@ -126,7 +160,11 @@ async fn an_open_proxy_takes_any_signature_but_no_web_page() {
 async fn a_presigned_url_can_bind_the_body() {
     let rig = Rig::new(&config_with(None, KEYS)).await;
     let of_a = "ca978112ca1bbdcafac231b39a23dc4da786eff8147c4e72b9807785afee48bb";
-    let signer = Signer { payload: of_a, expires: Some(60), ..Signer::new("writer") };
+    let signer = Signer {
+        payload: of_a,
+        expires: Some(60),
+        ..Signer::new("writer")
+    };
     let url = signer.sign(&format!("PUT /lake/k?X-Amz-Content-Sha256={of_a}"));
     assert_eq!(rig.ask(url.clone(), "a").await.status, 200);
     assert_eq!(rig.ask(url, "b").await.code(), "XAmzContentSHA256Mismatch");

@@ -34,7 +34,9 @@ fn request(text: &str) -> Request {
 fn admit(bencher: Bencher, config: &Config, head: &Parts) {
     let gate = Gate::new(config, config.server.listen.ip()).unwrap();
     let recorder = Recorder::new(Arc::new(Metrics::new().unwrap()), false);
-    bencher.with_inputs(|| head.clone()).bench_local_values(|head| gate.admit(head, &mut recorder.begin()).unwrap());
+    bencher
+        .with_inputs(|| head.clone())
+        .bench_local_values(|head| gate.admit(head, &mut recorder.begin()).unwrap());
 }
 
 #[divan::bench]
@@ -44,7 +46,11 @@ fn admit_unsigned(bencher: Bencher) {
 
 #[divan::bench]
 fn admit_signed(bencher: Bencher) {
-    admit(bencher, &config_with(None, &[("key", Access::Read, None)]), &Signer::new("key").sign(&get(4096)));
+    admit(
+        bencher,
+        &config_with(None, &[("key", Access::Read, None)]),
+        &Signer::new("key").sign(&get(4096)),
+    );
 }
 
 fn warm_proxy(runtime: &Runtime) -> Arc<Proxy> {
@@ -54,7 +60,10 @@ fn warm_proxy(runtime: &Runtime) -> Arc<Proxy> {
     runtime.block_on(async {
         let store = upstream::connect(&config.upstreams[0], &metrics).await.unwrap();
         let payload = Payload::from(Bytes::from(vec![7; SIZE]));
-        let put = Request { payload, ..request("PUT /lake/table/part-0.bin") };
+        let put = Request {
+            payload,
+            ..request("PUT /lake/table/part-0.bin")
+        };
         let name = put.name.clone();
         store.send(put).await.unwrap();
         let proxy = Proxy::new(&config, vec![store], metrics).await.unwrap();
@@ -67,14 +76,18 @@ fn warm_proxy(runtime: &Runtime) -> Arc<Proxy> {
 fn answer(bencher: Bencher, length: usize) {
     let runtime = Builder::new_current_thread().enable_time().build().unwrap();
     let (proxy, _inside) = (warm_proxy(&runtime), runtime.enter());
-    bencher.with_inputs(|| request(&get(length))).bench_local_values(|request| {
-        let (_, outcome) = proxy.handle(request).now_or_never().unwrap();
-        assert_eq!(outcome, Some(Outcome::Hit));
-    });
+    bencher
+        .with_inputs(|| request(&get(length)))
+        .bench_local_values(|request| {
+            let (_, outcome) = proxy.handle(request).now_or_never().unwrap();
+            assert_eq!(outcome, Some(Outcome::Hit));
+        });
 }
 
 #[test]
 #[ignore = "a benchmark"]
 fn measure() {
-    divan::Divan::default().min_time(std::time::Duration::from_secs(1)).run_benches();
+    divan::Divan::default()
+        .min_time(std::time::Duration::from_secs(1))
+        .run_benches();
 }

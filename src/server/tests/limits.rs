@@ -46,7 +46,10 @@ async fn an_upload_may_pause_for_under_60_seconds() {
         client.write_all(b"a").await.unwrap();
     }
     let paused = Instant::now();
-    assert_eq!((read(&mut client).await.code(), paused.elapsed().as_secs()), ("RequestTimeout", 60));
+    assert_eq!(
+        (read(&mut client).await.code(), paused.elapsed().as_secs()),
+        ("RequestTimeout", 60)
+    );
     assert!(rig.store.0.lock().is_empty());
 }
 
@@ -74,7 +77,10 @@ async fn heads_and_documents_have_a_size_limit() {
 
     let document = "x".repeat(xml::MAX_BODY + 1);
     assert_eq!(rig.ask(head("PUT /b?policy"), &document[1..]).await.status, 200);
-    assert_eq!(rig.ask(head("PUT /b?policy"), &document).await.code(), "MaxMessageLengthExceeded");
+    assert_eq!(
+        rig.ask(head("PUT /b?policy"), &document).await.code(),
+        "MaxMessageLengthExceeded"
+    );
     let chunked = format!("{:x}\r\n{document}\r\n0\r\n\r\n", document.len());
     let mut client = rig.begin("PUT /b?policy\ntransfer-encoding: chunked", &chunked).await;
     assert_eq!(read(&mut client).await.code(), "MaxMessageLengthExceeded");
@@ -94,7 +100,10 @@ async fn connections_past_the_limit_are_closed() {
 }
 
 fn take_all_memory(rig: &Rig) -> Vec<Lease> {
-    [1 << 20, 1 << 10, 1].into_iter().flat_map(|size| std::iter::from_fn(move || rig.proxy.lease(size))).collect()
+    [1 << 20, 1 << 10, 1]
+        .into_iter()
+        .flat_map(|size| std::iter::from_fn(move || rig.proxy.lease(size)))
+        .collect()
 }
 
 #[tokio::test(start_paused = true)]
@@ -113,10 +122,16 @@ async fn past_the_budget_is_slow_down_until_there_is_room() {
         ("PUT /b/k", 100_000, "SlowDown"),
         ("PUT /b?policy", 1, "SlowDown"),
     ] {
-        assert_eq!(rig.ask(head(text), &"x".repeat(size)).await.code(), code, "{text} {size}");
+        assert_eq!(
+            rig.ask(head(text), &"x".repeat(size)).await.code(),
+            code,
+            "{text} {size}"
+        );
         sleep(seconds(1)).await;
     }
-    let large_head = rig.begin(&format!("GET /b/k\nx-padding: {}", "x".repeat(9000)), "").await;
+    let large_head = rig
+        .begin(&format!("GET /b/k\nx-padding: {}", "x".repeat(9000)), "")
+        .await;
     assert_eq!(seconds_until_closed(large_head).await, 0);
     drop(all);
     assert_eq!(rig.ask(head("PUT /b/k"), &"x".repeat(100_000)).await.status, 200);
@@ -130,7 +145,10 @@ async fn the_smallest_cache_has_room_for_64_uploads_and_gets_it_back() {
     let room = take_all_memory(&rig).len();
     let mut uploads = Vec::new();
     for _ in 0..64 {
-        uploads.push(rig.begin("PUT /b/k\ncontent-length: 999999999\nexpect: 100-continue", "").await);
+        uploads.push(
+            rig.begin("PUT /b/k\ncontent-length: 999999999\nexpect: 100-continue", "")
+                .await,
+        );
         assert_eq!(read(uploads.last_mut().unwrap()).await.status, 100);
     }
     drop(uploads);
@@ -143,12 +161,20 @@ async fn an_idle_connection_gives_its_buffers_back_and_loses_no_input() {
     let rig = Rig::open().await;
     let room = take_all_memory(&rig).len();
     let mut client = rig.connect().await;
-    assert_eq!(ask(&mut client, head("PUT /b?policy"), &"x".repeat(100_000)).await.status, 200);
+    assert_eq!(
+        ask(&mut client, head("PUT /b?policy"), &"x".repeat(100_000))
+            .await
+            .status,
+        200
+    );
     assert_ne!(take_all_memory(&rig).len(), room);
     sleep(seconds(3)).await;
     assert_eq!(take_all_memory(&rig).len(), room);
 
-    client.write_all(b"GET /b/k?tagging HTTP/1.1\r\n\r\nGET /b/k?ta").await.unwrap();
+    client
+        .write_all(b"GET /b/k?tagging HTTP/1.1\r\n\r\nGET /b/k?ta")
+        .await
+        .unwrap();
     assert_eq!(read(&mut client).await.status, 200);
     sleep(seconds(3)).await;
     client.write_all(b"gging HTTP/1.1\r\n\r\n").await.unwrap();
@@ -176,12 +202,20 @@ async fn a_body_is_asked_for_even_if_empty_but_not_if_refused() {
     let rig = Rig::open().await;
     let mut client = rig.connect().await;
     for body in ["", "data", ""] {
-        let head = head(&format!("PUT /b/k\nexpect: 100-continue\ncontent-length: {}", body.len()));
+        let head = head(&format!(
+            "PUT /b/k\nexpect: 100-continue\ncontent-length: {}",
+            body.len()
+        ));
         assert_eq!(ask(&mut client, head, "").await.status, 100);
         client.write_all(body.as_bytes()).await.unwrap();
         assert_eq!(read(&mut client).await.status, 200);
     }
-    let refused = ask(&mut client, head("PUT /b/k\nexpect: 100-continue\ncontent-length: 9\norigin: null"), "").await;
+    let refused = ask(
+        &mut client,
+        head("PUT /b/k\nexpect: 100-continue\ncontent-length: 9\norigin: null"),
+        "",
+    )
+    .await;
     assert!(refused.status == 403 && refused.head.contains("connection: close"));
 }
 
@@ -190,9 +224,15 @@ async fn an_empty_upload_is_verified_before_it_goes_on() {
     let rig = Rig::open().await;
     let text = "PUT /b/k\nx-amz-content-sha256: STREAMING-UNSIGNED-PAYLOAD-TRAILER\nx-amz-decoded-content-length: 0\n\
                 x-amz-trailer: x-amz-checksum-crc32";
-    let put = async |crc| rig.ask(head(text), &format!("0\r\nx-amz-checksum-crc32:{crc}\r\n\r\n")).await.status;
+    let put = async |crc| {
+        rig.ask(head(text), &format!("0\r\nx-amz-checksum-crc32:{crc}\r\n\r\n"))
+            .await
+            .status
+    };
     assert_eq!([put("AAAAAQ==").await, put("AAAAAA==").await], [400, 200]);
-    let [(request, _)] = &rig.store.0.lock()[..] else { panic!("only the good one arrives") };
+    let [(request, _)] = &rig.store.0.lock()[..] else {
+        panic!("only the good one arrives")
+    };
     assert!(request.headers["x-amz-checksum-crc32"] == "AAAAAA==" && request.payload.trailer.is_none());
 }
 
@@ -208,7 +248,10 @@ async fn a_drain_waits_for_running_requests_until_its_deadline() {
     sleep(seconds(20)).await;
     finishing.write_all(b"b").await.unwrap();
     assert_eq!(read(&mut finishing).await.status, 200);
-    assert_eq!([seconds_until_closed(finishing).await, seconds_until_closed(stuck).await], [0, 5]);
+    assert_eq!(
+        [seconds_until_closed(finishing).await, seconds_until_closed(stuck).await],
+        [0, 5]
+    );
     rig.serving.await.unwrap();
 }
 

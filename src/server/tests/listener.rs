@@ -22,14 +22,23 @@ fn write_certificate(folder: &Path) -> CertificateDer<'static> {
 #[test]
 fn an_open_proxy_stays_on_loopback() {
     let everywhere = [0, 0, 0, 0].into();
-    assert!(Gate::new(&config_with(None, &[]), everywhere).err().unwrap().to_string().contains("auth.anonymous"));
+    assert!(
+        Gate::new(&config_with(None, &[]), everywhere)
+            .err()
+            .unwrap()
+            .to_string()
+            .contains("auth.anonymous")
+    );
     assert!(Gate::new(&config_with(Some(Access::Read), &[]), everywhere).is_ok());
 }
 
 #[tokio::test]
 async fn a_reload_swaps_keys_and_certificate_or_nothing() {
     let folder = tempfile::tempdir().unwrap();
-    let tls = config::Tls { cert: folder.path().join("cert"), key: folder.path().join("key") };
+    let tls = config::Tls {
+        cert: folder.path().join("cert"),
+        key: folder.path().join("key"),
+    };
     let with_key = |id| {
         let mut config = config_with(None, &[(id, Access::Read, None)]);
         config.server.tls = Some(tls.clone());
@@ -48,20 +57,37 @@ async fn a_reload_swaps_keys_and_certificate_or_nothing() {
             .unwrap();
         let client = client.with_root_certificates(roots).with_no_client_auth();
         let stream = TcpStream::connect(address).await.unwrap();
-        tokio_rustls::TlsConnector::from(Arc::new(client)).connect("localhost".try_into().unwrap(), stream).await
+        tokio_rustls::TlsConnector::from(Arc::new(client))
+            .connect("localhost".try_into().unwrap(), stream)
+            .await
     };
     let get = |id| Signer::new(id).sign("GET /b/k");
 
     std::fs::write(&tls.key, "damaged").unwrap();
-    assert!(reloader.reload(&with_key("new")).unwrap_err().to_string().contains("server.tls_key"));
-    assert!(reloader.reload(&config_with(None, &[])).unwrap_err().to_string().contains("restart"));
+    assert!(
+        reloader
+            .reload(&with_key("new"))
+            .unwrap_err()
+            .to_string()
+            .contains("server.tls_key")
+    );
+    assert!(
+        reloader
+            .reload(&config_with(None, &[]))
+            .unwrap_err()
+            .to_string()
+            .contains("restart")
+    );
     let mut open = connect(&first).await.unwrap();
     assert_eq!(ask(&mut open, get("old"), "").await.status, 200);
 
     let second = write_certificate(folder.path());
     reloader.reload(&with_key("new")).unwrap();
     assert_eq!(ask(&mut open, get("old"), "").await.code(), "InvalidAccessKeyId");
-    assert_eq!(ask(&mut connect(&second).await.unwrap(), get("new"), "").await.status, 200);
+    assert_eq!(
+        ask(&mut connect(&second).await.unwrap(), get("new"), "").await.status,
+        200
+    );
     assert!(connect(&first).await.is_err());
 
     shutdown.cancel();

@@ -44,7 +44,9 @@ impl Upstream for Store {
             (Operation::ListBuckets, _) => xml::Element::new("ListAllMyBucketsResult")
                 .with(xml::Element::new("Buckets").with(bucket("lake")).with(bucket("vault")))
                 .into_response(),
-            (_, "endless") => Response::new(Body::from_stream(futures_util::stream::repeat(Ok(vec![0; 4096].into())))),
+            (_, "endless") => Response::new(Body::from_stream(futures_util::stream::repeat(
+                Ok(vec![0; 4096].into()),
+            ))),
             (_, "large") => Response::new(vec![0; 200_000].into()),
             _ => Response::new(Body::Empty),
         })
@@ -59,9 +61,16 @@ fn config_with(anonymous: Option<Access>, keys: &[(&str, Access, Option<&str>)])
         access,
         paths: path.map(|path| vec![path.into()]),
     };
-    let mut config = Config { upstreams: vec![config::Upstream::default()], ..Config::default() };
+    let mut config = Config {
+        upstreams: vec![config::Upstream::default()],
+        ..Config::default()
+    };
     config.server.listen.set_port(0);
-    config.auth = config::Auth { anonymous, admin_token: None, keys: keys.iter().map(key).collect() };
+    config.auth = config::Auth {
+        anonymous,
+        admin_token: None,
+        keys: keys.iter().map(key).collect(),
+    };
     config
 }
 
@@ -84,7 +93,12 @@ impl Rig {
         let (store, metrics) = (Arc::<Store>::default(), Arc::new(Metrics::new().unwrap()));
         let proxy = Proxy::new(config, vec![store.clone()], metrics.clone()).await.unwrap();
         let (peer, drain) = (config.server.listen, config.server.drain);
-        let endpoint = Endpoint::new(Gate::new(config, peer.ip()).unwrap(), proxy.clone(), metrics.clone(), false);
+        let endpoint = Endpoint::new(
+            Gate::new(config, peer.ip()).unwrap(),
+            proxy.clone(),
+            metrics.clone(),
+            false,
+        );
         let mut connections = Connections::new(Arc::new(endpoint));
         let (arrivals, mut arrived) = mpsc::channel(1);
         let serving = tokio::spawn(async move {
@@ -98,7 +112,13 @@ impl Rig {
                 }
             }
         });
-        Self { store, metrics, proxy, arrivals, serving }
+        Self {
+            store,
+            metrics,
+            proxy,
+            arrivals,
+            serving,
+        }
     }
 
     async fn connect(&self) -> DuplexStream {
@@ -127,13 +147,24 @@ struct Answer {
 impl Answer {
     /// The error's code; empty for a success.
     fn code(&self) -> &str {
-        self.body.split_once("<Code>").and_then(|(_, rest)| rest.split('<').next()).unwrap_or_default()
+        self.body
+            .split_once("<Code>")
+            .and_then(|(_, rest)| rest.split('<').next())
+            .unwrap_or_default()
     }
 }
 
 async fn write(client: &mut (impl AsyncWrite + Unpin), head: &Parts, body: &str) {
-    let lines = head.headers.iter().map(|(name, value)| format!("{name}: {}\r\n", value.to_str().unwrap()));
-    let text = format!("{} {} HTTP/1.1\r\n{}\r\n{body}", head.method, head.uri, String::from_iter(lines));
+    let lines = head
+        .headers
+        .iter()
+        .map(|(name, value)| format!("{name}: {}\r\n", value.to_str().unwrap()));
+    let text = format!(
+        "{} {} HTTP/1.1\r\n{}\r\n{body}",
+        head.method,
+        head.uri,
+        String::from_iter(lines)
+    );
     client.write_all(text.as_bytes()).await.unwrap();
 }
 
@@ -145,7 +176,11 @@ async fn read(client: &mut (impl AsyncRead + Unpin)) -> Answer {
     let length = head.lines().find_map(|line| line.strip_prefix("content-length: "));
     let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
     client.read_exact(&mut body).await.unwrap();
-    Answer { status: head[9..12].parse().unwrap(), head, body: String::from_utf8(body).unwrap() }
+    Answer {
+        status: head[9..12].parse().unwrap(),
+        head,
+        body: String::from_utf8(body).unwrap(),
+    }
 }
 
 async fn ask(client: &mut (impl AsyncRead + AsyncWrite + Unpin), mut head: Parts, body: &str) -> Answer {

@@ -26,7 +26,10 @@ struct Part {
 }
 
 fn invalid_part() -> Error {
-    Error::bad_request("InvalidPart", "A part was not uploaded, or has another ETag or checksum.")
+    Error::bad_request(
+        "InvalidPart",
+        "A part was not uploaded, or has another ETag or checksum.",
+    )
 }
 
 impl Bridge {
@@ -39,11 +42,20 @@ impl Bridge {
         let parts = choose(document, &self.uploads.parts(name.bucket(), id).await?)?;
         let size = parts.iter().map(|part| part.size).fold(0, u64::saturating_add);
         if header(&request.headers, "x-amz-mp-object-size").is_some_and(|declared| declared.parse() != Ok(size)) {
-            return Err(Error::bad_request("InvalidRequest", "The parts do not add up to x-amz-mp-object-size.").into());
+            return Err(
+                Error::bad_request("InvalidRequest", "The parts do not add up to x-amz-mp-object-size.").into(),
+            );
         }
         let runs = parts.chunk_by(|one, next| one.size == next.size);
-        description.parts = runs.filter_map(|run| Some((run.first()?.size, run.len() as u16))).collect();
-        let draft = Draft { size, description, condition, etag: etag_of(&parts) };
+        description.parts = runs
+            .filter_map(|run| Some((run.first()?.size, run.len() as u16)))
+            .collect();
+        let draft = Draft {
+            size,
+            description,
+            condition,
+            etag: etag_of(&parts),
+        };
         let checksums = checksums_of_bytes(&request.headers, &parts).await;
 
         let turn = self.transfers.acquire().await;
@@ -72,7 +84,13 @@ impl Bridge {
                 };
                 let body = intake::verified(part.checksum.into_iter().collect(), body)?;
                 Ok(body
-                    .map_err(|error| if error.code == "BadDigest" { invalid_part() } else { error })
+                    .map_err(|error| {
+                        if error.code == "BadDigest" {
+                            invalid_part()
+                        } else {
+                            error
+                        }
+                    })
                     .into_data_stream())
             }
         });
@@ -85,8 +103,9 @@ fn choose(document: Element, uploaded: &[(usize, Summary)]) -> Result<Vec<Part>>
     let mut parts = Vec::new();
     for part in document.all("Part") {
         let number = part.text_of("PartNumber").and_then(|text| text.trim().parse().ok());
-        let (number, etag) =
-            number.zip(part.text_of("ETag")).ok_or_else(|| xml::malformed("a Part lacks its number or ETag"))?;
+        let (number, etag) = number
+            .zip(part.text_of("ETag"))
+            .ok_or_else(|| xml::malformed("a Part lacks its number or ETag"))?;
         parts.push(Part {
             number,
             size: 0,
@@ -101,9 +120,15 @@ fn choose(document: Element, uploaded: &[(usize, Summary)]) -> Result<Vec<Part>>
         return Err(Error::bad_request("InvalidPartOrder", "Parts must be listed in ascending order.").into());
     }
     for part in &mut parts {
-        let found =
-            uploaded.binary_search_by_key(&part.number, |(number, _)| *number).ok().and_then(|at| uploaded.get(at));
-        part.size = found.filter(|(_, found)| found.etag == part.etag).ok_or_else(invalid_part)?.1.size;
+        let found = uploaded
+            .binary_search_by_key(&part.number, |(number, _)| *number)
+            .ok()
+            .and_then(|at| uploaded.get(at));
+        part.size = found
+            .filter(|(_, found)| found.etag == part.etag)
+            .ok_or_else(invalid_part)?
+            .1
+            .size;
     }
     if parts.iter().rev().skip(1).any(|part| part.size < MIN_PART) {
         return Err(Error::bad_request("EntityTooSmall", "Every part but the last has at least 5 MiB.").into());
@@ -122,19 +147,29 @@ fn checksum_of(part: &Element) -> Result<Option<(HeaderName, HeaderValue)>> {
         return Err(headers::unsupported("this checksum").into());
     }
     let name = HeaderName::try_from(format!("x-amz-checksum-{algorithm}")).ok();
-    Ok(Some(name.zip(HeaderValue::try_from(text.trim()).ok()).ok_or_else(invalid_part)?))
+    Ok(Some(
+        name.zip(HeaderValue::try_from(text.trim()).ok())
+            .ok_or_else(invalid_part)?,
+    ))
 }
 
 /// A completion's checksum is either of the parts' checksums or of all the bytes, and clients need not say which.
 /// These are the ones that are not the former.
 async fn checksums_of_bytes(asked: &HeaderMap, parts: &[Part]) -> HeaderMap {
-    let digests = parts.iter().filter_map(|part| BASE64_STANDARD.decode(&part.checksum.as_ref()?.1).ok());
+    let digests = parts
+        .iter()
+        .filter_map(|part| BASE64_STANDARD.decode(&part.checksum.as_ref()?.1).ok());
     let digests = bytes::Bytes::from(digests.flatten().collect::<Vec<u8>>());
     let mut others = HeaderMap::new();
     for (name, value) in &headers::checksums(asked) {
         let bare = value.as_bytes().strip_suffix(format!("-{}", parts.len()).as_bytes());
-        let value = bare.and_then(|bare| HeaderValue::from_bytes(bare).ok()).unwrap_or_else(|| value.clone());
-        let composite = intake::verified(HeaderMap::from_iter([(name.clone(), value.clone())]), digests.clone().into());
+        let value = bare
+            .and_then(|bare| HeaderValue::from_bytes(bare).ok())
+            .unwrap_or_else(|| value.clone());
+        let composite = intake::verified(
+            HeaderMap::from_iter([(name.clone(), value.clone())]),
+            digests.clone().into(),
+        );
         if digests.is_empty() || async { composite?.read_all(digests.len()).await }.await.is_err() {
             others.insert(name, value);
         }

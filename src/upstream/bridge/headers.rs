@@ -15,7 +15,9 @@ const MAX_HEADERS: usize = 8 << 10;
 pub const CHECKSUMS: [&str; 6] = ["crc32", "crc32c", "crc64nvme", "md5", "sha1", "sha256"];
 
 pub fn unsupported(what: impl std::fmt::Display) -> Error {
-    Error::not_implemented(format!("This bucket is not in an S3 store, and has no support for {what}."))
+    Error::not_implemented(format!(
+        "This bucket is not in an S3 store, and has no support for {what}."
+    ))
 }
 
 /// Refuses what would otherwise be silently ignored.
@@ -25,9 +27,15 @@ pub fn check_supported(request: &Request) -> Result<(), Error> {
     }
     check_version(request.query.get("versionId"))?;
     let trailer = request.payload.trailer.iter().map(|name| (name.as_str(), ""));
-    let headers = request.headers.iter().map(|(name, value)| (name.as_str(), value.to_str().unwrap_or_default()));
+    let headers = request
+        .headers
+        .iter()
+        .map(|(name, value)| (name.as_str(), value.to_str().unwrap_or_default()));
     for (name, value) in headers.chain(trailer) {
-        if let Some(feature) = name.strip_prefix("x-amz-").and_then(|name| missing_feature(name, value)) {
+        if let Some(feature) = name
+            .strip_prefix("x-amz-")
+            .and_then(|name| missing_feature(name, value))
+        {
             return Err(unsupported(format_args!("{feature} ({name})")));
         }
     }
@@ -49,47 +57,79 @@ fn missing_feature(name: &str, value: &str) -> Option<&'static str> {
         _ if name.starts_with("grant-") => Some("access control lists"),
         _ if name.starts_with("object-lock-") => Some("object locks"),
         _ if name.starts_with("if-match-") => Some("this condition"),
-        _ if name.trim_start_matches("copy-source-").starts_with("server-side-encryption") => Some("S3's encryption"),
+        _ if name
+            .trim_start_matches("copy-source-")
+            .starts_with("server-side-encryption") =>
+        {
+            Some("S3's encryption")
+        }
         _ => None,
     }
 }
 
 /// `null` is what S3 calls the only version of an object in a bucket without versioning.
 pub fn check_version(version: Option<&str>) -> Result<(), Error> {
-    version.filter(|version| *version != "null").map_or(Ok(()), |_| Err(unsupported("object versions")))
+    version
+        .filter(|version| *version != "null")
+        .map_or(Ok(()), |_| Err(unsupported("object versions")))
 }
 
 /// The condition of a write.
 pub fn condition(headers: &HeaderMap) -> Result<Condition, Error> {
-    let values = |name| headers.get_all(name).iter().map(HeaderValue::as_bytes).collect::<Vec<_>>();
-    match (&values(IF_MATCH)[..], &values(IF_NONE_MATCH)[..], headers.contains_key(IF_UNMODIFIED_SINCE)) {
+    let values = |name| {
+        headers
+            .get_all(name)
+            .iter()
+            .map(HeaderValue::as_bytes)
+            .collect::<Vec<_>>()
+    };
+    match (
+        &values(IF_MATCH)[..],
+        &values(IF_NONE_MATCH)[..],
+        headers.contains_key(IF_UNMODIFIED_SINCE),
+    ) {
         ([], [], false) => Ok(Condition::Always),
         ([], [b"*"], false) => Ok(Condition::Absent),
         ([etag], [], false) if !etag.contains(&b',') => Ok(matching(&String::from_utf8_lossy(etag))),
-        _ => Err(unsupported("a write's condition other than `If-None-Match: *` or `If-Match` with one ETag")),
+        _ => Err(unsupported(
+            "a write's condition other than `If-None-Match: *` or `If-Match` with one ETag",
+        )),
     }
 }
 
 pub fn matching(etag: &str) -> Condition {
-    if etag == "*" { Condition::Present } else { Condition::Matches(etag.trim_matches('"').to_owned()) }
+    if etag == "*" {
+        Condition::Present
+    } else {
+        Condition::Matches(etag.trim_matches('"').to_owned())
+    }
 }
 
 /// What a write asks to be kept with the object.
 pub fn description(headers: &HeaderMap) -> Result<Description, Error> {
-    let mut description = Description { tags: tagging::of_header(headers)?, ..Description::default() };
+    let mut description = Description {
+        tags: tagging::of_header(headers)?,
+        ..Description::default()
+    };
     for name in headers.keys().map(|name| name.as_str()) {
         if !CONTENT_HEADERS.contains(&name) && !name.starts_with(USER_METADATA) {
             continue;
         }
-        let values = headers.get_all(name).iter().map(HeaderValue::as_bytes).collect::<Vec<_>>().join(&b',');
+        let values = headers
+            .get_all(name)
+            .iter()
+            .map(HeaderValue::as_bytes)
+            .collect::<Vec<_>>()
+            .join(&b',');
         let value = String::from_utf8(values).map_err(|_| Error::invalid_argument(format!("{name} is not UTF-8.")))?;
         if !value.is_empty() || name.starts_with(USER_METADATA) {
             description.headers.insert(name.to_owned(), value);
         }
     }
     let all = || description.headers.iter();
-    let user: usize =
-        all().filter_map(|(name, value)| Some(name.strip_prefix(USER_METADATA)?.len() + value.len())).sum();
+    let user: usize = all()
+        .filter_map(|(name, value)| Some(name.strip_prefix(USER_METADATA)?.len() + value.len()))
+        .sum();
     if user > MAX_USER_METADATA || all().map(|(name, value)| name.len() + value.len()).sum::<usize>() > MAX_HEADERS {
         return Err(Error::bad_request(
             "MetadataTooLarge",
@@ -101,13 +141,18 @@ pub fn description(headers: &HeaderMap) -> Result<Description, Error> {
 
 /// The checksums among `headers`, which S3 repeats in its answer.
 pub fn checksums(headers: &HeaderMap) -> HeaderMap {
-    let is_checksum = |name: &str| name.strip_prefix("x-amz-checksum-").is_some_and(|name| CHECKSUMS.contains(&name));
+    let is_checksum = |name: &str| {
+        name.strip_prefix("x-amz-checksum-")
+            .is_some_and(|name| CHECKSUMS.contains(&name))
+    };
     let found = headers.iter().filter(|(name, _)| is_checksum(name.as_str()));
     found.map(|(name, value)| (name.clone(), value.clone())).collect()
 }
 
 pub fn number(query: &Query, name: &str) -> Result<Option<usize>, Error> {
-    let parse =
-        |text: &str| text.parse().map_err(|_| Error::invalid_argument(format!("{name} is not a whole number.")));
+    let parse = |text: &str| {
+        text.parse()
+            .map_err(|_| Error::invalid_argument(format!("{name} is not a whole number.")))
+    };
     query.get(name).filter(|text| !text.is_empty()).map(parse).transpose()
 }

@@ -36,7 +36,13 @@ pub fn watch(request: &mut Request) -> Arc<Mutex<Ending>> {
 
 /// The size and the data of a PUT.
 pub fn upload(request: &mut Request) -> Result<(u64, Body), Error> {
-    let missing = || Error::new(StatusCode::LENGTH_REQUIRED, "MissingContentLength", "An upload needs a length.");
+    let missing = || {
+        Error::new(
+            StatusCode::LENGTH_REQUIRED,
+            "MissingContentLength",
+            "An upload needs a length.",
+        )
+    };
     let size = check_size(request.payload.length.ok_or_else(missing)?)?;
     Ok((size, exactly(size, std::mem::take(&mut request.payload.body))))
 }
@@ -47,7 +53,10 @@ pub fn verified(mut checksums: HeaderMap, body: Body) -> Result<Body, Error> {
         return Ok(body);
     }
     checksums.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
-    let mut upload = Request { headers: checksums, ..Request::new(Operation::PutObject, Method::PUT, Name::service()) };
+    let mut upload = Request {
+        headers: checksums,
+        ..Request::new(Operation::PutObject, Method::PUT, Name::service())
+    };
     Ok(Payload::decode(&mut upload, body, None)?.body)
 }
 
@@ -57,7 +66,11 @@ pub fn exactly(size: u64, body: Body) -> Body {
     let wrong_length = || Error::bad_request("IncompleteBody", "The body does not have the declared length.");
     Body::from_stream(stream::try_unfold(Some((body, size)), move |state| async move {
         let Some((mut body, left)) = state else { return Ok(None) };
-        let piece = if left == 0 { Bytes::new() } else { body.next_piece().await?.ok_or_else(wrong_length)? };
+        let piece = if left == 0 {
+            Bytes::new()
+        } else {
+            body.next_piece().await?.ok_or_else(wrong_length)?
+        };
         let left = left.checked_sub(piece.len() as u64).ok_or_else(wrong_length)?;
         if left > 0 {
             return Ok(Some((piece, Some((body, left)))));

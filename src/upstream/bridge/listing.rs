@@ -25,7 +25,11 @@ impl Spelling {
     }
 
     pub fn spell(&self, key: &str) -> String {
-        if self.is_encoded { encode_path(key).to_string() } else { key.to_owned() }
+        if self.is_encoded {
+            encode_path(key).to_string()
+        } else {
+            key.to_owned()
+        }
     }
 
     /// The start of a listing's document, which repeats what was asked.
@@ -34,7 +38,11 @@ impl Spelling {
         if !page.delimiter.is_empty() {
             root = root.with_text("Delimiter", self.spell(&page.delimiter));
         }
-        if self.is_encoded { root.with_text("EncodingType", "url") } else { root }
+        if self.is_encoded {
+            root.with_text("EncodingType", "url")
+        } else {
+            root
+        }
     }
 }
 
@@ -42,7 +50,11 @@ impl Spelling {
 pub fn page_of(query: &Query, limit: &str, after: &str) -> Result<Page> {
     let text = |name| query.get(name).unwrap_or_default();
     let limit = headers::number(query, limit)?.unwrap_or(MAX_ENTRIES).min(MAX_ENTRIES);
-    Ok(Page { delimiter: text("delimiter").to_owned(), limit, ..Page::of(text("prefix"), text(after)) })
+    Ok(Page {
+        delimiter: text("delimiter").to_owned(),
+        limit,
+        ..Page::of(text("prefix"), text(after))
+    })
 }
 
 const MOST_MARKERS: usize = 16;
@@ -58,8 +70,14 @@ impl Bridge {
             result = result.with_text(if is_v2 { "StartAfter" } else { "Marker" }, spelling.spell(&page.after));
         }
         page.is_continued = !is_v2 && self.last_markers.lock().contains(&page.after);
-        if let Some(token) = query.get("continuation-token").filter(|token| is_v2 && !token.is_empty()) {
-            let after = BASE64_URL_SAFE_NO_PAD.decode(token).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+        if let Some(token) = query
+            .get("continuation-token")
+            .filter(|token| is_v2 && !token.is_empty())
+        {
+            let after = BASE64_URL_SAFE_NO_PAD
+                .decode(token)
+                .ok()
+                .and_then(|bytes| String::from_utf8(bytes).ok());
             page.after = after.ok_or_else(|| Error::invalid_argument("The continuation token is not valid."))?;
             page.is_continued = true;
             result = result.with_text("ContinuationToken", token);
@@ -70,7 +88,9 @@ impl Bridge {
             page = self.store.list(bucket, page).await?;
         }
 
-        result = result.with_text("MaxKeys", page.limit).with_text("IsTruncated", page.is_truncated);
+        result = result
+            .with_text("MaxKeys", page.limit)
+            .with_text("IsTruncated", page.is_truncated);
         if is_v2 {
             result = result.with_text("KeyCount", page.entries.len());
         }
@@ -106,10 +126,17 @@ impl Bridge {
         let mut buckets = Element::new("Buckets");
         for (name, created) in all {
             let bucket = Element::new("Bucket").with_text("Name", name);
-            buckets.children.push(bucket.with_text("CreationDate", reply::xml_date(created)));
+            buckets
+                .children
+                .push(bucket.with_text("CreationDate", reply::xml_date(created)));
         }
-        let owner = Element::new("Owner").with_text("ID", "nearside").with_text("DisplayName", "nearside");
-        Ok(Element::new("ListAllMyBucketsResult").with(owner).with(buckets).into_response())
+        let owner = Element::new("Owner")
+            .with_text("ID", "nearside")
+            .with_text("DisplayName", "nearside");
+        Ok(Element::new("ListAllMyBucketsResult")
+            .with(owner)
+            .with(buckets)
+            .into_response())
     }
 
     pub(super) async fn create_bucket(&self, request: Request) -> Result<Response> {

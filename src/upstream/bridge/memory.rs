@@ -23,7 +23,9 @@ pub struct Memory {
 impl Memory {
     pub fn new(bucket: Option<&str>) -> Self {
         let bucket = bucket.map(|name| (name.to_owned(), (SystemTime::now(), Objects::new())));
-        Self { buckets: Mutex::new(bucket.into_iter().collect()) }
+        Self {
+            buckets: Mutex::new(bucket.into_iter().collect()),
+        }
     }
 
     fn within<T>(&self, bucket: &str, act: impl FnOnce(&mut Objects) -> Result<T>) -> Result<T> {
@@ -31,7 +33,9 @@ impl Memory {
     }
 
     fn find(&self, name: &Name) -> Result<(Object, Bytes)> {
-        self.within(name.bucket(), |objects| Ok(objects.get(name.key()).ok_or_else(Error::no_such_key)?.clone()))
+        self.within(name.bucket(), |objects| {
+            Ok(objects.get(name.key()).ok_or_else(Error::no_such_key)?.clone())
+        })
     }
 }
 
@@ -42,7 +46,12 @@ fn etag_of<'a>(objects: &'a Objects, name: &Name) -> Option<&'a str> {
 #[async_trait]
 impl Store for Memory {
     async fn buckets(&self) -> Result<Vec<(String, SystemTime)>> {
-        Ok(self.buckets.lock().iter().map(|(name, (created, _))| (name.clone(), *created)).collect())
+        Ok(self
+            .buckets
+            .lock()
+            .iter()
+            .map(|(name, (created, _))| (name.clone(), *created))
+            .collect())
     }
 
     async fn check_bucket(&self, bucket: &str) -> Result<()> {
@@ -78,7 +87,10 @@ impl Store for Memory {
 
     async fn read(&self, name: &Name, range: Option<ByteRange>) -> Result<(Object, Body)> {
         let (object, data) = self.find(name)?;
-        let span = range.unwrap_or(ByteRange::From(0)).resolve(object.summary.size).unwrap_or_default();
+        let span = range
+            .unwrap_or(ByteRange::From(0))
+            .resolve(object.summary.size)
+            .unwrap_or_default();
         let mut rest = data.slice(span.start as usize..span.end as usize);
         let pieces = std::iter::from_fn(move || (!rest.is_empty()).then(|| Ok(rest.split_to(rest.len().min(PIECE)))));
         Ok((object, Body::from_stream(stream::iter(pieces))))
@@ -98,9 +110,25 @@ impl Store for Memory {
         self.within(name.bucket(), |objects| {
             draft.condition.check(etag_of(objects, name))?;
             let modified = SystemTime::now();
-            let summary = Summary { etag: etag.clone(), size: data.len() as u64, modified };
-            objects.insert(name.key().to_owned(), (Object { summary, description: draft.description }, data.into()));
-            Ok(Written { etag, modified: Some(modified) })
+            let summary = Summary {
+                etag: etag.clone(),
+                size: data.len() as u64,
+                modified,
+            };
+            objects.insert(
+                name.key().to_owned(),
+                (
+                    Object {
+                        summary,
+                        description: draft.description,
+                    },
+                    data.into(),
+                ),
+            );
+            Ok(Written {
+                etag,
+                modified: Some(modified),
+            })
         })
     }
 
@@ -121,7 +149,11 @@ impl Store for Memory {
                 }
                 page.offer(key, Some(object.summary.clone()));
                 let floor = page.floor();
-                from = if floor > *key { Bound::Included(floor) } else { Bound::Excluded(key.clone()) };
+                from = if floor > *key {
+                    Bound::Included(floor)
+                } else {
+                    Bound::Excluded(key.clone())
+                };
             }
             Ok(page)
         })
@@ -129,7 +161,12 @@ impl Store for Memory {
 
     async fn set_tags(&self, name: &Name, tags: Tags) -> Result<()> {
         self.within(name.bucket(), |objects| {
-            objects.get_mut(name.key()).ok_or_else(Error::no_such_key)?.0.description.tags = tags;
+            objects
+                .get_mut(name.key())
+                .ok_or_else(Error::no_such_key)?
+                .0
+                .description
+                .tags = tags;
             Ok(())
         })
     }

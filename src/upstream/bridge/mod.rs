@@ -84,7 +84,13 @@ impl Bridge {
     fn new(store: Arc<dyn Store>, prefix: &str) -> Self {
         let uploads = Arc::new(Uploads::new(store.clone(), prefix));
         let transfers = Arc::new(Semaphore::new(MAX_TRANSFERS));
-        Self { store, uploads, transfers, tidied: Arc::default(), last_markers: Arc::default() }
+        Self {
+            store,
+            uploads,
+            transfers,
+            tidied: Arc::default(),
+            last_markers: Arc::default(),
+        }
     }
 
     /// Tells the store's refusals, which are answers, from failures.
@@ -155,7 +161,9 @@ impl Bridge {
             return Err(store::unfit_key("it is empty"));
         }
         if store::is_own(key) {
-            return Err(store::unfit_key("the name .nearside is reserved for the proxy's own records"));
+            return Err(store::unfit_key(
+                "the name .nearside is reserved for the proxy's own records",
+            ));
         }
         self.store.check_key(key)
     }
@@ -190,7 +198,10 @@ impl Bridge {
     }
 
     async fn tidy(&self, bucket: &str) {
-        let abandoned = self.uploads.remove_abandoned(bucket, SystemTime::now() - ABANDONED_AFTER).await;
+        let abandoned = self
+            .uploads
+            .remove_abandoned(bucket, SystemTime::now() - ABANDONED_AFTER)
+            .await;
         if let Err(failure) = self.store.tidy(bucket).await.and(abandoned) {
             tracing::warn!(bucket, %failure, "could not clean up after abandoned uploads");
         }

@@ -15,7 +15,9 @@ pub fn id_of(query: &Query) -> &str {
 }
 
 pub fn about(root: &str, name: &Name) -> Element {
-    Element::new(root).with_text("Bucket", name.bucket()).with_text("Key", name.key())
+    Element::new(root)
+        .with_text("Bucket", name.bucket())
+        .with_text("Key", name.key())
 }
 
 impl Bridge {
@@ -23,12 +25,16 @@ impl Bridge {
         let description = headers::description(&request.headers)?;
         self.store.check_description(&description)?;
         let id = self.uploads.begin(&request.name, description).await?;
-        Ok(about("InitiateMultipartUploadResult", &request.name).with_text("UploadId", id).into_response())
+        Ok(about("InitiateMultipartUploadResult", &request.name)
+            .with_text("UploadId", id)
+            .into_response())
     }
 
     pub(super) async fn put_part(&self, mut request: Request) -> Result<Response> {
         let (size, body) = intake::upload(&mut request)?;
-        Ok(write::stored(&self.store_part(&request.name, &request.query, size, body).await?))
+        Ok(write::stored(
+            &self.store_part(&request.name, &request.query, size, body).await?,
+        ))
     }
 
     pub(super) async fn copy_part(&self, request: Request) -> Result<Response> {
@@ -40,7 +46,9 @@ impl Bridge {
             Some(ByteRange::Between(first, last)) if last < source.summary.size => last - first + 1,
             Some(_) => return Err(copy::bad_range().into()),
         })?;
-        let written = self.store_part(&request.name, &request.query, size, intake::exactly(size, body)).await?;
+        let written = self
+            .store_part(&request.name, &request.query, size, intake::exactly(size, body))
+            .await?;
         Ok(write::copied("CopyPartResult", &written))
     }
 
@@ -49,19 +57,32 @@ impl Bridge {
         let number = number.ok_or_else(|| Error::invalid_argument("partNumber is between 1 and 10,000."))?;
         self.uploads.check(name, id_of(query)).await?;
         let part = self.uploads.part_name(name.bucket(), id_of(query), number)?;
-        self.store.write(&part, Draft { size, ..Draft::default() }, body).await
+        self.store
+            .write(
+                &part,
+                Draft {
+                    size,
+                    ..Draft::default()
+                },
+                body,
+            )
+            .await
     }
 
     pub(super) async fn abort_upload(&self, request: Request) -> Result<Response> {
         self.uploads.check(&request.name, id_of(&request.query)).await?;
-        self.uploads.remove(request.name.bucket(), id_of(&request.query)).await?;
+        self.uploads
+            .remove(request.name.bucket(), id_of(&request.query))
+            .await?;
         Ok(reply::empty(StatusCode::NO_CONTENT))
     }
 
     pub(super) async fn list_parts(&self, request: Request) -> Result<Response> {
         let (name, id) = (&request.name, id_of(&request.query));
         let after = headers::number(&request.query, "part-number-marker")?.unwrap_or(0);
-        let limit = headers::number(&request.query, "max-parts")?.unwrap_or(MAX_ENTRIES).min(MAX_ENTRIES);
+        let limit = headers::number(&request.query, "max-parts")?
+            .unwrap_or(MAX_ENTRIES)
+            .min(MAX_ENTRIES);
         self.uploads.check(name, id).await?;
         let mut parts = self.uploads.parts(name.bucket(), id).await?;
         parts.retain(|(number, _)| *number > after);
@@ -71,7 +92,10 @@ impl Bridge {
             .with_text("UploadId", id)
             .with_text("StorageClass", "STANDARD")
             .with_text("PartNumberMarker", after)
-            .with_text("NextPartNumberMarker", parts.last().map_or(after, |(number, _)| *number))
+            .with_text(
+                "NextPartNumberMarker",
+                parts.last().map_or(after, |(number, _)| *number),
+            )
             .with_text("MaxParts", limit)
             .with_text("IsTruncated", is_truncated);
         result.children.extend(parts.into_iter().map(|(number, part)| {
@@ -100,7 +124,10 @@ impl Bridge {
         }
         entries.dedup();
         let mut result = spelling
-            .heading(Element::new("ListMultipartUploadsResult").with_text("Bucket", bucket), &page)
+            .heading(
+                Element::new("ListMultipartUploadsResult").with_text("Bucket", bucket),
+                &page,
+            )
             .with_text("KeyMarker", spelling.spell(&page.after))
             .with_text("UploadIdMarker", after_id)
             .with_text("MaxUploads", page.limit)
@@ -108,7 +135,9 @@ impl Bridge {
         entries.truncate(page.limit);
         if let Some((key, upload)) = entries.last() {
             let id = upload.as_ref().map_or("", |(id, _)| id);
-            result = result.with_text("NextKeyMarker", spelling.spell(key)).with_text("NextUploadIdMarker", id);
+            result = result
+                .with_text("NextKeyMarker", spelling.spell(key))
+                .with_text("NextUploadIdMarker", id);
         }
         entries.sort_by_key(|(_, upload)| upload.is_none());
         result.children.extend(entries.into_iter().map(|(key, upload)| {

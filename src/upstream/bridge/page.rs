@@ -21,7 +21,12 @@ pub struct Page {
 
 impl Page {
     pub fn of(prefix: &str, after: &str) -> Self {
-        Self { prefix: prefix.to_owned(), after: after.to_owned(), limit: MAX_ENTRIES, ..Self::default() }
+        Self {
+            prefix: prefix.to_owned(),
+            after: after.to_owned(),
+            limit: MAX_ENTRIES,
+            ..Self::default()
+        }
     }
 
     /// The common prefix that stands for `key`.

@@ -62,7 +62,14 @@ fn answer(request: &Request, object: &Object, range: Option<ByteRange>, body: Bo
         let span = range.resolve(summary.size).ok_or_else(Error::invalid_range)?;
         length = span.end - span.start;
         *response.status_mut() = StatusCode::PARTIAL_CONTENT;
-        reply::set(&mut response, "content-range", ContentRange { span, size: summary.size });
+        reply::set(
+            &mut response,
+            "content-range",
+            ContentRange {
+                span,
+                size: summary.size,
+            },
+        );
     }
     reply::set(&mut response, "content-length", length);
     reply::set(&mut response, "accept-ranges", "bytes");
@@ -86,12 +93,25 @@ fn answer(request: &Request, object: &Object, range: Option<ByteRange>, body: Bo
 
 fn part_sizes(object: &Object) -> impl Iterator<Item = u64> {
     let whole = object.description.parts.is_empty().then_some(object.summary.size);
-    object.description.parts.iter().flat_map(|(size, count)| std::iter::repeat_n(*size, (*count).into())).chain(whole)
+    object
+        .description
+        .parts
+        .iter()
+        .flat_map(|(size, count)| std::iter::repeat_n(*size, (*count).into()))
+        .chain(whole)
 }
 
 fn span_of_part(object: &Object, number: usize) -> Result<Range<u64>> {
-    let index = number.checked_sub(1).ok_or_else(|| Error::invalid_argument("Parts are numbered from 1."))?;
-    let missing = || Error::new(StatusCode::RANGE_NOT_SATISFIABLE, "InvalidPartNumber", "The object has no such part.");
+    let index = number
+        .checked_sub(1)
+        .ok_or_else(|| Error::invalid_argument("Parts are numbered from 1."))?;
+    let missing = || {
+        Error::new(
+            StatusCode::RANGE_NOT_SATISFIABLE,
+            "InvalidPartNumber",
+            "The object has no such part.",
+        )
+    };
     let size = part_sizes(object).nth(index).ok_or_else(missing)?;
     let start = part_sizes(object).take(index).fold(0, u64::saturating_add);
     Ok(start..start.saturating_add(size))

@@ -29,7 +29,10 @@ pub fn quoted(etag: &str) -> String {
 
 /// A file's time can be anything at all.
 fn seconds(time: SystemTime) -> u64 {
-    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs().min(END_OF_TIME - 1)
+    time.duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_secs()
+        .min(END_OF_TIME - 1)
 }
 
 pub fn whole_seconds(time: SystemTime) -> SystemTime {
@@ -41,5 +44,7 @@ pub fn http_date(time: SystemTime) -> String {
 }
 
 pub fn xml_date(time: SystemTime) -> String {
-    DateTime::from_timestamp(seconds(time) as i64, 0).unwrap_or_default().to_rfc3339_opts(SecondsFormat::Millis, true)
+    DateTime::from_timestamp(seconds(time) as i64, 0)
+        .unwrap_or_default()
+        .to_rfc3339_opts(SecondsFormat::Millis, true)
 }

@@ -18,9 +18,16 @@ impl Bridge {
 
     pub(super) async fn put_tags(&self, request: Request) -> Result<Response> {
         let document = xml::parse(&request.payload.body.read_all(xml::MAX_BODY).await?)?;
-        let set = document.all("TagSet").next().ok_or_else(|| xml::malformed("expected a TagSet"))?;
-        let pairs = set.all("Tag").map(|tag| ["Key", "Value"].map(|field| tag.text_of(field).unwrap_or_default()));
-        self.store.set_tags(&request.name, checked(pairs.map(Into::into))?).await?;
+        let set = document
+            .all("TagSet")
+            .next()
+            .ok_or_else(|| xml::malformed("expected a TagSet"))?;
+        let pairs = set
+            .all("Tag")
+            .map(|tag| ["Key", "Value"].map(|field| tag.text_of(field).unwrap_or_default()));
+        self.store
+            .set_tags(&request.name, checked(pairs.map(Into::into))?)
+            .await?;
         Ok(reply::empty(StatusCode::OK))
     }
 
@@ -31,7 +38,9 @@ impl Bridge {
 }
 
 pub fn of_header(headers: &HeaderMap) -> std::result::Result<Tags, Error> {
-    let text = headers.get("x-amz-tagging").map(|value| String::from_utf8_lossy(value.as_bytes()));
+    let text = headers
+        .get("x-amz-tagging")
+        .map(|value| String::from_utf8_lossy(value.as_bytes()));
     checked(Query::parse(&text.unwrap_or_default())?.iter())
 }
 

@@ -19,11 +19,25 @@ async fn what_cannot_be_done_is_refused() {
         ("x-amz-write-offset-bytes", "3"),
         ("if-none-match", "\"etag\""),
     ] {
-        assert_eq!(client.send("PUT key", &[header], "data").await.refusal(), "501 NotImplemented", "{header:?}");
+        assert_eq!(
+            client.send("PUT key", &[header], "data").await.refusal(),
+            "501 NotImplemented",
+            "{header:?}"
+        );
     }
     assert_eq!(client.get("key").await.status, 404);
-    for line in ["GET key?versionId=1", "GET key?acl", "GET ?versions", "PUT ?policy", "GET key?novel"] {
-        assert_eq!(client.send(line, &[], "").await.refusal(), "501 NotImplemented", "{line}");
+    for line in [
+        "GET key?versionId=1",
+        "GET key?acl",
+        "GET ?versions",
+        "PUT ?policy",
+        "GET key?novel",
+    ] {
+        assert_eq!(
+            client.send(line, &[], "").await.refusal(),
+            "501 NotImplemented",
+            "{line}"
+        );
     }
 }
 
@@ -36,23 +50,49 @@ async fn our_own_objects_are_out_of_reach() {
     for verb in ["GET", "PUT", "DELETE"] {
         assert_eq!(client.send(&format!("{verb} {part}"), &[], "").await.status, 400);
     }
-    assert_eq!(client.send("PUT copy", &[("x-amz-copy-source", &format!("lake/{part}"))], "").await.status, 400);
+    assert_eq!(
+        client
+            .send("PUT copy", &[("x-amz-copy-source", &format!("lake/{part}"))], "")
+            .await
+            .status,
+        400
+    );
     assert_eq!(client.delete_many(&[&part]).await.all("Code"), ["InvalidArgument"]);
-    for query in ["", "delimiter=/", "delimiter=e", "prefix=.nearside", "prefix=.nearside/parts/"] {
+    for query in [
+        "",
+        "delimiter=/",
+        "delimiter=e",
+        "prefix=.nearside",
+        "prefix=.nearside/parts/",
+    ] {
         assert_eq!(client.list(query).await, [""; 0], "{query}");
     }
-    assert_eq!(client.ok(&format!("GET key?uploadId={id}"), &[], "").await.all("Size"), ["4"]);
+    assert_eq!(
+        client.ok(&format!("GET key?uploadId={id}"), &[], "").await.all("Size"),
+        ["4"]
+    );
 }
 
 #[tokio::test]
 async fn buckets_come_and_go() {
     let root = tempfile::tempdir().unwrap();
     for store in [config::Store::Memory, config::Store::File(root.path().into())] {
-        let upstream = open(&config::Upstream { store, ..Default::default() }).await.unwrap();
-        let client = Client { upstream, bucket: "new".into() };
+        let upstream = open(&config::Upstream {
+            store,
+            ..Default::default()
+        })
+        .await
+        .unwrap();
+        let client = Client {
+            upstream,
+            bucket: "new".into(),
+        };
         assert_eq!(client.send("PUT key", &[], "").await.refusal(), "404 NoSuchBucket");
         client.ok("PUT", &[], "").await;
-        assert_eq!(client.send("PUT", &[], "").await.refusal(), "409 BucketAlreadyOwnedByYou");
+        assert_eq!(
+            client.send("PUT", &[], "").await.refusal(),
+            "409 BucketAlreadyOwnedByYou"
+        );
         client.put("a/key", "").await;
         assert_eq!(client.send("DELETE", &[], "").await.refusal(), "409 BucketNotEmpty");
         client.ok("DELETE a/key", &[], "").await;
@@ -65,7 +105,10 @@ async fn buckets_come_and_go() {
 #[tokio::test]
 async fn an_idle_upload_is_removed_with_its_parts() {
     let bridge = Bridge::new(Arc::new(memory::Memory::new(Some("lake"))), "");
-    let client = Client { upstream: Arc::new(bridge.clone()), bucket: "lake".into() };
+    let client = Client {
+        upstream: Arc::new(bridge.clone()),
+        bucket: "lake".into(),
+    };
     let (idle, busy) = (client.begin("idle", &[]).await, client.begin("busy", &[]).await);
     client.put_part("idle", &idle, 1, "data").await;
     let cutoff = SystemTime::now();
@@ -90,8 +133,17 @@ async fn a_completions_checksums_are_verified() {
         let etag = client.put_part("key", &id, 1, "data").await;
         let part = format!("<PartNumber>1</PartNumber><ETag>{etag}</ETag><ChecksumSHA256>{of_part}</ChecksumSHA256>");
         let body = format!("<CompleteMultipartUpload><Part>{part}</Part></CompleteMultipartUpload>");
-        let done = client.send(&format!("POST key?uploadId={id}"), &[("x-amz-checksum-sha256", of_whole)], body).await;
-        assert_eq!((&*done.refusal(), client.get("key").await.status == 200), (outcome, done.status == 200));
+        let done = client
+            .send(
+                &format!("POST key?uploadId={id}"),
+                &[("x-amz-checksum-sha256", of_whole)],
+                body,
+            )
+            .await;
+        assert_eq!(
+            (&*done.refusal(), client.get("key").await.status == 200),
+            (outcome, done.status == 200)
+        );
     }
 }
 
@@ -100,13 +152,24 @@ async fn a_completions_checksums_are_verified() {
 async fn in_azurite_with_blocks() {
     let settings = azurite_settings();
     let store = Cloud::new(Azure::new(&settings).unwrap().with_block(4), "");
-    let client = Client { upstream: Arc::new(Bridge::new(Arc::new(store), "")), bucket: settings.bucket.unwrap() };
-    let headers = [("if-none-match", "*"), ("content-type", "text/csv"), ("x-amz-meta-owner", "me")];
+    let client = Client {
+        upstream: Arc::new(Bridge::new(Arc::new(store), "")),
+        bucket: settings.bucket.unwrap(),
+    };
+    let headers = [
+        ("if-none-match", "*"),
+        ("content-type", "text/csv"),
+        ("x-amz-meta-owner", "me"),
+    ];
     client.ok("PUT key", &headers, "0123456789").await;
     assert_eq!(client.send("PUT key", &headers, "9876543210").await.status, 412);
     let found = client.get("key").await;
     assert_eq!(
-        [found.text(), found.header("content-type"), found.header("x-amz-meta-owner")],
+        [
+            found.text(),
+            found.header("content-type"),
+            found.header("x-amz-meta-owner")
+        ],
         ["0123456789", "text/csv", "me"]
     );
 }

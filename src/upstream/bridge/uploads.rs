@@ -38,11 +38,19 @@ pub struct Uploads {
 }
 
 pub fn no_such_upload() -> Error {
-    Error::new(StatusCode::NOT_FOUND, "NoSuchUpload", "The upload does not exist: it may be complete or aborted.")
+    Error::new(
+        StatusCode::NOT_FOUND,
+        "NoSuchUpload",
+        "The upload does not exist: it may be complete or aborted.",
+    )
 }
 
 fn as_missing_upload(failure: Failure) -> Failure {
-    if is_missing_key(&failure) { no_such_upload().into() } else { failure }
+    if is_missing_key(&failure) {
+        no_such_upload().into()
+    } else {
+        failure
+    }
 }
 
 /// Ends an upload's id, and so ties it to its key without a look at the manifest.
@@ -52,7 +60,10 @@ fn mark_of(key: &str) -> String {
 
 impl Uploads {
     pub fn new(store: Arc<dyn Store>, prefix: &str) -> Self {
-        Self { store, folder: format!("{prefix}{OWN_FOLDER}") }
+        Self {
+            store,
+            folder: format!("{prefix}{OWN_FOLDER}"),
+        }
     }
 
     fn manifest_name(&self, bucket: &str, id: &str) -> Result<Name> {
@@ -65,12 +76,24 @@ impl Uploads {
 
     /// The new upload's id. Ids sort by the time at which they were made.
     pub async fn begin(&self, name: &Name, description: Description) -> Result<String> {
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
+        let now = SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default()
+            .as_micros();
         let id = format!("{now:016x}{:016x}{}", fastrand::u64(..), mark_of(name.key()));
-        let manifest = Manifest { format: FORMAT, key: name.key().to_owned(), description };
+        let manifest = Manifest {
+            format: FORMAT,
+            key: name.key().to_owned(),
+            description,
+        };
         let json = serde_json::to_vec(&manifest).map_err(|error| Error::internal(error.to_string()))?;
-        let draft = Draft { size: json.len() as u64, ..Draft::default() };
-        self.store.write(&self.manifest_name(name.bucket(), &id)?, draft, json.into()).await?;
+        let draft = Draft {
+            size: json.len() as u64,
+            ..Draft::default()
+        };
+        self.store
+            .write(&self.manifest_name(name.bucket(), &id)?, draft, json.into())
+            .await?;
         Ok(id)
     }
 
@@ -79,26 +102,41 @@ impl Uploads {
         if id.len() != 48 || !id.bytes().all(|byte| byte.is_ascii_hexdigit()) || !id.ends_with(&mark_of(name.key())) {
             return Err(no_such_upload().into());
         }
-        self.store.head(&self.manifest_name(name.bucket(), id)?).await.map(drop).map_err(as_missing_upload)
+        self.store
+            .head(&self.manifest_name(name.bucket(), id)?)
+            .await
+            .map(drop)
+            .map_err(as_missing_upload)
     }
 
     pub async fn manifest(&self, bucket: &str, id: &str) -> Result<Manifest> {
-        let (_, body) = self.store.read(&self.manifest_name(bucket, id)?, None).await.map_err(as_missing_upload)?;
+        let (_, body) = self
+            .store
+            .read(&self.manifest_name(bucket, id)?, None)
+            .await
+            .map_err(as_missing_upload)?;
         let manifest = serde_json::from_slice::<Manifest>(&body.read_all(MAX_MANIFEST).await?).ok();
-        Ok(manifest.filter(|manifest| manifest.format == FORMAT).ok_or_else(no_such_upload)?)
+        Ok(manifest
+            .filter(|manifest| manifest.format == FORMAT)
+            .ok_or_else(no_such_upload)?)
     }
 
     /// In the order of their numbers.
     pub async fn parts(&self, bucket: &str, id: &str) -> Result<Vec<(usize, Summary)>> {
         let found = self.below(bucket, &format!("parts/{id}/"), "", MAX_PARTS).await?;
-        Ok(found.into_iter().filter_map(|(number, summary)| Some((number.parse().ok()?, summary?))).collect())
+        Ok(found
+            .into_iter()
+            .filter_map(|(number, summary)| Some((number.parse().ok()?, summary?)))
+            .collect())
     }
 
     /// The key, id and start of each unfinished upload, in that order.
     pub async fn all(&self, bucket: &str) -> Result<Vec<(String, String, SystemTime)>> {
         let found = self.below(bucket, "uploads/", "", MAX_UPLOADS + 1).await?;
         if found.len() > MAX_UPLOADS {
-            return Err(Error::not_implemented("Over 10,000 unfinished uploads cannot be listed in this store.").into());
+            return Err(
+                Error::not_implemented("Over 10,000 unfinished uploads cannot be listed in this store.").into(),
+            );
         }
         let described = stream::iter(found).map(|(id, summary)| async move {
             match self.manifest(bucket, &id).await {
@@ -115,10 +153,14 @@ impl Uploads {
 
     /// The manifest goes first, so that what a crash leaves is no upload with missing parts.
     pub async fn remove(&self, bucket: &str, id: &str) -> Result<()> {
-        self.store.delete(&self.manifest_name(bucket, id)?, &Condition::Always).await?;
+        self.store
+            .delete(&self.manifest_name(bucket, id)?, &Condition::Always)
+            .await?;
         let parts = stream::iter(self.parts(bucket, id).await?).map(Ok);
         let delete = |(number, _)| async move {
-            self.store.delete(&self.part_name(bucket, id, number)?, &Condition::Always).await
+            self.store
+                .delete(&self.part_name(bucket, id, number)?, &Condition::Always)
+                .await
         };
         parts.try_for_each_concurrent(PARALLEL_DELETES, delete).await
     }
@@ -129,7 +171,10 @@ impl Uploads {
         let folders = self.below(bucket, "parts/", "/", MAX_UPLOADS).await?;
         let ids = manifests.iter().chain(&folders).map(|(id, _)| id.trim_end_matches('/'));
         for id in ids.collect::<std::collections::BTreeSet<_>>() {
-            let started = manifests.iter().find(|(each, _)| each == id).and_then(|(_, summary)| summary.as_ref());
+            let started = manifests
+                .iter()
+                .find(|(each, _)| each == id)
+                .and_then(|(_, summary)| summary.as_ref());
             let is_old = |summary: &Summary| summary.modified < cutoff;
             if started.is_none_or(is_old) && self.parts(bucket, id).await?.iter().all(|(_, part)| is_old(part)) {
                 self.remove(bucket, id).await?;
@@ -149,7 +194,10 @@ impl Uploads {
         let prefix = format!("{}/{folder}", self.folder);
         let (mut found, mut after) = (Vec::new(), String::new());
         loop {
-            let page = Page { delimiter: delimiter.to_owned(), ..Page::of(&prefix, &after) };
+            let page = Page {
+                delimiter: delimiter.to_owned(),
+                ..Page::of(&prefix, &after)
+            };
             let page = self.store.list(bucket, page).await?;
             let named = |(key, summary): (String, _)| Some((key.strip_prefix(&prefix)?.to_owned(), summary));
             found.extend(page.entries.into_iter().filter_map(named));

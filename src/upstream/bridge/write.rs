@@ -16,18 +16,36 @@ pub const PARALLEL_DELETES: usize = 16;
 
 impl Bridge {
     pub(super) async fn put(&self, mut request: Request) -> Result<Response> {
-        let (description, condition) = (headers::description(&request.headers)?, headers::condition(&request.headers)?);
+        let (description, condition) = (
+            headers::description(&request.headers)?,
+            headers::condition(&request.headers)?,
+        );
         let (size, body) = intake::upload(&mut request)?;
-        let draft = Draft { size, description, condition, etag: None };
+        let draft = Draft {
+            size,
+            description,
+            condition,
+            etag: None,
+        };
         Ok(stored(&self.store.write(&request.name, draft, body).await?))
     }
 
     pub(super) async fn copy(&self, request: Request) -> Result<Response> {
-        let (asked, condition) = (headers::description(&request.headers)?, headers::condition(&request.headers)?);
+        let (asked, condition) = (
+            headers::description(&request.headers)?,
+            headers::condition(&request.headers)?,
+        );
         let replaces_metadata = copy::replaces(&request.headers, "x-amz-metadata-directive")?;
         let replaces_tags = copy::replaces(&request.headers, "x-amz-tagging-directive")?;
         let _turn = self.transfers.acquire().await;
-        let (source, Object { summary, mut description }, body) = self.open_source(&request, None).await?;
+        let (
+            source,
+            Object {
+                summary,
+                mut description,
+            },
+            body,
+        ) = self.open_source(&request, None).await?;
         let is_in_place = source == request.name;
         if is_in_place && !replaces_metadata {
             return Err(Error::bad_request("InvalidRequest", "A copy onto itself must replace the metadata.").into());
@@ -44,13 +62,29 @@ impl Bridge {
         let size = copy::check_size(summary.size)?;
         // A copy onto itself must not bring the old bytes back over a write that came meanwhile.
         let is_guarded = is_in_place && matches!(condition, Condition::Always | Condition::Present);
-        let condition = if is_guarded { Condition::Matches(summary.etag.clone()) } else { condition };
+        let condition = if is_guarded {
+            Condition::Matches(summary.etag.clone())
+        } else {
+            condition
+        };
         let etag = (!description.parts.is_empty()).then_some(summary.etag);
-        let draft = Draft { size, description, condition, etag };
-        match self.store.write(&request.name, draft, intake::exactly(size, body)).await {
-            Err(failure) if is_guarded && failure.error.status == StatusCode::PRECONDITION_FAILED => {
-                Err(Error::new(StatusCode::CONFLICT, "OperationAborted", "The object changed during the copy.").into())
-            }
+        let draft = Draft {
+            size,
+            description,
+            condition,
+            etag,
+        };
+        match self
+            .store
+            .write(&request.name, draft, intake::exactly(size, body))
+            .await
+        {
+            Err(failure) if is_guarded && failure.error.status == StatusCode::PRECONDITION_FAILED => Err(Error::new(
+                StatusCode::CONFLICT,
+                "OperationAborted",
+                "The object changed during the copy.",
+            )
+            .into()),
             written => Ok(copied("CopyObjectResult", &written?)),
         }
     }
@@ -73,7 +107,10 @@ impl Bridge {
                 if_modified_since: header(headers, "x-amz-copy-source-if-modified-since"),
                 if_unmodified_since: header(headers, "x-amz-copy-source-if-unmodified-since"),
             };
-            match conditions.evaluate(&object.summary.etag, Some(reply::whole_seconds(object.summary.modified))) {
+            match conditions.evaluate(
+                &object.summary.etag,
+                Some(reply::whole_seconds(object.summary.modified)),
+            ) {
                 Verdict::Proceed => Ok((source.name, object, body)),
                 Verdict::NotModified | Verdict::Failed => Err(Error::precondition_failed().into()),
             }
@@ -94,9 +131,14 @@ impl Bridge {
         let keys = xml::keys_to_delete(&document)?;
         let bucket = request.name.bucket();
         self.store.check_bucket(bucket).await?;
-        let deletes: Vec<_> = document.all("Object").map(|object| self.delete_one(bucket, object)).collect();
+        let deletes: Vec<_> = document
+            .all("Object")
+            .map(|object| self.delete_one(bucket, object))
+            .collect();
         let outcomes: Vec<_> = stream::iter(deletes).buffered(PARALLEL_DELETES).collect().await;
-        let is_quiet = document.text_of("Quiet").is_some_and(|text| text.trim().eq_ignore_ascii_case("true"));
+        let is_quiet = document
+            .text_of("Quiet")
+            .is_some_and(|text| text.trim().eq_ignore_ascii_case("true"));
         let mut result = Element::new("DeleteResult");
         for (key, outcome) in keys.into_iter().zip(outcomes) {
             match outcome {
@@ -105,7 +147,9 @@ impl Bridge {
                 Err(failure) if failure.may_land => return Err(failure),
                 Err(Failure { error, .. }) => {
                     let entry = Element::new("Error").with_text("Key", key);
-                    result.children.push(entry.with_text("Code", error.code).with_text("Message", error.message));
+                    result
+                        .children
+                        .push(entry.with_text("Code", error.code).with_text("Message", error.message));
                 }
             }
         }
@@ -119,7 +163,12 @@ impl Bridge {
         if object.text_of("Size").or(object.text_of("LastModifiedTime")).is_some() {
             return Err(headers::unsupported("conditions on size or time").into());
         }
-        self.store.delete(&name, &object.text_of("ETag").map(headers::matching).unwrap_or_default()).await
+        self.store
+            .delete(
+                &name,
+                &object.text_of("ETag").map(headers::matching).unwrap_or_default(),
+            )
+            .await
     }
 }
 

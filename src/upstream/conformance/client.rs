@@ -40,11 +40,19 @@ impl Answer {
     /// The text in every element of that name, at any depth.
     pub fn all(&self, name: &str) -> Vec<String> {
         fn text(element: &Element) -> String {
-            if element.children.is_empty() { element.text.clone() } else { element.children.iter().map(text).collect() }
+            if element.children.is_empty() {
+                element.text.clone()
+            } else {
+                element.children.iter().map(text).collect()
+            }
         }
         fn find(element: &Element, name: &str) -> Vec<String> {
             let below = element.children.iter().flat_map(|child| find(child, name));
-            if element.name == name { vec![text(element)] } else { below.collect() }
+            if element.name == name {
+                vec![text(element)]
+            } else {
+                below.collect()
+            }
         }
         xml::parse(&self.body).map_or(Vec::new(), |document| find(&document, name))
     }
@@ -63,17 +71,26 @@ impl Client {
     /// `line` is a method, and a URL relative to the bucket.
     pub fn request(&self, line: &str, headers: Headers, body: impl Into<Bytes>) -> Request {
         let (method, target) = line.split_once(' ').unwrap_or((line, ""));
-        let mut head = http::Request::builder().method(method).uri(format!("/{}/{target}", self.bucket));
+        let mut head = http::Request::builder()
+            .method(method)
+            .uri(format!("/{}/{target}", self.bucket));
         for (name, value) in headers {
             head = head.header(*name, *value);
         }
-        Request { payload: body.into().into(), ..Request::parse(head.body(()).unwrap().into_parts().0, None).unwrap() }
+        Request {
+            payload: body.into().into(),
+            ..Request::parse(head.body(()).unwrap().into_parts().0, None).unwrap()
+        }
     }
 
     pub async fn send(&self, line: &str, headers: Headers<'_>, body: impl Into<Bytes>) -> Answer {
         let sent = self.upstream.send(self.request(line, headers, body)).await;
         let (head, body) = sent.unwrap_or_else(|failure| panic!("{line}: {failure}")).into_parts();
-        Answer { status: head.status.as_u16(), headers: head.headers, body: body.read_all(usize::MAX).await.unwrap() }
+        Answer {
+            status: head.status.as_u16(),
+            headers: head.headers,
+            body: body.read_all(usize::MAX).await.unwrap(),
+        }
     }
 
     pub async fn ok(&self, line: &str, headers: Headers<'_>, body: impl Into<Bytes>) -> Answer {
@@ -84,7 +101,10 @@ impl Client {
 
     /// Gives the ETag.
     pub async fn put(&self, key: &str, body: impl Into<Bytes>) -> String {
-        self.ok(&format!("PUT {}", encode_path(key)), &[], body).await.header("etag").to_owned()
+        self.ok(&format!("PUT {}", encode_path(key)), &[], body)
+            .await
+            .header("etag")
+            .to_owned()
     }
 
     pub async fn get(&self, key: &str) -> Answer {
@@ -104,35 +124,64 @@ impl Client {
                 return found;
             }
             let next = match query.contains("list-type=2") {
-                true => format!("&continuation-token={}", encode_component(&page.one("NextContinuationToken"))),
+                true => format!(
+                    "&continuation-token={}",
+                    encode_component(&page.one("NextContinuationToken"))
+                ),
                 false => format!("&marker={}", encode_component(&page.one("NextMarker"))),
             };
-            assert_ne!(std::mem::replace(&mut position, next), position, "{query} does not advance");
+            assert_ne!(
+                std::mem::replace(&mut position, next),
+                position,
+                "{query} does not advance"
+            );
         }
     }
 
     pub async fn delete_many(&self, keys: &[&str]) -> Answer {
-        let children = keys.iter().map(|key| Element::new("Object").with_text("Key", key)).collect();
-        let body = Element { children, ..Element::new("Delete") }.to_document();
-        self.send("POST ?delete", &[("content-md5", &BASE64_STANDARD.encode(Md5::digest(&body)))], body).await
+        let children = keys
+            .iter()
+            .map(|key| Element::new("Object").with_text("Key", key))
+            .collect();
+        let body = Element {
+            children,
+            ..Element::new("Delete")
+        }
+        .to_document();
+        self.send(
+            "POST ?delete",
+            &[("content-md5", &BASE64_STANDARD.encode(Md5::digest(&body)))],
+            body,
+        )
+        .await
     }
 
     /// Gives the upload's id.
     pub async fn begin(&self, key: &str, headers: Headers<'_>) -> String {
-        self.ok(&format!("POST {key}?uploads"), headers, "").await.one("UploadId")
+        self.ok(&format!("POST {key}?uploads"), headers, "")
+            .await
+            .one("UploadId")
     }
 
     /// Gives the part's ETag.
     pub async fn put_part(&self, key: &str, id: &str, number: usize, body: impl Into<Bytes>) -> String {
-        self.ok(&format!("PUT {key}?uploadId={id}&partNumber={number}"), &[], body).await.header("etag").to_owned()
+        self.ok(&format!("PUT {key}?uploadId={id}&partNumber={number}"), &[], body)
+            .await
+            .header("etag")
+            .to_owned()
     }
 
     pub async fn complete(&self, key: &str, id: &str, parts: &[(usize, &str)], headers: Headers<'_>) -> Answer {
         let part = |(number, etag): &(usize, &str)| {
-            Element::new("Part").with_text("PartNumber", number).with_text("ETag", etag)
+            Element::new("Part")
+                .with_text("PartNumber", number)
+                .with_text("ETag", etag)
         };
-        let document =
-            Element { children: parts.iter().map(part).collect(), ..Element::new("CompleteMultipartUpload") };
-        self.send(&format!("POST {key}?uploadId={id}"), headers, document.to_document()).await
+        let document = Element {
+            children: parts.iter().map(part).collect(),
+            ..Element::new("CompleteMultipartUpload")
+        };
+        self.send(&format!("POST {key}?uploadId={id}"), headers, document.to_document())
+            .await
     }
 }

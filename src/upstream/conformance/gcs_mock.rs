@@ -38,7 +38,10 @@ pub async fn start() -> String {
             let (head, body) = request.into_parts();
             let body = body.collect().await?.to_bytes();
             Ok::<_, hyper::Error>(
-                bucket.lock().answer(&head, body).unwrap_or_else(|status| reply(status, HeaderMap::new())),
+                bucket
+                    .lock()
+                    .answer(&head, body)
+                    .unwrap_or_else(|status| reply(status, HeaderMap::new())),
             )
         }
     });
@@ -67,7 +70,9 @@ impl Bucket {
             return Ok(self.list(&Query::parse(head.uri.query().unwrap()).unwrap()));
         }
         let current = self.objects.get(name.key()).cloned();
-        let generation = current.as_ref().and_then(|(headers, _)| header(headers, "x-goog-generation"));
+        let generation = current
+            .as_ref()
+            .and_then(|(headers, _)| header(headers, "x-goog-generation"));
         if header(&head.headers, "x-goog-if-generation-match").is_some_and(|wanted| wanted != generation.unwrap_or("0"))
         {
             return Err(412);
@@ -87,7 +92,10 @@ impl Bucket {
             let size = data.len() as u64;
             let span = range.resolve(size).ok_or(416u16)?;
             data = data.slice(span.start as usize..span.end as usize);
-            headers.insert("content-range", ContentRange { span, size }.to_string().parse().unwrap());
+            headers.insert(
+                "content-range",
+                ContentRange { span, size }.to_string().parse().unwrap(),
+            );
         }
         headers.insert("content-length", data.len().into());
         Ok(reply(if range.is_some() { 206 } else { 200 }, headers).map(|_| data.into()))
@@ -96,16 +104,25 @@ impl Bucket {
     fn put(&mut self, key: &str, asked: &HeaderMap, data: Bytes) -> Response {
         self.generation += 1;
         let mut stored = HeaderMap::new();
-        stored.insert("etag", format!("\"{}\"", hex::encode(Md5::digest(&data))).parse().unwrap());
+        stored.insert(
+            "etag",
+            format!("\"{}\"", hex::encode(Md5::digest(&data))).parse().unwrap(),
+        );
         stored.insert("x-goog-generation", self.generation.into());
         let response = reply(200, stored.clone());
         stored.insert("last-modified", MODIFIED.0.parse().unwrap());
         stored.insert("expires", MODIFIED.0.parse().unwrap());
         stored.insert("x-goog-stored-content-length", data.len().into());
-        let is_kept =
-            |name: &str| ["x-goog-meta-", "content-", "cache-control"].iter().any(|start| name.starts_with(start));
+        let is_kept = |name: &str| {
+            ["x-goog-meta-", "content-", "cache-control"]
+                .iter()
+                .any(|start| name.starts_with(start))
+        };
         stored.extend(
-            asked.iter().filter(|(name, _)| is_kept(name.as_str())).map(|(name, value)| (name.clone(), value.clone())),
+            asked
+                .iter()
+                .filter(|(name, _)| is_kept(name.as_str()))
+                .map(|(name, value)| (name.clone(), value.clone())),
         );
         self.objects.insert(key.to_owned(), (stored, data));
         response

@@ -50,27 +50,54 @@ async fn conform(client: Client, gap: Option<Gap>) {
 
 pub async fn connect(settings: config::Upstream) -> Client {
     let upstream = super::connect(&settings, &Metrics::new().unwrap()).await.unwrap();
-    Client { upstream, bucket: settings.bucket.unwrap() }
+    Client {
+        upstream,
+        bucket: settings.bucket.unwrap(),
+    }
 }
 
 pub async fn memory(bucket: &str) -> Client {
-    connect(config::Upstream { store: Store::Memory, bucket: Some(bucket.into()), ..Default::default() }).await
+    connect(config::Upstream {
+        store: Store::Memory,
+        bucket: Some(bucket.into()),
+        ..Default::default()
+    })
+    .await
 }
 
 pub async fn folder(root: &std::path::Path) -> Client {
-    connect(config::Upstream { store: Store::File(root.into()), bucket: Some("lake".into()), ..Default::default() })
-        .await
+    connect(config::Upstream {
+        store: Store::File(root.into()),
+        bucket: Some("lake".into()),
+        ..Default::default()
+    })
+    .await
 }
 
 fn remote(store: Store, endpoint: &str, bucket: &str, options: &[(&str, &str)]) -> config::Upstream {
-    let options: BTreeMap<_, _> = options.iter().map(|(key, value)| ((*key).to_owned(), (*value).into())).collect();
+    let options: BTreeMap<_, _> = options
+        .iter()
+        .map(|(key, value)| ((*key).to_owned(), (*value).into()))
+        .collect();
     let (endpoint, bucket) = (Some(endpoint.parse().unwrap()), Some(bucket.to_owned()));
-    config::Upstream { store, endpoint, real_bucket: bucket.clone(), bucket, options, ..Default::default() }
+    config::Upstream {
+        store,
+        endpoint,
+        real_bucket: bucket.clone(),
+        bucket,
+        options,
+        ..Default::default()
+    }
 }
 
 fn mounted(settings: config::Upstream) -> config::Upstream {
     let real_bucket = settings.real_bucket.clone().or(Some("real".into()));
-    config::Upstream { real_bucket, bucket: Some("mounted".into()), prefix: "a b/2025/".into(), ..settings }
+    config::Upstream {
+        real_bucket,
+        bucket: Some("mounted".into()),
+        prefix: "a b/2025/".into(),
+        ..settings
+    }
 }
 
 /// What `test_stores.py` has started.
@@ -80,9 +107,17 @@ fn given(name: &str) -> String {
 
 fn minio_settings() -> config::Upstream {
     let (access_key_id, secret_access_key) = (given("KEY"), given("SECRET").into());
-    let credentials = Credentials::Static { access_key_id, secret_access_key, session_token: None };
+    let credentials = Credentials::Static {
+        access_key_id,
+        secret_access_key,
+        session_token: None,
+    };
     let settings = remote(Store::S3, &given("ENDPOINT"), &given("BUCKET"), &[]);
-    config::Upstream { credentials, region: Some("us-east-1".into()), ..settings }
+    config::Upstream {
+        credentials,
+        region: Some("us-east-1".into()),
+        ..settings
+    }
 }
 
 pub fn azurite_settings() -> config::Upstream {
@@ -97,7 +132,15 @@ async fn in_memory() {
 
 #[tokio::test(start_paused = true)]
 async fn in_a_prefix_of_memory() {
-    conform(connect(mounted(config::Upstream { store: Store::Memory, ..Default::default() })).await, None).await;
+    conform(
+        connect(mounted(config::Upstream {
+            store: Store::Memory,
+            ..Default::default()
+        }))
+        .await,
+        None,
+    )
+    .await;
 }
 
 #[tokio::test]
@@ -109,14 +152,35 @@ async fn in_a_folder() {
 #[tokio::test]
 async fn in_mock_gcs() {
     let endpoint = gcs_mock::start().await;
-    let client = connect(remote(Store::Gcs, &endpoint, gcs_mock::BUCKET, &[("bearer_token", gcs_mock::TOKEN)])).await;
+    let client = connect(remote(
+        Store::Gcs,
+        &endpoint,
+        gcs_mock::BUCKET,
+        &[("bearer_token", gcs_mock::TOKEN)],
+    ))
+    .await;
     conform(client.clone(), None).await;
-    assert_eq!(client.send("PUT tagged", &[("x-amz-tagging", "a=b")], "").await.status, 501);
-    assert_eq!(client.send("POST tagged?uploads", &[("x-amz-tagging", "a=b")], "").await.status, 501);
+    assert_eq!(
+        client.send("PUT tagged", &[("x-amz-tagging", "a=b")], "").await.status,
+        501
+    );
+    assert_eq!(
+        client
+            .send("POST tagged?uploads", &[("x-amz-tagging", "a=b")], "")
+            .await
+            .status,
+        501
+    );
     client.put("plain", "").await;
     assert_eq!(client.ok("GET plain?tagging", &[], "").await.all("Tag"), [""; 0]);
     assert_eq!(client.send("PUT a/../b", &[], "").await.status, 400);
-    let stranger = connect(remote(Store::Gcs, &endpoint, gcs_mock::BUCKET, &[("bearer_token", "other")])).await;
+    let stranger = connect(remote(
+        Store::Gcs,
+        &endpoint,
+        gcs_mock::BUCKET,
+        &[("bearer_token", "other")],
+    ))
+    .await;
     assert_eq!(stranger.get("any").await.refusal(), "403 AccessDenied");
 }
 
@@ -136,7 +200,10 @@ async fn in_a_prefix_of_minio() {
 #[ignore = "needs MinIO"]
 async fn in_minio_as_gcs() {
     let settings = remote(Store::Gcs, &given("ENDPOINT"), &given("BUCKET"), &[]);
-    let settings = config::Upstream { credentials: Credentials::Anonymous, ..settings };
+    let settings = config::Upstream {
+        credentials: Credentials::Anonymous,
+        ..settings
+    };
     conform(connect(settings).await, Some(Gap::GoogleHeaders)).await;
 }
 

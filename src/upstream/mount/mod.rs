@@ -23,12 +23,21 @@ const MAX_EMPTY_PAGES: usize = 100;
 
 /// `inner` itself, if the settings map nothing.
 pub fn wrap(inner: Arc<dyn Upstream>, settings: &config::Upstream) -> Arc<dyn Upstream> {
-    let Some(real_bucket) = settings.real_bucket.clone() else { return inner };
+    let Some(real_bucket) = settings.real_bucket.clone() else {
+        return inner;
+    };
     let bucket = settings.bucket.clone().unwrap_or_else(|| real_bucket.clone());
     if bucket == real_bucket && settings.prefix.is_empty() {
         return inner;
     }
-    Arc::new(Mount { inner, names: Arc::new(Names { bucket, real_bucket, prefix: settings.prefix.clone() }) })
+    Arc::new(Mount {
+        inner,
+        names: Arc::new(Names {
+            bucket,
+            real_bucket,
+            prefix: settings.prefix.clone(),
+        }),
+    })
 }
 
 struct Mount {
@@ -51,7 +60,9 @@ impl Upstream for Mount {
             return Ok(refusal.into_response());
         }
         if !self.names.prefix.is_empty() && matches!(operation, DeleteObjects | RestoreObject) {
-            let body = std::mem::take(&mut request.payload.body).read_all(xml::MAX_BODY).await?;
+            let body = std::mem::take(&mut request.payload.body)
+                .read_all(xml::MAX_BODY)
+                .await?;
             match self.names.map_document(operation, &body) {
                 Ok(document) => replace_body(&mut request, document),
                 Err(refusal) => return Ok(refusal.into_response()),
@@ -60,7 +71,11 @@ impl Upstream for Mount {
         if !self.names.prefix.is_empty() && operation == ListObjectsV2 {
             return self.list(Outline::split(request).0, &name, &query).await;
         }
-        let response = self.inner.send(request).await.map_err(|failure| self.names.unmap_failure(failure))?;
+        let response = self
+            .inner
+            .send(request)
+            .await
+            .map_err(|failure| self.names.unmap_failure(failure))?;
         if response.status().is_success() && matches!(operation, CompleteMultipartUpload | CopyObject | UploadPartCopy)
         {
             let (names, about_the_write) = (self.names.clone(), replies::without_names(response.headers()));
@@ -83,9 +98,13 @@ impl Mount {
                 return self.names.unmap_reply(request.operation, name, response).await;
             }
             let (head, mut page) = replies::read(response, false).await?;
-            let next = page.text_of("NextContinuationToken").filter(|token| !token.is_empty()).map(str::to_owned);
+            let next = page
+                .text_of("NextContinuationToken")
+                .filter(|token| !token.is_empty())
+                .map(str::to_owned);
             self.names.unmap_document(&mut page, name);
-            page.children.retain(|child| !child.name.ends_with("ContinuationToken") && child.name != "StartAfter");
+            page.children
+                .retain(|child| !child.name.ends_with("ContinuationToken") && child.name != "StartAfter");
             match (next, replies::end_of(&page)) {
                 (Some(token), None) if asked.get("max-keys") != Some("0") => {
                     request.query.set("continuation-token", token);
@@ -109,7 +128,10 @@ impl Names {
             self.map_listing(request.operation, &mut request.query)?;
         }
         if let Some(source) = request.copy_source()? {
-            request.set_copy_source(&CopySource { name: self.map_name(&source.name)?, ..source })?;
+            request.set_copy_source(&CopySource {
+                name: self.map_name(&source.name)?,
+                ..source
+            })?;
         }
         request.name = self.map_name(&request.name)?;
         Ok(())
@@ -117,7 +139,10 @@ impl Names {
 
     fn map_name(&self, name: &Name) -> Result<Name, Error> {
         if name.bucket() != self.bucket {
-            return Err(Error::access_denied(format!("This upstream serves the bucket {} alone.", self.bucket)));
+            return Err(Error::access_denied(format!(
+                "This upstream serves the bucket {} alone.",
+                self.bucket
+            )));
         }
         match name.key() {
             "" => Name::new(&self.real_bucket, ""),
@@ -127,7 +152,9 @@ impl Names {
 
     fn map_key(&self, key: &str) -> Result<String, Error> {
         if !self.prefix.is_empty() && climbs(key) {
-            return Err(Error::invalid_argument("A key in this bucket cannot have a `..` segment."));
+            return Err(Error::invalid_argument(
+                "A key in this bucket cannot have a `..` segment.",
+            ));
         }
         Ok([&self.prefix, key].concat())
     }
@@ -142,7 +169,10 @@ impl Names {
         let text = |name| query.get(name).unwrap_or_default().to_owned();
         let (prefix, mut after, token) = (text("prefix"), text(marker), text("continuation-token"));
         if operation == Operation::ListObjectsV2 && !token.is_empty() {
-            let decoded = BASE64_URL_SAFE_NO_PAD.decode(token).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+            let decoded = BASE64_URL_SAFE_NO_PAD
+                .decode(token)
+                .ok()
+                .and_then(|bytes| String::from_utf8(bytes).ok());
             after = decoded.ok_or_else(|| Error::invalid_argument("The continuation token is not valid."))?;
         }
         query.retain(|name| !["marker", "start-after", "key-marker", "continuation-token"].contains(&name));
@@ -158,9 +188,14 @@ impl Names {
         let mut document = xml::parse(body)?;
         if operation == Operation::RestoreObject {
             let is_in_place = !xml::restores_elsewhere(&document);
-            return is_in_place.then_some(document).ok_or_else(|| outside("A restore to another location"));
+            return is_in_place
+                .then_some(document)
+                .ok_or_else(|| outside("A restore to another location"));
         }
-        if xml::keys_to_delete(&document)?.iter().any(|key| key.is_empty() || key.contains('\0')) {
+        if xml::keys_to_delete(&document)?
+            .iter()
+            .any(|key| key.is_empty() || key.contains('\0'))
+        {
             return Err(xml::malformed("a Key is empty or holds a NUL"));
         }
         for key in document.children.iter_mut().flat_map(|object| &mut object.children) {
@@ -203,7 +238,12 @@ fn replace_body(request: &mut Request, document: Element) {
             || name.ends_with("content-length")
             || ["content-encoding", "x-amz-trailer"].contains(&name)
     };
-    let stale: Vec<_> = request.headers.keys().filter(|name| describes_body(name.as_str())).cloned().collect();
+    let stale: Vec<_> = request
+        .headers
+        .keys()
+        .filter(|name| describes_body(name.as_str()))
+        .cloned()
+        .collect();
     for name in stale {
         request.headers.remove(name);
     }
@@ -222,11 +262,22 @@ mod tests {
     async fn both() -> (Client, Client) {
         let real = memory("real").await;
         let (real_bucket, bucket) = (Some("real".into()), Some("part".into()));
-        let settings = config::Upstream { real_bucket, bucket, prefix: "hidden/".into(), ..Default::default() };
+        let settings = config::Upstream {
+            real_bucket,
+            bucket,
+            prefix: "hidden/".into(),
+            ..Default::default()
+        };
         for key in ["before", "hidden/", "hidden/a", "hidden/b", "hidden0"] {
             real.put(key, key).await;
         }
-        (Client { upstream: wrap(real.upstream.clone(), &settings), bucket: "part".into() }, real)
+        (
+            Client {
+                upstream: wrap(real.upstream.clone(), &settings),
+                bucket: "part".into(),
+            },
+            real,
+        )
     }
 
     #[tokio::test]
@@ -256,17 +307,31 @@ mod tests {
     #[tokio::test]
     async fn the_prefix_cannot_be_seen() {
         let (part, _) = both().await;
-        for query in ["list-type=2&max-keys=1", "max-keys=1", "list-type=2&delimiter=/&encoding-type=url&max-keys=1"] {
+        for query in [
+            "list-type=2&max-keys=1",
+            "max-keys=1",
+            "list-type=2&delimiter=/&encoding-type=url&max-keys=1",
+        ] {
             assert_eq!(part.list(query).await, ["a", "b"]);
             let page = part.ok(&format!("GET ?{query}"), &[], "").await;
-            let token =
-                String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(page.one("NextContinuationToken")).unwrap()).unwrap();
+            let token = String::from_utf8(
+                BASE64_URL_SAFE_NO_PAD
+                    .decode(page.one("NextContinuationToken"))
+                    .unwrap(),
+            )
+            .unwrap();
             assert!(
-                !["hidden", "real"].iter().any(|name| page.text().contains(name) || token.contains(name)),
+                !["hidden", "real"]
+                    .iter()
+                    .any(|name| page.text().contains(name) || token.contains(name)),
                 "{page:?}"
             );
         }
-        let names = Names { bucket: "part".into(), real_bucket: "real".into(), prefix: "hidden/".into() };
+        let names = Names {
+            bucket: "part".into(),
+            real_bucket: "real".into(),
+            prefix: "hidden/".into(),
+        };
         let mut error = Element::new("Error")
             .with_text("Message", "Not allowed on arn:aws:s3:::real/hidden/a")
             .with_text("Key", "hidden/a")

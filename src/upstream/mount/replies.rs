@@ -18,8 +18,17 @@ const HEADERS_WITH_NAMES: [&str; 6] = [
     "x-minio-error-desc",
 ];
 /// Other fields of an error can quote the whole request.
-const ERROR_FIELDS: [&str; 9] =
-    ["Code", "Message", "Key", "BucketName", "Resource", "RequestId", "HostId", "VersionId", "Condition"];
+const ERROR_FIELDS: [&str; 9] = [
+    "Code",
+    "Message",
+    "Key",
+    "BucketName",
+    "Resource",
+    "RequestId",
+    "HostId",
+    "VersionId",
+    "Condition",
+];
 
 /// The `x-amz-` headers that clients may see.
 pub(super) fn without_names(headers: &HeaderMap) -> HeaderMap {
@@ -40,9 +49,14 @@ impl Names {
             response.headers_mut().remove(header);
         }
         let status = response.status();
-        let writes = matches!(operation, DeleteObjects | CompleteMultipartUpload | CopyObject | UploadPartCopy);
-        let lists =
-            matches!(operation, ListObjects | ListObjectsV2 | ListObjectVersions | ListMultipartUploads | ListParts);
+        let writes = matches!(
+            operation,
+            DeleteObjects | CompleteMultipartUpload | CopyObject | UploadPartCopy
+        );
+        let lists = matches!(
+            operation,
+            ListObjects | ListObjectsV2 | ListObjectVersions | ListMultipartUploads | ListParts
+        );
         let mut document;
         let head;
         if status.is_success() && (writes || lists || operation == CreateMultipartUpload) {
@@ -79,7 +93,9 @@ impl Names {
     /// Whether the element is about something inside the prefix.
     fn unmap_fields(&self, element: &mut Element, name: &Name, is_encoded: bool) -> bool {
         if element.name == "Error" {
-            element.children.retain(|field| ERROR_FIELDS.contains(&field.name.as_str()));
+            element
+                .children
+                .retain(|field| ERROR_FIELDS.contains(&field.name.as_str()));
         }
         let is_entry = element.name != "Error";
         let mut is_inside = true;
@@ -108,14 +124,23 @@ impl Names {
     /// Stores differ in which characters they encode, and in which fields.
     fn unmap_key(&self, text: &str, is_encoded: bool) -> Option<String> {
         let encoded = || Some(encode_path(decode_listed(text).strip_prefix(&self.prefix)?).to_string());
-        is_encoded.then(encoded).flatten().or_else(|| text.strip_prefix(&self.prefix).map(str::to_owned))
+        is_encoded
+            .then(encoded)
+            .flatten()
+            .or_else(|| text.strip_prefix(&self.prefix).map(str::to_owned))
     }
 
     fn unmap_message(&self, message: &str) -> String {
-        let Self { bucket, real_bucket, prefix } = self;
+        let Self {
+            bucket,
+            real_bucket,
+            prefix,
+        } = self;
         let mut message = message.to_owned();
         for prefix in [prefix.clone(), encode_path(prefix).to_string()] {
-            message = message.replace(&format!("{real_bucket}/{prefix}"), &format!("{bucket}/")).replace(&prefix, "");
+            message = message
+                .replace(&format!("{real_bucket}/{prefix}"), &format!("{bucket}/"))
+                .replace(&prefix, "");
         }
         message.replace(&format!(":::{real_bucket}"), &format!(":::{bucket}"))
     }
@@ -129,7 +154,10 @@ fn is_encoded(document: &Element) -> bool {
 pub async fn read(response: Response, may_land: bool) -> Result<(Parts, Element), Failure> {
     let (head, body) = response.into_parts();
     let document = body.read_all(xml::MAX_BODY).await.and_then(|body| xml::parse(&body));
-    let unreadable = |_| Failure { error: Error::unavailable("The store's answer could not be read."), may_land };
+    let unreadable = |_| Failure {
+        error: Error::unavailable("The store's answer could not be read."),
+        may_land,
+    };
     Ok((head, document.map_err(unreadable)?))
 }
 
@@ -142,10 +170,17 @@ pub fn write(mut head: Parts, document: &Element) -> Response {
 
 /// What the next page starts after: the last key, or all that the last common prefix stands for.
 pub fn end_of(page: &Element) -> Option<String> {
-    let plain = |text: &str| if is_encoded(page) { decode_listed(text) } else { text.to_owned() };
+    let plain = |text: &str| {
+        if is_encoded(page) {
+            decode_listed(text)
+        } else {
+            text.to_owned()
+        }
+    };
     let keys = page.all("Contents").filter_map(|entry| entry.text_of("Key")).map(plain);
     let groups = page.all("CommonPrefixes").filter_map(|entry| entry.text_of("Prefix"));
-    keys.chain(groups.map(|group| format!("{}{}", plain(group), char::MAX))).max()
+    keys.chain(groups.map(|group| format!("{}{}", plain(group), char::MAX)))
+        .max()
 }
 
 /// Repeats where the client asked to start.

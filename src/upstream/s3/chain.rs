@@ -22,19 +22,31 @@ const FIRST_GUESS: &str = "us-east-1";
 fn settings() -> ProviderConfig {
     let client = aws_smithy_http_client::Builder::new().build_with_connector_fn(|timeouts, components| {
         let mut builder = Connector::builder().proxy_config(https_proxy());
-        builder.set_connector_settings(timeouts.cloned()).set_sleep_impl(components.and_then(|all| all.sleep_impl()));
+        builder
+            .set_connector_settings(timeouts.cloned())
+            .set_sleep_impl(components.and_then(|all| all.sleep_impl()));
         builder.tls_provider(Provider::Rustls(CryptoMode::Ring)).build()
     });
-    ProviderConfig::without_region().with_http_client(client).with_behavior_version(Some(BehaviorVersion::latest()))
+    ProviderConfig::without_region()
+        .with_http_client(client)
+        .with_behavior_version(Some(BehaviorVersion::latest()))
 }
 
 /// For STS and SSO. The container's and the instance's credentials are plain HTTP, and no proxy could reach them.
 fn https_proxy() -> ProxyConfig {
     let variable = |name: &str| {
-        [name, &name.to_lowercase()].into_iter().find_map(|name| env::var(name).ok().filter(|text| !text.is_empty()))
+        [name, &name.to_lowercase()]
+            .into_iter()
+            .find_map(|name| env::var(name).ok().filter(|text| !text.is_empty()))
     };
     let url = variable("HTTPS_PROXY").or_else(|| variable("ALL_PROXY"));
-    let url = url.map(|url| if url.contains("://") { url } else { format!("http://{url}") });
+    let url = url.map(|url| {
+        if url.contains("://") {
+            url
+        } else {
+            format!("http://{url}")
+        }
+    });
     match url.and_then(|url| ProxyConfig::https(url).ok()) {
         Some(proxy) => proxy.no_proxy(variable("NO_PROXY").unwrap_or_default()),
         None => ProxyConfig::disabled(),
@@ -51,7 +63,11 @@ pub fn shed_endpoint_variable() -> io::Result<()> {
         return Ok(());
     }
     let (mut command, mut arguments) = (Command::new(env::current_exe()?), env::args_os());
-    Err(command.arg0(arguments.next().unwrap_or_default()).args(arguments).env_remove(NAME).exec())
+    Err(command
+        .arg0(arguments.next().unwrap_or_default())
+        .args(arguments)
+        .env_remove(NAME)
+        .exec())
 }
 
 pub async fn region(asks_instance: bool) -> String {
@@ -60,7 +76,10 @@ pub async fn region(asks_instance: bool) -> String {
     if asks_instance {
         chain = chain.or_else(ImdsRegionProvider::builder().configure(&settings()).build());
     }
-    chain.region().await.map_or(FIRST_GUESS.to_owned(), |region| region.to_string())
+    chain
+        .region()
+        .await
+        .map_or(FIRST_GUESS.to_owned(), |region| region.to_string())
 }
 
 pub async fn provider(region: &str) -> SharedCredentialsProvider {

@@ -58,7 +58,11 @@ impl Identity {
         let source = match &settings.credentials {
             Credentials::Anonymous => Source::Anonymous,
             Credentials::Chain => Source::Chain,
-            Credentials::Static { access_key_id, secret_access_key, session_token } => {
+            Credentials::Static {
+                access_key_id,
+                secret_access_key,
+                session_token,
+            } => {
                 let token = session_token.as_ref().map(expose);
                 Source::Fixed(Keys::new(access_key_id, expose(secret_access_key), token, None, "settings").into())
             }
@@ -144,7 +148,9 @@ impl Held {
     fn new(keys: Keys) -> Self {
         const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
         let now = Instant::now();
-        let life = keys.expiry().map(|expiry| expiry.duration_since(SystemTime::now()).unwrap_or_default().min(YEAR));
+        let life = keys
+            .expiry()
+            .map(|expiry| expiry.duration_since(SystemTime::now()).unwrap_or_default().min(YEAR));
         Self {
             keys: keys.into(),
             renew_at: now + life.map_or(REREAD_AFTER, |life| life - RENEW_AHEAD.min(life / 2)),
@@ -155,8 +161,20 @@ impl Held {
 
 impl Renewing {
     fn new(provider: SharedCredentialsProvider) -> Arc<Self> {
-        let (now, held) = (Instant::now(), Err(Error::unavailable("The proxy has no credentials yet.")));
-        Arc::new(Self { provider, state: State { held, fetch: None, paused_until: now, no_guess_until: now }.into() })
+        let (now, held) = (
+            Instant::now(),
+            Err(Error::unavailable("The proxy has no credentials yet.")),
+        );
+        Arc::new(Self {
+            provider,
+            state: State {
+                held,
+                fetch: None,
+                paused_until: now,
+                no_guess_until: now,
+            }
+            .into(),
+        })
     }
 
     async fn keys(self: &Arc<Self>) -> Result<Arc<Keys>, Error> {
@@ -164,7 +182,9 @@ impl Renewing {
             let (mut state, now) = (self.state.lock(), Instant::now());
             let held = state.held.as_ref().ok();
             let is_due = held.is_none_or(|held| held.renew_at <= now);
-            let usable = held.filter(|held| held.last_call.is_none_or(|end| now < end)).map(|held| held.keys.clone());
+            let usable = held
+                .filter(|held| held.last_call.is_none_or(|end| now < end))
+                .map(|held| held.keys.clone());
             let fetch = is_due.then(|| self.fetch(&mut state)).flatten();
             if let Some(keys) = usable {
                 return Ok(keys);
@@ -179,7 +199,12 @@ impl Renewing {
     }
 
     fn current(&self) -> Result<Arc<Keys>, Error> {
-        self.state.lock().held.as_ref().map(|held| held.keys.clone()).map_err(Error::clone)
+        self.state
+            .lock()
+            .held
+            .as_ref()
+            .map(|held| held.keys.clone())
+            .map_err(Error::clone)
     }
 
     async fn replace(self: &Arc<Self>, refused: &Keys, doubt: Doubt) -> bool {
@@ -191,7 +216,11 @@ impl Renewing {
                 return true;
             }
             let may_ask = doubt == Doubt::Stated || state.no_guess_until <= Instant::now();
-            if may_ask { self.fetch(&mut state) } else { state.fetch.clone() }
+            if may_ask {
+                self.fetch(&mut state)
+            } else {
+                state.fetch.clone()
+            }
         };
         if let Some(fetch) = fetch {
             fetch.await;
@@ -214,7 +243,12 @@ impl Renewing {
     fn fetch(self: &Arc<Self>, state: &mut State) -> Option<Fetch> {
         if state.fetch.is_none() && state.paused_until <= Instant::now() {
             let this = self.clone();
-            state.fetch = Some(tokio::spawn(async move { this.ask_provider().await }).map(drop).boxed().shared());
+            state.fetch = Some(
+                tokio::spawn(async move { this.ask_provider().await })
+                    .map(drop)
+                    .boxed()
+                    .shared(),
+            );
         }
         state.fetch.clone()
     }
@@ -273,8 +307,18 @@ mod tests {
             let turn = counted.fetch_add(1, SeqCst);
             async move {
                 sleep(Duration::from_secs(1)).await;
-                let keys = Keys::new(turn.to_string(), "secret", None, Some(SystemTime::now() + 60 * MINUTE), "test");
-                if turn < fails_from { Ok(keys) } else { Err(CredentialsError::provider_error("down")) }
+                let keys = Keys::new(
+                    turn.to_string(),
+                    "secret",
+                    None,
+                    Some(SystemTime::now() + 60 * MINUTE),
+                    "test",
+                );
+                if turn < fails_from {
+                    Ok(keys)
+                } else {
+                    Err(CredentialsError::provider_error("down"))
+                }
             }
         });
         (Renewing::new(SharedCredentialsProvider::new(provider)), turns)
@@ -312,7 +356,10 @@ mod tests {
     async fn refused_keys_are_replaced_once() {
         let (renewing, turns) = renewing(9);
         let refused = renewing.keys().await.unwrap();
-        assert_eq!(join_all((0..20).map(|_| renewing.replace(&refused, Doubt::Stated))).await, [true; 20]);
+        assert_eq!(
+            join_all((0..20).map(|_| renewing.replace(&refused, Doubt::Stated))).await,
+            [true; 20]
+        );
         renewing.did_not_help(Doubt::Possible);
         assert!(!renewing.replace(&renewing.current().unwrap(), Doubt::Possible).await);
         assert_eq!(turns.load(SeqCst), 2);
@@ -320,6 +367,14 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn having_none_says_what_to_do() {
-        assert!(renewing(0).0.keys().await.unwrap_err().message.contains("anonymous = true"));
+        assert!(
+            renewing(0)
+                .0
+                .keys()
+                .await
+                .unwrap_err()
+                .message
+                .contains("anonymous = true")
+        );
     }
 }

@@ -39,7 +39,11 @@ impl Dialer {
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
         tcp.set_keepalive(Some(KEEPALIVE));
-        Ok(Self { tcp, proxies: Matcher::from_env(), trust: Trust::new(ca_file)? })
+        Ok(Self {
+            tcp,
+            proxies: Matcher::from_env(),
+            trust: Trust::new(ca_file)?,
+        })
     }
 
     /// Also gives the proxy, if the socket ends there: plain HTTP is handed to a proxy, not tunnelled through it.
@@ -72,7 +76,14 @@ impl Dialer {
 
     async fn secure(&self, stream: impl Stream + 'static, url: &Uri) -> anyhow::Result<Box<dyn Stream>> {
         let name = ServerName::try_from(url.host().unwrap_or_default().trim_matches(['[', ']']).to_owned())?;
-        Ok(Box::new(self.trust.connector().await?.connect(name, stream).await.context("TLS")?))
+        Ok(Box::new(
+            self.trust
+                .connector()
+                .await?
+                .connect(name, stream)
+                .await
+                .context("TLS")?,
+        ))
     }
 }
 
@@ -89,7 +100,12 @@ impl Service<Uri> for Opened {
     }
 
     fn call(&mut self, _: Uri) -> Self::Future {
-        ready(self.0.take().map(TokioIo::new).ok_or(io::ErrorKind::NotConnected.into()))
+        ready(
+            self.0
+                .take()
+                .map(TokioIo::new)
+                .ok_or(io::ErrorKind::NotConnected.into()),
+        )
     }
 }
 
@@ -102,7 +118,10 @@ pub struct Socket {
 
 impl Socket {
     pub fn new(stream: Box<dyn Stream>) -> Self {
-        Self { stream, is_broken: false }
+        Self {
+            stream,
+            is_broken: false,
+        }
     }
 
     fn write<T>(

@@ -57,12 +57,17 @@ impl Download {
             open.finish();
             return Body::Empty;
         }
-        Body::new(Self { open: Some(open), stall: StallTimer::new(longest_stall) })
+        Body::new(Self {
+            open: Some(open),
+            stall: StallTimer::new(longest_stall),
+        })
     }
 
     fn fail(&mut self, why: impl std::fmt::Display) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
         self.open = None;
-        Poll::Ready(Some(Err(Error::unavailable(format!("The upstream's answer broke off: {why:#}.")))))
+        Poll::Ready(Some(Err(Error::unavailable(format!(
+            "The upstream's answer broke off: {why:#}."
+        )))))
     }
 }
 
@@ -72,7 +77,9 @@ impl http_body::Body for Download {
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
         let this = self.get_mut();
-        let Some(open) = &mut this.open else { return Poll::Ready(None) };
+        let Some(open) = &mut this.open else {
+            return Poll::Ready(None);
+        };
         let Ok(frame) = ready!(this.stall.watch(Pin::new(&mut open.body).poll_frame(cx), cx)) else {
             return this.fail("it stalled");
         };
@@ -91,7 +98,9 @@ impl http_body::Body for Download {
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.open.as_ref().map_or(SizeHint::with_exact(0), |open| open.body.size_hint())
+        self.open
+            .as_ref()
+            .map_or(SizeHint::with_exact(0), |open| open.body.size_hint())
     }
 }
 

@@ -34,7 +34,10 @@ impl Patience {
             _ if is_read => (60, 10),
             _ => (60, 60),
         };
-        Self { before_head: Duration::from_secs(before_head), in_body: Duration::from_secs(in_body) }
+        Self {
+            before_head: Duration::from_secs(before_head),
+            in_body: Duration::from_secs(in_body),
+        }
     }
 }
 
@@ -47,7 +50,9 @@ pub async fn exchange(
     let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
     let patience = Patience::with(operation, is_read);
     let (progress, has_data) = (request.body().progress(), request.body().has_data());
-    let mut pooled = pool.reuse(origin, if is_read { LONGEST_IDLE } else { LONGEST_IDLE_FOR_WRITES }).await;
+    let mut pooled = pool
+        .reuse(origin, if is_read { LONGEST_IDLE } else { LONGEST_IDLE_FOR_WRITES })
+        .await;
     loop {
         let is_reused = pooled.is_some();
         let spare = (is_read && is_reused).then(|| copy_of_read(&request));
@@ -79,7 +84,11 @@ pub async fn exchange(
                 (Some(again), _) | (None, Some(again)) if is_reused => again,
                 (Some(_), _) => return Err(unreachable(origin, "it closed a new connection").into()),
                 (None, _) => {
-                    return Err(failure(&progress, origin, &format!("{:#}", anyhow::Error::new(error.into_error()))));
+                    return Err(failure(
+                        &progress,
+                        origin,
+                        &format!("{:#}", anyhow::Error::new(error.into_error())),
+                    ));
                 }
             },
         };
@@ -88,8 +97,11 @@ pub async fn exchange(
 
 fn copy_of_read(request: &http::Request<Upload>) -> http::Request<Upload> {
     let mut copy = http::Request::new(Upload::default());
-    (*copy.method_mut(), *copy.uri_mut(), *copy.headers_mut()) =
-        (request.method().clone(), request.uri().clone(), request.headers().clone());
+    (*copy.method_mut(), *copy.uri_mut(), *copy.headers_mut()) = (
+        request.method().clone(),
+        request.uri().clone(),
+        request.headers().clone(),
+    );
     copy
 }
 
@@ -106,7 +118,10 @@ async fn open(pool: &Pool, origin: &Origin, most_dials: u32) -> Result<Connectio
 }
 
 fn unreachable(origin: &Origin, why: &str) -> Error {
-    Error::unavailable(format!("The upstream at {} cannot be reached: {why}.", origin.authority))
+    Error::unavailable(format!(
+        "The upstream at {} cannot be reached: {why}.",
+        origin.authority
+    ))
 }
 
 fn failure(progress: &Progress, origin: &Origin, why: &str) -> Failure {
@@ -116,7 +131,10 @@ fn failure(progress: &Progress, origin: &Origin, why: &str) -> Failure {
         return error.into();
     }
     let error = Error::unavailable(format!("The upstream at {} gave no answer: {why}.", origin.authority));
-    Failure { error, may_land: progress.is_sent() }
+    Failure {
+        error,
+        may_land: progress.is_sent(),
+    }
 }
 
 #[cfg(test)]
@@ -139,8 +157,16 @@ mod tests {
     ) -> (Result<Response, Failure>, tokio::task::JoinHandle<F::Output>, Arc<Pool>) {
         let (near, far) = tokio::io::duplex(4096);
         let (pool, store) = (Pool::new(Dialer::new(None).unwrap()), tokio::spawn(store(far)));
-        pool.give_back(Connection::over(Socket::new(Box::new(near)), &origin(), None).await.unwrap());
-        let method = if operation == Operation::GetObject { Method::GET } else { Method::PUT };
+        pool.give_back(
+            Connection::over(Socket::new(Box::new(near)), &origin(), None)
+                .await
+                .unwrap(),
+        );
+        let method = if operation == Operation::GetObject {
+            Method::GET
+        } else {
+            Method::PUT
+        };
         let mut headers = HeaderMap::new();
         let mut request = http::Request::new(Upload::prepare(payload, &method, &mut headers).await.unwrap());
         (*request.method_mut(), *request.headers_mut()) = (method, headers);
@@ -148,11 +174,18 @@ mod tests {
     }
 
     fn origin() -> Origin {
-        Origin { scheme: http::uri::Scheme::HTTP, authority: "127.0.0.1:0".parse().unwrap() }
+        Origin {
+            scheme: http::uri::Scheme::HTTP,
+            authority: "127.0.0.1:0".parse().unwrap(),
+        }
     }
 
     fn payload(length: u64, pieces: impl Stream<Item = Result<Bytes, Error>> + Send + 'static) -> Payload {
-        Payload { body: Body::from_stream(pieces), length: Some(length), ..Payload::default() }
+        Payload {
+            body: Body::from_stream(pieces),
+            length: Some(length),
+            ..Payload::default()
+        }
     }
 
     fn megabyte() -> Payload {
@@ -188,14 +221,19 @@ mod tests {
         let hang_up_after = |end: &'static [u8]| move |mut far| async move { read_until(&mut far, end).await };
         let whole = send(Operation::PutObject, Bytes::from("data").into(), hang_up_after(b"data")).await;
         let part = send(Operation::PutObject, megabyte(), hang_up_after(b"xxx")).await;
-        assert_eq!([whole.0.unwrap_err().may_land, part.0.unwrap_err().may_land], [true, false]);
+        assert_eq!(
+            [whole.0.unwrap_err().may_land, part.0.unwrap_err().may_land],
+            [true, false]
+        );
     }
 
     #[tokio::test(start_paused = true)]
     async fn an_early_refusal_is_heard_and_its_connection_dropped() {
         let (answer, _, pool) = send(Operation::PutObject, megabyte(), |mut far| async move {
             read_until(&mut far, b"xxx").await;
-            far.write_all(b"HTTP/1.1 412 No\r\ncontent-length: 4\r\n\r\n<E/>").await.unwrap();
+            far.write_all(b"HTTP/1.1 412 No\r\ncontent-length: 4\r\n\r\n<E/>")
+                .await
+                .unwrap();
         })
         .await;
         let response = answer.unwrap();
@@ -212,9 +250,14 @@ mod tests {
             (Operation::PutObject, megabyte(), 60, false),
         ] {
             let start = Instant::now();
-            let (answer, ..) =
-                send(operation, payload, |far| async { (far, std::future::pending::<()>().await) }).await;
-            assert_eq!((start.elapsed().as_secs(), answer.unwrap_err().may_land), (seconds, may_land));
+            let (answer, ..) = send(operation, payload, |far| async {
+                (far, std::future::pending::<()>().await)
+            })
+            .await;
+            assert_eq!(
+                (start.elapsed().as_secs(), answer.unwrap_err().may_land),
+                (seconds, may_land)
+            );
         }
     }
 
@@ -222,7 +265,9 @@ mod tests {
     async fn only_the_stores_silence_is_a_stall() {
         let (answer, _store, _) = send(Operation::GetObject, Payload::default(), |mut far| async move {
             read_until(&mut far, b"\r\n\r\n").await;
-            far.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 100001\r\n\r\n").await.unwrap();
+            far.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 100001\r\n\r\n")
+                .await
+                .unwrap();
             far.write_all(&[0; 100_000]).await.unwrap();
             far
         })

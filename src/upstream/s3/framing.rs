@@ -21,7 +21,13 @@ pub fn framed_length(length: u64, trailer: &HeaderName) -> Option<u64> {
         "sha512" => 64,
         _ => return None,
     };
-    let around = |size: u64| if size == 0 { 0 } else { format!("{size:x}\r\n\r\n").len() as u64 };
+    let around = |size: u64| {
+        if size == 0 {
+            0
+        } else {
+            format!("{size:x}\r\n\r\n").len() as u64
+        }
+    };
     let chunks = length / CHUNK as u64 * around(CHUNK as u64) + around(length % CHUNK as u64);
     let end = format!("0\r\n{trailer}:\r\n\r\n").len() as u64 + digest.div_ceil(3) * 4;
     length.checked_add(chunks + end)
@@ -29,7 +35,12 @@ pub fn framed_length(length: u64, trailer: &HeaderName) -> Option<u64> {
 
 /// The last chunk and the trailer come only after `body` has ended well.
 pub fn frame(body: Body, trailer: HeaderName) -> Body {
-    let framer = Framer { body, trailer, unused: Bytes::new(), checksum: None };
+    let framer = Framer {
+        body,
+        trailer,
+        unused: Bytes::new(),
+        checksum: None,
+    };
     Body::from_stream(stream::try_unfold(Some(framer), |framer| async {
         let Some(mut framer) = framer else { return Ok(None) };
         let (piece, is_last) = framer.next_chunk().await?;
@@ -91,9 +102,14 @@ mod tests {
 
     fn framed(data: &[u8], piece: usize, checksum: Option<&'static str>) -> Result<Bytes, Error> {
         let trailers = checksum.map(|text| Frame::trailers([(CRC32, text.parse().unwrap())].into_iter().collect()));
-        let pieces = data.chunks(piece).map(|piece| Frame::data(Bytes::copy_from_slice(piece)));
+        let pieces = data
+            .chunks(piece)
+            .map(|piece| Frame::data(Bytes::copy_from_slice(piece)));
         let frames: Vec<_> = pieces.chain(trailers).map(Ok).collect();
-        frame(Body::new(StreamBody::new(stream::iter(frames))), CRC32).read_all(1 << 20).now_or_never().unwrap()
+        frame(Body::new(StreamBody::new(stream::iter(frames))), CRC32)
+            .read_all(1 << 20)
+            .now_or_never()
+            .unwrap()
     }
 
     proptest! {
@@ -110,6 +126,9 @@ mod tests {
     fn spelling() {
         let expected = "b\r\nhello world\r\n0\r\nx-amz-checksum-crc32:DUoRhQ==\r\n\r\n";
         assert_eq!(framed(b"hello world", 3, Some("DUoRhQ==")).unwrap(), expected);
-        assert_eq!(framed(b"hello world", 3, None).unwrap_err().code, "MalformedTrailerError");
+        assert_eq!(
+            framed(b"hello world", 3, None).unwrap_err().code,
+            "MalformedTrailerError"
+        );
     }
 }

@@ -52,7 +52,12 @@ impl Client {
     pub fn new(settings: &config::Upstream) -> anyhow::Result<Self> {
         let pool = Pool::new(dial::Dialer::new(settings.ca_file.as_deref())?);
         let (endpoint, identity) = (Endpoint::new(settings)?, Identity::new(settings));
-        Ok(Self { endpoint, identity, regions: Regions::default(), pool })
+        Ok(Self {
+            endpoint,
+            identity,
+            regions: Regions::default(),
+            pool,
+        })
     }
 
     /// Sends a request where it belongs. Its `copy` follows only if the store turned it away at the door, for its
@@ -66,7 +71,9 @@ impl Client {
         let bucket = request.name.bucket();
         let (mut payload, mut renewed) = (Some(payload), false);
         for _ in 0..MOST_TRIES {
-            let Some(payload) = payload.take().or_else(|| copy.as_ref().map(Replayable::payload)) else { break };
+            let Some(payload) = payload.take().or_else(|| copy.as_ref().map(Replayable::payload)) else {
+                break;
+            };
             let region = self.region_of(bucket).await;
             let keys = self.identity.keys().await?;
             let response = self.send_once(request, payload, &region, keys.as_deref()).await?;
@@ -150,7 +157,9 @@ impl Client {
             }
             ask().await.map(drop).map_err(|failure| failure.error)
         };
-        timeout(DEADLINE, asking).await.map_err(|_| Error::unavailable("The upstream did not answer."))?
+        timeout(DEADLINE, asking)
+            .await
+            .map_err(|_| Error::unavailable("The upstream did not answer."))?
     }
 }
 
@@ -160,7 +169,9 @@ impl Upstream for Client {
         let is_read = request.is_read();
         let (mut request, mut payload) = Outline::split(request);
         if is_read {
-            return self.deliver(&request, Payload::default(), Some(Replayable::default())).await;
+            return self
+                .deliver(&request, Payload::default(), Some(Replayable::default()))
+                .await;
         }
         // MinIO takes no trailer without a signature. Only a part needs one later that has been verified here.
         let needs_no_trailer = self.identity.is_anonymous() && request.operation == Operation::PutObject;

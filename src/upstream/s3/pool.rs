@@ -39,18 +39,32 @@ pub struct Connection {
 
 impl Connection {
     pub async fn over(socket: Socket, origin: &Origin, proxy: Option<Intercept>) -> hyper::Result<Self> {
-        let handshake = Builder::new().max_buf_size(BUFFER).max_headers(MOST_HEADERS).handshake(TokioIo::new(socket));
+        let handshake = Builder::new()
+            .max_buf_size(BUFFER)
+            .max_headers(MOST_HEADERS)
+            .handshake(TokioIo::new(socket));
         let (sender, driver) = handshake.await?;
-        Ok(Self { sender, origin: origin.clone(), proxy, _driver: AbortOnDropHandle::new(tokio::spawn(driver)) })
+        Ok(Self {
+            sender,
+            origin: origin.clone(),
+            proxy,
+            _driver: AbortOnDropHandle::new(tokio::spawn(driver)),
+        })
     }
 
     /// A proxy that forwards plain HTTP wants the whole URL, and perhaps a password.
     pub fn address(&self, request: &mut http::Request<Upload>) {
         let Some(proxy) = &self.proxy else { return };
-        if let Some(Ok(url)) = request.uri().path_and_query().map(|target| self.origin.url(target.as_str())) {
+        if let Some(Ok(url)) = request
+            .uri()
+            .path_and_query()
+            .map(|target| self.origin.url(target.as_str()))
+        {
             *request.uri_mut() = url;
         }
-        request.headers_mut().extend(proxy.basic_auth().map(|auth| (PROXY_AUTHORIZATION, auth.clone())));
+        request
+            .headers_mut()
+            .extend(proxy.basic_auth().map(|auth| (PROXY_AUTHORIZATION, auth.clone())));
     }
 }
 
@@ -62,7 +76,10 @@ pub struct Pool {
 
 impl Pool {
     pub fn new(dialer: Dialer) -> Arc<Self> {
-        let pool = Arc::new(Self { dialer, idle: Mutex::default() });
+        let pool = Arc::new(Self {
+            dialer,
+            idle: Mutex::default(),
+        });
         tokio::spawn(close_idle(Arc::downgrade(&pool)));
         pool
     }
@@ -101,6 +118,8 @@ async fn close_idle(pool: Weak<Pool>) {
     loop {
         sleep(LONGEST_IDLE / 3).await;
         let Some(pool) = pool.upgrade() else { return };
-        pool.idle.lock().retain(|(since, each)| since.elapsed() < LONGEST_IDLE && !each.sender.is_closed());
+        pool.idle
+            .lock()
+            .retain(|(since, each)| since.elapsed() < LONGEST_IDLE && !each.sender.is_closed());
     }
 }

@@ -9,8 +9,13 @@ use super::credentials::Doubt;
 use crate::s3::{Response, header, xml};
 
 const LARGEST_ERROR: usize = 256 << 10;
-const STALE_KEYS: &[&str] =
-    &["ExpiredToken", "InvalidToken", "InvalidTokenId", "TokenRefreshRequired", "InvalidAccessKeyId"];
+const STALE_KEYS: &[&str] = &[
+    "ExpiredToken",
+    "InvalidToken",
+    "InvalidTokenId",
+    "TokenRefreshRequired",
+    "InvalidAccessKeyId",
+];
 
 #[derive(Debug, PartialEq)]
 pub enum Refusal {
@@ -50,7 +55,10 @@ impl Refusal {
 
 /// It becomes part of a host name, so it must not be able to name another host.
 fn is_region(text: &str) -> bool {
-    (1..=63).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+    (1..=63).contains(&text.len())
+        && text
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
 }
 
 #[cfg(test)]
@@ -60,7 +68,9 @@ mod tests {
     async fn refusal(status: u16, region: Option<&str>, body: &'static str) -> Option<Refusal> {
         let mut response = http::Response::builder().status(status).body(body.into()).unwrap();
         if let Some(region) = region {
-            response.headers_mut().insert("x-amz-bucket-region", region.parse().unwrap());
+            response
+                .headers_mut()
+                .insert("x-amz-bucket-region", region.parse().unwrap());
         }
         let (response, refusal) = Refusal::of(response, &Method::GET, "us-east-1").await;
         assert_eq!(response.into_body().read_all(1000).await.unwrap(), body);
@@ -70,8 +80,14 @@ mod tests {
     #[tokio::test]
     async fn a_region_is_taken_only_if_it_is_another_and_names_no_host() {
         let malformed = "<Error><Code>AuthorizationHeaderMalformed</Code><Region>eu-west-1</Region></Error>";
-        assert_eq!(refusal(400, None, malformed).await, Some(Refusal::Region("eu-west-1".into())));
-        assert_eq!(refusal(301, Some("eu-west-1"), "").await, Some(Refusal::Region("eu-west-1".into())));
+        assert_eq!(
+            refusal(400, None, malformed).await,
+            Some(Refusal::Region("eu-west-1".into()))
+        );
+        assert_eq!(
+            refusal(301, Some("eu-west-1"), "").await,
+            Some(Refusal::Region("eu-west-1".into()))
+        );
         assert_eq!(refusal(301, Some("us-east-1"), "").await, None);
         assert_eq!(refusal(301, Some("elsewhere.test/"), "").await, None);
     }
@@ -80,6 +96,9 @@ mod tests {
     async fn a_denial_is_not_blamed_on_old_keys() {
         let expired = refusal(400, None, "<Error><Code>ExpiredToken</Code></Error>").await;
         assert_eq!(expired, Some(Refusal::Keys(Doubt::Stated)));
-        assert_eq!(refusal(403, None, "<Error><Code>AccessDenied</Code></Error>").await, None);
+        assert_eq!(
+            refusal(403, None, "<Error><Code>AccessDenied</Code></Error>").await,
+            None
+        );
     }
 }

@@ -20,7 +20,11 @@ pub fn sign<B>(request: &mut http::Request<B>, keys: &Keys, region: &str) -> Res
     settings.uri_path_normalization_mode = UriPathNormalizationMode::Disabled;
     settings.payload_checksum_kind = PayloadChecksumKind::XAmzSha256;
     let identity = keys.clone().into();
-    let params = SigningParams::builder().identity(&identity).region(region).name("s3").time(SystemTime::now());
+    let params = SigningParams::builder()
+        .identity(&identity)
+        .region(region)
+        .name("s3")
+        .time(SystemTime::now());
     let params = params.settings(settings).build().map_err(|_| unsignable())?.into();
 
     let mut signed = Vec::with_capacity(request.headers().len());
@@ -33,8 +37,17 @@ pub fn sign<B>(request: &mut http::Request<B>, keys: &Keys, region: &str) -> Res
             Err(_) => {} // S3 lets all other headers go unsigned.
         }
     }
-    let hash = SignableBody::Precomputed(header(request.headers(), &CONTENT_SHA256).ok_or_else(unsignable)?.to_owned());
-    let signable = SignableRequest::new(request.method().as_str(), request.uri().to_string(), signed.into_iter(), hash);
+    let hash = SignableBody::Precomputed(
+        header(request.headers(), &CONTENT_SHA256)
+            .ok_or_else(unsignable)?
+            .to_owned(),
+    );
+    let signable = SignableRequest::new(
+        request.method().as_str(),
+        request.uri().to_string(),
+        signed.into_iter(),
+        hash,
+    );
     // At the trace level the library logs what it signs, session tokens and customers' keys included.
     let output = dispatcher::with_default(&Dispatch::none(), || aws_sigv4::http_request::sign(signable?, &params));
     let (instructions, _) = output.map_err(|_| unsignable())?.into_parts();

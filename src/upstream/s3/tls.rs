@@ -21,7 +21,10 @@ pub struct Trust {
 impl Trust {
     pub fn new(ca_file: Option<&Path>) -> anyhow::Result<Self> {
         let read = |path: &Path| read_roots(path).with_context(|| format!("ca_file {}", path.display()));
-        Ok(Self { own_roots: ca_file.map(read).transpose()?.unwrap_or_default(), connector: OnceCell::new() })
+        Ok(Self {
+            own_roots: ca_file.map(read).transpose()?.unwrap_or_default(),
+            connector: OnceCell::new(),
+        })
     }
 
     pub async fn connector(&self) -> anyhow::Result<&TlsConnector> {
@@ -44,13 +47,25 @@ fn build_connector(own_roots: Vec<CertificateDer<'static>>) -> anyhow::Result<Tl
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     roots.add_parsable_certificates(own_roots.clone());
-    ensure!(!roots.is_empty(), "this system has no root certificates: install ca-certificates, or set ca_file");
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds with a C compiler alone")]
+    ensure!(
+        !roots.is_empty(),
+        "this system has no root certificates: install ca-certificates, or set ca_file"
+    );
+    #[allow(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but builds with a C compiler alone"
+    )]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let usual = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build()?;
     let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
     let verifier = Arc::new(Verifier { usual, own_roots });
-    Ok(Arc::new(builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth()).into())
+    Ok(Arc::new(
+        builder
+            .dangerous()
+            .with_custom_certificate_verifier(verifier)
+            .with_no_client_auth(),
+    )
+    .into())
 }
 
 /// The usual checks, but a server may present a certificate of `ca_file` itself. `openssl req -x509` marks a
@@ -70,7 +85,10 @@ impl ServerCertVerifier for Verifier {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        match self.usual.verify_server_cert(certificate, intermediates, name, ocsp, now) {
+        match self
+            .usual
+            .verify_server_cert(certificate, intermediates, name, ocsp, now)
+        {
             // The dates have been checked by the time of this error, and the name has not.
             Err(Error::InvalidCertificate(CertificateError::Other(why)))
                 if why.to_string() == "CaUsedAsEndEntity" && self.own_roots.contains(certificate) =>

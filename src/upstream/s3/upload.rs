@@ -39,7 +39,12 @@ pub struct Upload {
 impl Upload {
     /// Also sets the headers that describe the body.
     pub async fn prepare(payload: Payload, method: &Method, headers: &mut HeaderMap) -> Result<Self, Error> {
-        let Payload { mut body, mut length, sha256, trailer } = payload;
+        let Payload {
+            mut body,
+            mut length,
+            sha256,
+            trailer,
+        } = payload;
         if trailer.is_some() || payload::names_framing(headers) {
             payload::set_framing(headers, trailer.is_some());
         }
@@ -62,7 +67,12 @@ impl Upload {
         }
         let progress = Progress::default();
         progress.0.lock().is_unfinished = true;
-        Ok(Self { source: Some(body), left: length, last_piece: None, progress })
+        Ok(Self {
+            source: Some(body),
+            left: length,
+            last_piece: None,
+            progress,
+        })
     }
 
     pub fn has_data(&self) -> bool {
@@ -82,7 +92,9 @@ impl Upload {
                 self.source = None;
                 break;
             };
-            let Some(piece) = frame.into_data().ok().filter(|piece| !piece.is_empty()) else { continue };
+            let Some(piece) = frame.into_data().ok().filter(|piece| !piece.is_empty()) else {
+                continue;
+            };
             if let Some(left) = &mut self.left {
                 *left = left.checked_sub(piece.len() as u64).ok_or_else(wrong_length)?;
             }
@@ -182,7 +194,12 @@ impl Replayable {
     }
 
     pub async fn read(payload: Payload) -> Result<Self, Error> {
-        let Payload { mut body, length, sha256, trailer } = payload;
+        let Payload {
+            mut body,
+            length,
+            sha256,
+            trailer,
+        } = payload;
         let (mut data, mut trailers) = (Vec::new(), None);
         while data.len() as u64 <= LARGEST_REPLAYABLE
             && let Some(frame) = body.frame().await
@@ -195,14 +212,25 @@ impl Replayable {
         if length != Some(data.len() as u64) {
             return Err(wrong_length());
         }
-        Ok(Self { data: data.into(), trailers, sha256, trailer })
+        Ok(Self {
+            data: data.into(),
+            trailers,
+            sha256,
+            trailer,
+        })
     }
 
     pub fn payload(&self) -> Payload {
-        let mut payload =
-            Payload { sha256: self.sha256.clone(), trailer: self.trailer.clone(), ..self.data.clone().into() };
+        let mut payload = Payload {
+            sha256: self.sha256.clone(),
+            trailer: self.trailer.clone(),
+            ..self.data.clone().into()
+        };
         if let Some(trailers) = &self.trailers {
-            let frames = [Ok(Frame::data(self.data.clone())), Ok(Frame::trailers(trailers.clone()))];
+            let frames = [
+                Ok(Frame::data(self.data.clone())),
+                Ok(Frame::trailers(trailers.clone())),
+            ];
             payload.body = Body::new(StreamBody::new(stream::iter(frames)));
         }
         payload

@@ -31,7 +31,10 @@ impl Reply {
 
     pub fn field(&self, tag: &str) -> &str {
         let document = std::str::from_utf8(&self.body).unwrap_or_default();
-        document.split_once(&format!("<{tag}>")).and_then(|(_, rest)| rest.split('<').next()).unwrap_or_default()
+        document
+            .split_once(&format!("<{tag}>"))
+            .and_then(|(_, rest)| rest.split('<').next())
+            .unwrap_or_default()
     }
 }
 
@@ -49,7 +52,8 @@ impl Client {
     }
 
     pub async fn send(&self, method: &str, target: &str, headers: Headers<'_>, data: &[u8]) -> Reply {
-        self.exchange(self.sign(method, target, headers, &sha256(data)), data.to_vec()).await
+        self.exchange(self.sign(method, target, headers, &sha256(data)), data.to_vec())
+            .await
     }
 
     /// The upload of current SDKs over TLS.
@@ -64,35 +68,61 @@ impl Client {
             ("x-amz-decoded-content-length", &data.len().to_string()),
             ("x-amz-trailer", "x-amz-checksum-crc32"),
         ];
-        self.exchange(self.sign("PUT", target, &headers, "STREAMING-UNSIGNED-PAYLOAD-TRAILER"), body).await
+        self.exchange(
+            self.sign("PUT", target, &headers, "STREAMING-UNSIGNED-PAYLOAD-TRAILER"),
+            body,
+        )
+        .await
     }
 
     /// The upload of Java and Go clients over plain HTTP.
     pub async fn put_signed_chunks(&self, target: &str, data: &[u8]) -> Reply {
-        let headers = [("content-encoding", "aws-chunked"), ("x-amz-decoded-content-length", &data.len().to_string())];
+        let headers = [
+            ("content-encoding", "aws-chunked"),
+            ("x-amz-decoded-content-length", &data.len().to_string()),
+        ];
         let request = self.sign("PUT", target, &headers, "STREAMING-AWS4-HMAC-SHA256-PAYLOAD");
         let signer = self.signer(text(request.headers(), "x-amz-date"));
-        let mut signature = text(request.headers(), "authorization").rsplit('=').next().unwrap().to_owned();
+        let mut signature = text(request.headers(), "authorization")
+            .rsplit('=')
+            .next()
+            .unwrap()
+            .to_owned();
         let mut body = Vec::new();
         for chunk in data.chunks(50_000).chain([&b""[..]]) {
             signature = signer.chunk(&signature, chunk);
             body.extend(
-                [format!("{:x};chunk-signature={signature}\r\n", chunk.len()).as_bytes(), chunk, b"\r\n"].concat(),
+                [
+                    format!("{:x};chunk-signature={signature}\r\n", chunk.len()).as_bytes(),
+                    chunk,
+                    b"\r\n",
+                ]
+                .concat(),
             );
         }
         self.exchange(request, body).await
     }
 
     fn signer<'a>(&self, time: &'a str) -> Signer<'a> {
-        Signer { secret: self.key.1, region: "clients-region", time }
+        Signer {
+            secret: self.key.1,
+            region: "clients-region",
+            time,
+        }
     }
 
     fn sign(&self, method: &str, target: &str, headers: Headers<'_>, hash: &str) -> Request<()> {
         let time = chrono::Utc::now().format("%Y%m%dT%H%M%SZ").to_string();
         let mut request = Request::builder().method(method).uri(target).body(()).unwrap();
-        let own = [("host", "127.0.0.1"), ("x-amz-date", &time), ("x-amz-content-sha256", hash)];
+        let own = [
+            ("host", "127.0.0.1"),
+            ("x-amz-date", &time),
+            ("x-amz-content-sha256", hash),
+        ];
         for (name, value) in own.iter().chain(headers) {
-            request.headers_mut().insert(*name, value.as_bytes().try_into().unwrap());
+            request
+                .headers_mut()
+                .insert(*name, value.as_bytes().try_into().unwrap());
         }
         let mut names: Vec<_> = request.headers().keys().map(|name| name.as_str()).collect();
         names.sort();
@@ -109,10 +139,19 @@ impl Client {
             request.headers_mut().insert("content-length", body.len().into());
         }
         let stream = TcpStream::connect(("127.0.0.1", self.port)).await.unwrap();
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.unwrap();
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream))
+            .await
+            .unwrap();
         tokio::spawn(connection);
-        let response = sender.send_request(request.map(|()| Full::new(Bytes::from(body)))).await.unwrap();
+        let response = sender
+            .send_request(request.map(|()| Full::new(Bytes::from(body))))
+            .await
+            .unwrap();
         let (head, body) = response.into_parts();
-        Reply { status: head.status.as_u16(), headers: head.headers, body: body.collect().await.unwrap().to_bytes() }
+        Reply {
+            status: head.status.as_u16(),
+            headers: head.headers,
+            body: body.collect().await.unwrap().to_bytes(),
+        }
     }
 }

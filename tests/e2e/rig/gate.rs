@@ -40,19 +40,33 @@ impl Gate {
         let Some(fields) = header("authorization").strip_prefix("AWS4-HMAC-SHA256 ") else {
             return (!self.is_public).then(|| refuse(403, "AccessDenied"));
         };
-        let fields: HashMap<_, _> = fields.split(',').filter_map(|field| field.trim().split_once('=')).collect();
-        let (scope, names) = (fields["Credential"].split('/').collect::<Vec<_>>(), fields["SignedHeaders"]);
+        let fields: HashMap<_, _> = fields
+            .split(',')
+            .filter_map(|field| field.trim().split_once('='))
+            .collect();
+        let (scope, names) = (
+            fields["Credential"].split('/').collect::<Vec<_>>(),
+            fields["SignedHeaders"],
+        );
         if scope[2] != self.region {
             let code = "<Code>AuthorizationHeaderMalformed</Code>";
             let mut answer =
                 refuse(400, "").map(|_| format!("<Error>{code}<Region>{}</Region></Error>", self.region).into());
             if self.has_region_header {
-                answer.headers_mut().insert("x-amz-bucket-region", self.region.parse().unwrap());
+                answer
+                    .headers_mut()
+                    .insert("x-amz-bucket-region", self.region.parse().unwrap());
             }
             return Some(answer);
         }
-        let Some(account) = self.accounts.get(scope[0]) else { return Some(refuse(403, "InvalidAccessKeyId")) };
-        let signer = Signer { secret: &account.secret, region: self.region, time: header("x-amz-date") };
+        let Some(account) = self.accounts.get(scope[0]) else {
+            return Some(refuse(403, "InvalidAccessKeyId"));
+        };
+        let signer = Signer {
+            secret: &account.secret,
+            region: self.region,
+            time: header("x-amz-date"),
+        };
         let must_be_signed = |name: &&str| *name == "host" || name.starts_with("x-amz-");
         let mut required = head.headers.keys().map(|name| name.as_str()).filter(must_be_signed);
         if !required.all(|name| names.split(';').any(|signed| signed == name))

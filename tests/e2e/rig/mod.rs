@@ -30,7 +30,9 @@ pub fn crc32(data: &[u8]) -> String {
 
 /// A header's value, or "".
 pub fn text<'a>(headers: &'a http::HeaderMap, name: &str) -> &'a str {
-    headers.get(name).map_or("", |value| std::str::from_utf8(value.as_bytes()).unwrap())
+    headers
+        .get(name)
+        .map_or("", |value| std::str::from_utf8(value.as_bytes()).unwrap())
 }
 
 /// The limit only keeps a failing test from hanging.

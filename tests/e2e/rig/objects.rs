@@ -12,7 +12,10 @@ use super::text;
 pub type Answer = Response<Bytes>;
 
 pub fn refuse(status: u16, code: &str) -> Answer {
-    Response::builder().status(status).body(format!("<Error><Code>{code}</Code></Error>").into()).unwrap()
+    Response::builder()
+        .status(status)
+        .body(format!("<Error><Code>{code}</Code></Error>").into())
+        .unwrap()
 }
 
 #[derive(Default)]
@@ -47,8 +50,12 @@ impl Objects {
                 document("")
             }
             "POST" if query.contains_key("uploadId") => {
-                let whole = std::mem::take(&mut self.parts).into_values().collect::<Vec<_>>().concat();
-                self.put(&path, whole.into()).map(|_| "<CompleteMultipartUploadResult/>".into())
+                let whole = std::mem::take(&mut self.parts)
+                    .into_values()
+                    .collect::<Vec<_>>()
+                    .concat();
+                self.put(&path, whole.into())
+                    .map(|_| "<CompleteMultipartUploadResult/>".into())
             }
             "PUT" if head.headers.contains_key("if-none-match") && self.stored.contains_key(&path) => {
                 refuse(412, "PreconditionFailed")
@@ -63,16 +70,22 @@ impl Objects {
     }
 
     fn read(&self, path: &str, head: &Parts) -> Answer {
-        let Some((data, etag)) = self.stored.get(path) else { return refuse(404, "NoSuchKey") };
+        let Some((data, etag)) = self.stored.get(path) else {
+            return refuse(404, "NoSuchKey");
+        };
         let (header, size) = (|name| text(&head.headers, name), data.len());
         if !["", etag].contains(&header("if-match")) {
             return refuse(412, "PreconditionFailed");
         }
-        let reply = Response::builder().header("etag", etag).header("last-modified", "Wed, 01 Jan 2025 00:00:00 GMT");
+        let reply = Response::builder()
+            .header("etag", etag)
+            .header("last-modified", "Wed, 01 Jan 2025 00:00:00 GMT");
         if header("if-none-match") == etag {
             return reply.status(304).body(Bytes::new()).unwrap();
         }
-        let range = header("range").strip_prefix("bytes=").and_then(|range| range.split_once('-'));
+        let range = header("range")
+            .strip_prefix("bytes=")
+            .and_then(|range| range.split_once('-'));
         let span = match range.map(|(first, last)| (first.parse::<usize>().ok(), last.parse::<usize>().ok())) {
             Some((Some(first), last)) => first..last.map_or(size, |last| size.min(last + 1)),
             Some((None, Some(length))) => size.saturating_sub(length)..size,
@@ -81,7 +94,9 @@ impl Objects {
         if span.is_empty() {
             return refuse(416, "InvalidRange");
         }
-        let reply = reply.status(206).header("content-range", format!("bytes {}-{}/{size}", span.start, span.end - 1));
+        let reply = reply
+            .status(206)
+            .header("content-range", format!("bytes {}-{}/{size}", span.start, span.end - 1));
         reply.body(data.slice(span)).unwrap()
     }
 }

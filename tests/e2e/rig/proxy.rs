@@ -35,11 +35,20 @@ impl Proxy {
             .stderr(File::create(home.path().join("log")).unwrap())
             .spawn()
             .unwrap();
-        let mut proxy = Self { client: Client { port: 0, key: ("any-key", "any-secret") }, home, child };
+        let mut proxy = Self {
+            client: Client {
+                port: 0,
+                key: ("any-key", "any-secret"),
+            },
+            home,
+            child,
+        };
         eventually("the proxy logs its address", async || {
             assert!(proxy.child.try_wait().unwrap().is_none(), "the proxy did not start");
-            let port =
-                proxy.log().split_once(" listen=127.0.0.1:").and_then(|(_, rest)| rest.split_once(' ')?.0.parse().ok());
+            let port = proxy
+                .log()
+                .split_once(" listen=127.0.0.1:")
+                .and_then(|(_, rest)| rest.split_once(' ')?.0.parse().ok());
             port.map(|port| proxy.client.port = port).is_some()
         })
         .await;

@@ -19,7 +19,13 @@ fn respell(text: &str, also_plain: &[u8]) -> String {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) || also_plain.contains(&byte);
     decode(text)
         .bytes()
-        .map(|byte| if is_plain(byte) { char::from(byte).into() } else { format!("%{byte:02X}") })
+        .map(|byte| {
+            if is_plain(byte) {
+                char::from(byte).into()
+            } else {
+                format!("%{byte:02X}")
+            }
+        })
         .collect()
 }
 
@@ -38,25 +44,49 @@ impl Signer<'_> {
     pub fn request(&self, method: &str, uri: &http::Uri, headers: &HeaderMap, names: &str) -> String {
         let pairs = uri.query().unwrap_or_default().split_terminator('&');
         let pairs = pairs.map(|pair| pair.split_once('=').unwrap_or((pair, "")));
-        let mut pairs: Vec<_> = pairs.map(|(name, value)| [respell(name, b""), respell(value, b"")]).collect();
+        let mut pairs: Vec<_> = pairs
+            .map(|(name, value)| [respell(name, b""), respell(value, b"")])
+            .collect();
         pairs.sort();
         let query = pairs.iter().map(|pair| pair.join("=")).collect::<Vec<_>>().join("&");
-        let line = |name| format!("{name}:{}\n", text(headers, name).split_whitespace().collect::<Vec<_>>().join(" "));
+        let line = |name| {
+            format!(
+                "{name}:{}\n",
+                text(headers, name).split_whitespace().collect::<Vec<_>>().join(" ")
+            )
+        };
         let lines: String = names.split(';').map(line).collect();
-        let canonical =
-            [method, &respell(uri.path(), b"/"), &query, &lines, names, text(headers, "x-amz-content-sha256")];
+        let canonical = [
+            method,
+            &respell(uri.path(), b"/"),
+            &query,
+            &lines,
+            names,
+            text(headers, "x-amz-content-sha256"),
+        ];
         self.sign("AWS4-HMAC-SHA256", &sha256(canonical.join("\n").as_bytes()))
     }
 
     pub fn chunk(&self, previous: &str, data: &[u8]) -> String {
-        self.sign("AWS4-HMAC-SHA256-PAYLOAD", &[previous, &sha256(b""), &sha256(data)].join("\n"))
+        self.sign(
+            "AWS4-HMAC-SHA256-PAYLOAD",
+            &[previous, &sha256(b""), &sha256(data)].join("\n"),
+        )
     }
 
     fn sign(&self, algorithm: &str, rest: &str) -> String {
         let mac = |key: Vec<u8>, data: &str| {
-            Hmac::<Sha256>::new_from_slice(&key).unwrap().chain_update(data).finalize().into_bytes().to_vec()
+            Hmac::<Sha256>::new_from_slice(&key)
+                .unwrap()
+                .chain_update(data)
+                .finalize()
+                .into_bytes()
+                .to_vec()
         };
-        let key = self.scope().split('/').fold(format!("AWS4{}", self.secret).into_bytes(), mac);
+        let key = self
+            .scope()
+            .split('/')
+            .fold(format!("AWS4{}", self.secret).into_bytes(), mac);
         hex::encode(mac(key, &[algorithm, self.time, &self.scope(), rest].join("\n")))
     }
 }

@@ -69,7 +69,11 @@ impl Store {
     }
 
     pub async fn start_with(tls: Option<TlsAcceptor>) -> Self {
-        let mut store = Self { port: 0, scheme: if tls.is_some() { "https" } else { "http" }, state: Arc::default() };
+        let mut store = Self {
+            port: 0,
+            scheme: if tls.is_some() { "https" } else { "http" },
+            state: Arc::default(),
+        };
         store.state().gate.region = "us-east-1";
         store.add_account(KEY.0, KEY.1, "", None);
         let shared = store.clone();
@@ -91,7 +95,14 @@ impl Store {
     }
 
     pub fn add_account(&self, id: &str, secret: &str, token: &str, expiry: Option<SystemTime>) {
-        self.state().gate.accounts.insert(id.into(), Account { secret: secret.into(), token: token.into(), expiry });
+        self.state().gate.accounts.insert(
+            id.into(),
+            Account {
+                secret: secret.into(),
+                token: token.into(),
+                expiry,
+            },
+        );
     }
 
     pub fn seed(&self, path: &str, data: &Bytes) {
@@ -109,11 +120,19 @@ impl Store {
 
     /// An upstream's table, with no credentials and no region.
     pub fn table(&self) -> String {
-        format!("[upstreams.default]\nurl = 's3://'\nendpoint = '{}://127.0.0.1:{}'\n", self.scheme, self.port)
+        format!(
+            "[upstreams.default]\nurl = 's3://'\nendpoint = '{}://127.0.0.1:{}'\n",
+            self.scheme, self.port
+        )
     }
 
     pub fn settings(&self) -> String {
-        format!("{}access_key_id = '{}'\nsecret_access_key = '{}'\n", self.table(), KEY.0, KEY.1)
+        format!(
+            "{}access_key_id = '{}'\nsecret_access_key = '{}'\n",
+            self.table(),
+            KEY.0,
+            KEY.1
+        )
     }
 
     async fn converse(&self, stream: impl AsyncRead + AsyncWrite + Unpin) -> Option<()> {
@@ -121,12 +140,20 @@ impl Store {
         let answered = Mutex::new(None::<Instant>);
         let service = hyper::service::service_fn(|request| async {
             let idle = answered.lock().map(|since| since.elapsed());
-            if idle.zip(self.state().longest_idle).is_some_and(|(idle, longest)| idle > longest) {
+            if idle
+                .zip(self.state().longest_idle)
+                .is_some_and(|(idle, longest)| idle > longest)
+            {
                 return Err(io::Error::other("idle for too long"));
             }
-            self.answer(request).await.inspect(|_| *answered.lock() = Some(Instant::now()))
+            self.answer(request)
+                .await
+                .inspect(|_| *answered.lock() = Some(Instant::now()))
         });
-        hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service).await.ok()
+        hyper::server::conn::http1::Builder::new()
+            .serve_connection(TokioIo::new(stream), service)
+            .await
+            .ok()
     }
 
     async fn answer(&self, request: Request<Incoming>) -> io::Result<Response<Body>> {
@@ -140,7 +167,10 @@ impl Store {
         };
         let mut answer = match refusal {
             Some(refusal) => refusal,
-            None => match unpack(&head.headers, body.collect().await.map_err(io::Error::other)?.to_bytes()) {
+            None => match unpack(
+                &head.headers,
+                body.collect().await.map_err(io::Error::other)?.to_bytes(),
+            ) {
                 Some(data) => self.state().objects.answer(&head, data),
                 None => refuse(400, "StoreGotBadData"),
             },

@@ -15,7 +15,10 @@ async fn a_loop_over_twice_the_tier_hits_in_order_and_shuffled() {
                 rng.shuffle(&mut objects);
             }
             let ratio = pass(&disk, objects.clone()).await;
-            assert!(epoch == 0 || ratio >= 0.35, "epoch {epoch}, shuffled {shuffles}: {ratio}");
+            assert!(
+                epoch == 0 || ratio >= 0.35,
+                "epoch {epoch}, shuffled {shuffles}: {ratio}"
+            );
         }
     }
 }

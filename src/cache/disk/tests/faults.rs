@@ -10,7 +10,10 @@ async fn damage_costs_only_hits_while_running_or_not() {
         |path| File::options().write(true).open(path).unwrap().set_len(60).unwrap(),
         |path| fs::remove_file(path).unwrap(),
     ];
-    for (damage, extension) in damages.iter().flat_map(|damage| [(damage, ".data"), (damage, ".index")]) {
+    for (damage, extension) in damages
+        .iter()
+        .flat_map(|damage| [(damage, ".data"), (damage, ".index")])
+    {
         for is_running in [false, true] {
             let rig = Rig::new();
             let mut disk = rig.open(8 * MIB).await;
@@ -59,8 +62,11 @@ async fn a_folder_that_is_deleted_while_running_is_made_again() {
 
 #[tokio::test]
 async fn a_failing_disk_costs_only_hits_and_recovers() {
-    for (condition, kind) in [(Condition::Full, "full"), (Condition::ReadOnly, "read_only"), (Condition::Broken, "io")]
-    {
+    for (condition, kind) in [
+        (Condition::Full, "full"),
+        (Condition::ReadOnly, "read_only"),
+        (Condition::Broken, "io"),
+    ] {
         for (is_warm, fails_at_start) in [(true, false), (true, true), (false, true)] {
             let rig = Rig::new();
             if is_warm {
@@ -68,11 +74,15 @@ async fn a_failing_disk_costs_only_hits_and_recovers() {
                 pass(&disk, 0..100).await;
                 disk.close().await;
             }
-            rig.injector.set(if fails_at_start { condition } else { Condition::Healthy });
+            rig.injector
+                .set(if fails_at_start { condition } else { Condition::Healthy });
             let disk = rig.open(8 * MIB).await;
             rig.injector.set(condition);
             let hits = pass(&disk, 0..200).await;
-            assert!(hits == 0.5 || !is_warm || condition == Condition::Broken, "{kind}: {hits}");
+            assert!(
+                hits == 0.5 || !is_warm || condition == Condition::Broken,
+                "{kind}: {hits}"
+            );
             assert!(rig.errors(kind) > 0 && rig.metrics.disk_dropped_bytes.get() > 0);
             rig.injector.set(Condition::Healthy);
             stores_again(&disk, 500);
@@ -118,7 +128,10 @@ async fn fetches_wait_for_a_writer_that_has_just_fallen_behind() {
         std::thread::sleep(CATCH_UP);
         let later = pause().await;
         rig.injector.set(Condition::Healthy);
-        assert!(first > CATCH_UP / 2 && later < 2 * SHORT_PAUSE, "{first:?}, then {later:?}");
+        assert!(
+            first > CATCH_UP / 2 && later < 2 * SHORT_PAUSE,
+            "{first:?}, then {later:?}"
+        );
         settle(&disk);
     }
 }

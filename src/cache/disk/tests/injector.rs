@@ -26,7 +26,8 @@ pub struct Injector {
 impl Injector {
     pub fn enter(&self, access: Access) -> io::Result<()> {
         let mut condition = self.condition.lock();
-        self.changed.wait_while(&mut condition, |condition| *condition == Condition::Hanging);
+        self.changed
+            .wait_while(&mut condition, |condition| *condition == Condition::Hanging);
         match (*condition, access) {
             (Condition::Full, Access::Write) => Err(ErrorKind::StorageFull.into()),
             (Condition::ReadOnly, Access::Write | Access::Delete) => Err(ErrorKind::ReadOnlyFilesystem.into()),

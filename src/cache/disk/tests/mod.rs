@@ -27,14 +27,25 @@ struct Rig {
 
 impl Rig {
     fn new() -> Self {
-        Self { home: TempDir::new().unwrap(), injector: Arc::default(), metrics: Metrics::new().unwrap() }
+        Self {
+            home: TempDir::new().unwrap(),
+            injector: Arc::default(),
+            metrics: Metrics::new().unwrap(),
+        }
     }
 
     async fn try_open(&self, capacity: u64) -> anyhow::Result<(Disk, Addresses)> {
         let mut folder = Folder::new(self.home.path());
         folder.injector = self.injector.clone();
-        let patience = if self.injector.hangs() { Duration::ZERO } else { Duration::from_secs(60) };
-        let config = config::Disk { path: self.home.path().into(), capacity };
+        let patience = if self.injector.hangs() {
+            Duration::ZERO
+        } else {
+            Duration::from_secs(60)
+        };
+        let config = config::Disk {
+            path: self.home.path().into(),
+            capacity,
+        };
         Disk::open_folder(folder, &config, &self.metrics, patience).await
     }
 
@@ -48,11 +59,17 @@ impl Rig {
 
     fn files(&self, extension: &str) -> Vec<PathBuf> {
         let paths = fs::read_dir(self.folder()).unwrap().map(|entry| entry.unwrap().path());
-        paths.filter(|path| path.to_str().unwrap().ends_with(extension)).collect()
+        paths
+            .filter(|path| path.to_str().unwrap().ends_with(extension))
+            .collect()
     }
 
     fn allocated(&self) -> u64 {
-        self.files("").iter().filter_map(|path| path.metadata().ok()).map(|file| file.blocks() * 512).sum()
+        self.files("")
+            .iter()
+            .filter_map(|path| path.metadata().ok())
+            .map(|file| file.blocks() * 512)
+            .sum()
     }
 
     fn errors(&self, kind: &str) -> u64 {
@@ -61,7 +78,10 @@ impl Rig {
 }
 
 fn id(number: u64) -> ContentId {
-    ContentId { name: number, version: 1 }
+    ContentId {
+        name: number,
+        version: 1,
+    }
 }
 
 /// A span of the object `number`.
@@ -97,7 +117,11 @@ async fn pass(disk: &Disk, objects: impl IntoIterator<Item = u64>) -> f64 {
             None => disk.read(id(number), 0..8 * KIB, vec![]).await,
             found => found,
         };
-        hits += u32::from(found.inspect(|found| assert!(*found == expected, "wrong bytes")).is_some());
+        hits += u32::from(
+            found
+                .inspect(|found| assert!(*found == expected, "wrong bytes"))
+                .is_some(),
+        );
         disk.write(id(number), 0, expected, false);
         reads += 1;
         // The writer moves the policy's clock, so its lag would change what is evicted.

@@ -22,7 +22,9 @@ pub fn response() -> Result<Response, Error> {
         hash(SCRIPT)
     );
     let policy = HeaderValue::try_from(policy).map_err(|error| Error::internal(error.to_string()))?;
-    let document = DOCUMENT.replace("/* status.css */", STYLE).replace("/* status.js */", SCRIPT);
+    let document = DOCUMENT
+        .replace("/* status.css */", STYLE)
+        .replace("/* status.js */", SCRIPT);
     let mut response = reply("text/html; charset=utf-8", document);
     response.headers_mut().insert(CONTENT_SECURITY_POLICY, policy);
     Ok(response)

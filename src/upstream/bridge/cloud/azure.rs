@@ -39,26 +39,41 @@ pub struct Azure {
 
 impl Azure {
     pub fn new(settings: &config::Upstream) -> anyhow::Result<Self> {
-        let container = settings.real_bucket.clone().context("url names no container: write az://CONTAINER")?;
+        let container = settings
+            .real_bucket
+            .clone()
+            .context("url names no container: write az://CONTAINER")?;
         let (client, retry) = link::token_options(settings)?;
         let mut builder = MicrosoftAzureBuilder::from_env().with_retry(retry);
         if let Some(client) = client {
             builder = builder.with_client_options(client);
         }
         for (key, value) in &settings.options {
-            builder =
-                builder.with_config(key.parse().with_context(|| format!("options.{key}"))?, value.expose_secret());
+            builder = builder.with_config(
+                key.parse().with_context(|| format!("options.{key}"))?,
+                value.expose_secret(),
+            );
         }
         let value = |key| builder.get_config_value(&key);
         let is_set = |key| value(key).is_some_and(|text| link::is_true(&text));
-        anyhow::ensure!(value(AzureConfigKey::EncryptionKey).is_none(), "a customer's encryption key is not supported");
+        anyhow::ensure!(
+            value(AzureConfigKey::EncryptionKey).is_none(),
+            "a customer's encryption key is not supported"
+        );
         let is_emulator = is_set(AzureConfigKey::UseEmulator);
         let account = value(AzureConfigKey::AccountName).or(is_emulator.then(|| EMULATOR.1.to_owned()));
         let account = account.context("az:// needs options.account_name or AZURE_STORAGE_ACCOUNT_NAME")?;
-        let endpoint = settings.endpoint.as_ref().map(ToString::to_string).or_else(|| value(AzureConfigKey::Endpoint));
+        let endpoint = settings
+            .endpoint
+            .as_ref()
+            .map(ToString::to_string)
+            .or_else(|| value(AzureConfigKey::Endpoint));
         let service = endpoint.unwrap_or_else(|| match (is_emulator, is_set(AzureConfigKey::UseFabricEndpoint)) {
             (true, _) => {
-                format!("{}/{account}", std::env::var("AZURITE_BLOB_STORAGE_URL").unwrap_or(EMULATOR.0.into()))
+                format!(
+                    "{}/{account}",
+                    std::env::var("AZURITE_BLOB_STORAGE_URL").unwrap_or(EMULATOR.0.into())
+                )
             }
             (_, true) => format!("https://{account}.blob.fabric.microsoft.com"),
             _ => format!("https://{account}.blob.core.windows.net"),
@@ -70,7 +85,13 @@ impl Azure {
             true => None,
             false => Some(builder.with_container_name(&container).build()?.credentials().clone()),
         };
-        Ok(Self { account, container, link, credentials, block: BLOCK })
+        Ok(Self {
+            account,
+            container,
+            link,
+            credentials,
+            block: BLOCK,
+        })
     }
 
     #[cfg(test)]
@@ -108,7 +129,10 @@ fn take(source: Arc<Mutex<(Body, Bytes)>>, length: u64) -> Body {
         let mut guard = source.lock().await;
         let (body, rest) = &mut *guard;
         if rest.is_empty() {
-            *rest = body.next_piece().await?.ok_or_else(|| Error::internal("The body ended early."))?;
+            *rest = body
+                .next_piece()
+                .await?
+                .ok_or_else(|| Error::internal("The body ended early."))?;
         }
         let piece = rest.split_to(left.min(rest.len() as u64) as usize);
         drop(guard);
@@ -133,8 +157,9 @@ impl Dialect for Azure {
         if let Some(credentials) = &self.credentials {
             let credential = link::credential(credentials.get_credential()).await?;
             let mut head = HttpRequest::new(HttpRequestBody::empty());
-            *head.uri_mut() =
-                url.parse().map_err(|_| Error::invalid_argument("The request is too long for this store."))?;
+            *head.uri_mut() = url
+                .parse()
+                .map_err(|_| Error::invalid_argument("The request is too long for this store."))?;
             *head.method_mut() = call.method.clone();
             *head.headers_mut() = call.headers;
             let signed = AzureAuthorizer::new(&credential, &self.account).try_authorize(&mut head);
@@ -186,11 +211,23 @@ impl Dialect for Azure {
     async fn list(&self, page: &Page, count: usize, token: Option<&str>) -> Result<(Entries, Option<String>)> {
         let mut call = Call::new(Method::GET, "");
         // From the marker itself: the floor past a common prefix is no name that Azure takes.
-        let start = if page.after < page.prefix { "" } else { page.after.trim_end_matches(char::MAX) };
+        let start = if page.after < page.prefix {
+            ""
+        } else {
+            page.after.trim_end_matches(char::MAX)
+        };
         let position = token.map_or(("startFrom", start), |token| ("marker", token));
-        let asked =
-            [("restype", "container"), ("comp", "list"), ("prefix", &page.prefix), ("delimiter", &page.delimiter)];
-        for (name, value) in asked.into_iter().chain([position]).filter(|(_, value)| !value.is_empty()) {
+        let asked = [
+            ("restype", "container"),
+            ("comp", "list"),
+            ("prefix", &page.prefix),
+            ("delimiter", &page.delimiter),
+        ];
+        for (name, value) in asked
+            .into_iter()
+            .chain([position])
+            .filter(|(_, value)| !value.is_empty())
+        {
             call.query.set(name, value);
         }
         call.query.set("maxresults", count.to_string());

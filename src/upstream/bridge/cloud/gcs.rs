@@ -27,19 +27,26 @@ pub struct Gcs {
 
 impl Gcs {
     pub fn new(settings: &config::Upstream) -> anyhow::Result<Self> {
-        let bucket = settings.real_bucket.clone().context("url names no bucket: write gs://BUCKET")?;
+        let bucket = settings
+            .real_bucket
+            .clone()
+            .context("url names no bucket: write gs://BUCKET")?;
         let (client, retry) = link::token_options(settings)?;
         let mut builder = GoogleCloudStorageBuilder::from_env().with_retry(retry);
         if let Some(client) = client {
             builder = builder.with_client_options(client);
         }
         for (key, value) in &settings.options {
-            builder =
-                builder.with_config(key.parse().with_context(|| format!("options.{key}"))?, value.expose_secret());
+            builder = builder.with_config(
+                key.parse().with_context(|| format!("options.{key}"))?,
+                value.expose_secret(),
+            );
         }
         let value = |key| builder.get_config_value(&key);
         let endpoint = settings.endpoint.as_ref().map(ToString::to_string);
-        let service = endpoint.or_else(|| value(GoogleConfigKey::BaseUrl)).or_else(|| base_url_in_key(&builder));
+        let service = endpoint
+            .or_else(|| value(GoogleConfigKey::BaseUrl))
+            .or_else(|| base_url_in_key(&builder));
         let link = Link::new(settings, service.as_deref().unwrap_or(SERVICE), &bucket, |key| {
             value(GoogleConfigKey::Client(key))
         })?;
@@ -49,15 +56,27 @@ impl Gcs {
             true => None,
             false => Some(builder.with_bucket_name(&bucket).build()?.credentials().clone()),
         };
-        Ok(Self { bucket, link, credentials })
+        Ok(Self {
+            bucket,
+            link,
+            credentials,
+        })
     }
 }
 
 /// object_store lets a service account's key name an emulator.
 fn base_url_in_key(builder: &GoogleCloudStorageBuilder) -> Option<String> {
     let from_file = || std::fs::read_to_string(builder.get_config_value(&GoogleConfigKey::ServiceAccount)?).ok();
-    let key = builder.get_config_value(&GoogleConfigKey::ServiceAccountKey).or_else(from_file)?;
-    Some(serde_json::from_str::<serde_json::Value>(&key).ok()?.get("gcs_base_url")?.as_str()?.to_owned())
+    let key = builder
+        .get_config_value(&GoogleConfigKey::ServiceAccountKey)
+        .or_else(from_file)?;
+    Some(
+        serde_json::from_str::<serde_json::Value>(&key)
+            .ok()?
+            .get("gcs_base_url")?
+            .as_str()?
+            .to_owned(),
+    )
 }
 
 #[async_trait]
@@ -91,7 +110,9 @@ impl Dialect for Gcs {
 
     fn check_key(key: &str) -> std::result::Result<(), Error> {
         if key.contains(['\r', '\n']) || key.starts_with(".well-known/acme-challenge/") {
-            return Err(unfit_key("Google Cloud Storage allows no line break, and no .well-known/acme-challenge/"));
+            return Err(unfit_key(
+                "Google Cloud Storage allows no line break, and no .well-known/acme-challenge/",
+            ));
         }
         Ok(())
     }
@@ -119,33 +140,59 @@ impl Dialect for Gcs {
 
     async fn list(&self, page: &Page, count: usize, token: Option<&str>) -> Result<(Entries, Option<String>)> {
         let mut call = Call::new(Method::GET, "");
-        let floor = if page.after < page.prefix { String::new() } else { page.floor() };
+        let floor = if page.after < page.prefix {
+            String::new()
+        } else {
+            page.floor()
+        };
         let position = token.map_or(("start-after", floor.as_str()), |token| ("continuation-token", token));
-        let asked =
-            [("list-type", "2"), ("encoding-type", "url"), ("prefix", &page.prefix), ("delimiter", &page.delimiter)];
-        for (name, value) in asked.into_iter().chain([position]).filter(|(_, value)| !value.is_empty()) {
+        let asked = [
+            ("list-type", "2"),
+            ("encoding-type", "url"),
+            ("prefix", &page.prefix),
+            ("delimiter", &page.delimiter),
+        ];
+        for (name, value) in asked
+            .into_iter()
+            .chain([position])
+            .filter(|(_, value)| !value.is_empty())
+        {
             call.query.set(name, value);
         }
         call.query.set("max-keys", count.to_string());
         let document = self.send(call).await?.document().await?;
-        let next = document.text_of("NextContinuationToken").filter(|token| !token.is_empty());
+        let next = document
+            .text_of("NextContinuationToken")
+            .filter(|token| !token.is_empty());
         Ok((entries(&document).ok_or_else(unreadable)?, next.map(str::to_owned)))
     }
 }
 
 fn entries(document: &Element) -> Option<Entries> {
     let decode = |text: &str| match document.text_of("EncodingType") {
-        Some("url") => Some(percent_decode_str(&text.replace('+', " ")).decode_utf8().ok()?.into_owned()),
+        Some("url") => Some(
+            percent_decode_str(&text.replace('+', " "))
+                .decode_utf8()
+                .ok()?
+                .into_owned(),
+        ),
         _ => Some(text.to_owned()),
     };
     let objects = document.all("Contents").map(|object| {
         let summary = Summary {
             etag: object.text_of("ETag")?.trim_matches('"').to_owned(),
             size: object.text_of("Size")?.parse().ok()?,
-            modified: chrono::DateTime::parse_from_rfc3339(object.text_of("LastModified")?).ok()?.into(),
+            modified: chrono::DateTime::parse_from_rfc3339(object.text_of("LastModified")?)
+                .ok()?
+                .into(),
         };
         Some((decode(object.text_of("Key")?)?, Some(summary)))
     });
-    let groups = document.all("CommonPrefixes").map(|group| Some((decode(group.text_of("Prefix")?)?, None)));
-    objects.chain(groups).collect::<Option<_>>().filter(|_| document.name == "ListBucketResult")
+    let groups = document
+        .all("CommonPrefixes")
+        .map(|group| Some((decode(group.text_of("Prefix")?)?, None)));
+    objects
+        .chain(groups)
+        .collect::<Option<_>>()
+        .filter(|_| document.name == "ListBucketResult")
 }

@@ -38,12 +38,22 @@ pub struct Call {
 
 impl Call {
     pub fn new(method: Method, key: &str) -> Self {
-        Self { method, key: key.to_owned(), query: Query::default(), headers: HeaderMap::new(), body: None }
+        Self {
+            method,
+            key: key.to_owned(),
+            query: Query::default(),
+            headers: HeaderMap::new(),
+            body: None,
+        }
     }
 
     pub fn put(key: &str, mut headers: HeaderMap, size: u64, body: Body) -> Self {
         headers.insert(CONTENT_LENGTH, size.into());
-        Self { headers, body: Some(body), ..Self::new(Method::PUT, key) }
+        Self {
+            headers,
+            body: Some(body),
+            ..Self::new(Method::PUT, key)
+        }
     }
 
     pub fn set(&mut self, name: &'static str, value: impl ToString) -> Result<()> {
@@ -53,7 +63,9 @@ impl Call {
 }
 
 pub fn one_header(name: &'static str, value: impl ToString) -> Result<HeaderMap> {
-    let value = HeaderValue::try_from(value.to_string()).ok().filter(|value| value.to_str().is_ok());
+    let value = HeaderValue::try_from(value.to_string())
+        .ok()
+        .filter(|value| value.to_str().is_ok());
     let value = value.ok_or_else(|| Error::invalid_argument(format!("{name} is not ASCII.")))?;
     Ok(HeaderMap::from_iter([(http::HeaderName::from_static(name), value)]))
 }
@@ -94,7 +106,12 @@ impl Reply {
             (400..500, _) if self.status != StatusCode::REQUEST_TIMEOUT => {
                 Error::bad_request("InvalidRequest", message)
             }
-            _ => return Err(Failure { error: Error::unavailable(message), may_land: self.is_write }),
+            _ => {
+                return Err(Failure {
+                    error: Error::unavailable(message),
+                    may_land: self.is_write,
+                });
+            }
         };
         Err(error.into())
     }
@@ -126,7 +143,10 @@ impl Link {
         let url = url::Url::parse(service).context("the endpoint is not a URL")?;
         let is_set = |key| option(key).is_some_and(|value| is_true(&value));
         let allows_http = settings.endpoint.is_some() || is_set(ClientConfigKey::AllowHttp) || is_loopback(&url);
-        anyhow::ensure!(url.scheme() == "https" || allows_http, "an http:// endpoint in options needs allow_http");
+        anyhow::ensure!(
+            url.scheme() == "https" || allows_http,
+            "an http:// endpoint in options needs allow_http"
+        );
         let mut builder = reqwest::Client::builder()
             .user_agent(concat!("nearside/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())
@@ -140,7 +160,9 @@ impl Link {
         if let Some(proxy) = option(ClientConfigKey::ProxyUrl) {
             let excluded =
                 option(ClientConfigKey::ProxyExcludes).and_then(|hosts| reqwest::NoProxy::from_string(&hosts));
-            let proxy = reqwest::Proxy::all(proxy).map_err(reqwest::Error::without_url).context("options.proxy_url")?;
+            let proxy = reqwest::Proxy::all(proxy)
+                .map_err(reqwest::Error::without_url)
+                .context("options.proxy_url")?;
             builder = builder.proxy(proxy.no_proxy(excluded));
         } else if is_loopback(&url) {
             builder = builder.no_proxy();
@@ -148,11 +170,17 @@ impl Link {
         if let Some(pem) = option(ClientConfigKey::ProxyCaCertificate) {
             builder = builder.tls_certs_merge(reqwest::Certificate::from_pem_bundle(pem.as_bytes())?);
         }
-        Ok(Self { client: builder.build()?, base: format!("{}/{bucket}", url.as_str().trim_end_matches('/')) })
+        Ok(Self {
+            client: builder.build()?,
+            base: format!("{}/{bucket}", url.as_str().trim_end_matches('/')),
+        })
     }
 
     pub fn url(&self, call: &Call) -> String {
-        let (slash, mark) = (if call.key.is_empty() { "" } else { "/" }, if call.query.is_empty() { "" } else { "?" });
+        let (slash, mark) = (
+            if call.key.is_empty() { "" } else { "/" },
+            if call.query.is_empty() { "" } else { "?" },
+        );
         format!("{}{slash}{}{mark}{}", self.base, encode_path(&call.key), call.query)
     }
 
@@ -160,32 +188,56 @@ impl Link {
         add_inherited_via(&mut call.headers);
         let is_write = !call.method.is_safe();
         let mut request = self.client.request(call.method, url).headers(call.headers);
-        let progress = Arc::new(Mutex::new(Progress { at: Instant::now(), error: None }));
+        let progress = Arc::new(Mutex::new(Progress {
+            at: Instant::now(),
+            error: None,
+        }));
         if let Some(body) = call.body {
             let progress = progress.clone();
-            request = request.body(reqwest::Body::wrap_stream(body.into_data_stream().inspect(move |piece| {
-                *progress.lock() = Progress { at: Instant::now(), error: piece.as_ref().err().cloned() };
-            })));
+            request = request.body(reqwest::Body::wrap_stream(body.into_data_stream().inspect(
+                move |piece| {
+                    *progress.lock() = Progress {
+                        at: Instant::now(),
+                        error: piece.as_ref().err().cloned(),
+                    };
+                },
+            )));
         }
         let mut sending = std::pin::pin!(request.send());
         let outcome = loop {
             let last = progress.lock().at;
             match timeout_at(last + STALL, &mut sending).await {
                 Ok(outcome) => break outcome,
-                Err(_) if progress.lock().at == last => return Err(Failure { error: stalled(), may_land: is_write }),
+                Err(_) if progress.lock().at == last => {
+                    return Err(Failure {
+                        error: stalled(),
+                        may_land: is_write,
+                    });
+                }
                 Err(_) => {}
             }
         };
         let mut response = outcome.map_err(|error| match progress.lock().error.take() {
             Some(error) => error.into(),
-            None => Failure { may_land: is_write && !error.is_connect() && !error.is_builder(), error: broken(error) },
+            None => Failure {
+                may_land: is_write && !error.is_connect() && !error.is_builder(),
+                error: broken(error),
+            },
         })?;
         let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
         let pieces = stream::try_unfold(response, |mut response| async {
-            let piece = timeout(STALL, response.chunk()).await.map_err(|_| stalled())?.map_err(broken)?;
+            let piece = timeout(STALL, response.chunk())
+                .await
+                .map_err(|_| stalled())?
+                .map_err(broken)?;
             Ok(piece.map(|piece| (piece, response)))
         });
-        Ok(Reply { status, headers, body: Body::from_stream(pieces.into_stream()), is_write })
+        Ok(Reply {
+            status,
+            headers,
+            body: Body::from_stream(pieces.into_stream()),
+            is_write,
+        })
     }
 }
 
@@ -210,7 +262,9 @@ fn is_loopback(url: &url::Url) -> bool {
 }
 
 pub fn is_true(text: &str) -> bool {
-    ["1", "true", "on", "yes", "y"].iter().any(|each| each.eq_ignore_ascii_case(text))
+    ["1", "true", "on", "yes", "y"]
+        .iter()
+        .any(|each| each.eq_ignore_ascii_case(text))
 }
 
 fn ca_file(settings: &config::Upstream) -> anyhow::Result<Option<Vec<u8>>> {
@@ -221,18 +275,37 @@ fn ca_file(settings: &config::Upstream) -> anyhow::Result<Option<Vec<u8>>> {
 /// For object_store's own requests, which fetch tokens. Client options would replace those of the environment.
 pub fn token_options(settings: &config::Upstream) -> anyhow::Result<(Option<ClientOptions>, RetryConfig)> {
     // An error means that it is installed already.
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds with a C compiler alone")]
+    #[allow(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but builds with a C compiler alone"
+    )]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let retry = RetryConfig { max_retries: 2, retry_timeout: CREDENTIALS, ..RetryConfig::default() };
-    let Some(pem) = ca_file(settings)? else { return Ok((None, retry)) };
+    let retry = RetryConfig {
+        max_retries: 2,
+        retry_timeout: CREDENTIALS,
+        ..RetryConfig::default()
+    };
+    let Some(pem) = ca_file(settings)? else {
+        return Ok((None, retry));
+    };
     let certificates = Certificate::from_pem_bundle(&pem).context("ca_file")?;
     anyhow::ensure!(!certificates.is_empty(), "ca_file holds no PEM certificate");
-    Ok((Some(certificates.into_iter().fold(ClientOptions::new(), ClientOptions::with_root_certificate)), retry))
+    Ok((
+        Some(
+            certificates
+                .into_iter()
+                .fold(ClientOptions::new(), ClientOptions::with_root_certificate),
+        ),
+        retry,
+    ))
 }
 
 /// What went wrong is logged, and not told to clients.
 pub async fn credential<T>(fetch: impl Future<Output = object_store::Result<T>>) -> Result<T> {
-    let outcome = timeout(CREDENTIALS, fetch).await.map_err(anyhow::Error::new).and_then(|outcome| Ok(outcome?));
+    let outcome = timeout(CREDENTIALS, fetch)
+        .await
+        .map_err(anyhow::Error::new)
+        .and_then(|outcome| Ok(outcome?));
     outcome.map_err(|error| {
         tracing::warn!(%error, "could not get credentials for the store");
         Error::unavailable("The proxy could not get credentials for the store.").into()

@@ -56,11 +56,16 @@ pub struct Cloud<D> {
 
 impl<D: Dialect> Cloud<D> {
     pub fn new(dialect: D, prefix: &str) -> Self {
-        Self { dialect, prefix: prefix.to_owned() }
+        Self {
+            dialect,
+            prefix: prefix.to_owned(),
+        }
     }
 
     fn check_name(&self, bucket: &str) -> Result<()> {
-        Ok((bucket == self.dialect.bucket()).then_some(()).ok_or_else(store::no_such_bucket)?)
+        Ok((bucket == self.dialect.bucket())
+            .then_some(())
+            .ok_or_else(store::no_such_bucket)?)
     }
 
     fn key_of<'a>(&self, name: &'a Name) -> Result<&'a str> {
@@ -73,7 +78,9 @@ impl<D: Dialect> Cloud<D> {
         let mut asked = range;
         if matches!(range, Some(ByteRange::Suffix(_))) && !D::HAS_SUFFIX_RANGES {
             let object = self.head(name).await?;
-            let Some(span) = wanted(&object) else { return Ok(Some((object, Body::Empty))) };
+            let Some(span) = wanted(&object) else {
+                return Ok(Some((object, Body::Empty)));
+            };
             asked = Some(ByteRange::of(&span));
         }
         let mut call = Call::new(Method::GET, self.key_of(name)?);
@@ -139,7 +146,14 @@ impl<D: Dialect> Store for Cloud<D> {
     }
 
     async fn head(&self, name: &Name) -> Result<Object> {
-        objects::read::<D>(&self.dialect.send(Call::new(Method::HEAD, self.key_of(name)?)).await?.accepted().await?)
+        objects::read::<D>(
+            &self
+                .dialect
+                .send(Call::new(Method::HEAD, self.key_of(name)?))
+                .await?
+                .accepted()
+                .await?,
+        )
     }
 
     async fn read(&self, name: &Name, range: Option<ByteRange>) -> Result<(Object, Body)> {
@@ -174,12 +188,18 @@ impl<D: Dialect> Store for Cloud<D> {
 
     async fn list(&self, bucket: &str, mut page: Page) -> Result<Page> {
         self.check_name(bucket)?;
-        let start = Page { delimiter: page.delimiter.clone(), ..Page::of(&page.prefix, &page.after) };
+        let start = Page {
+            delimiter: page.delimiter.clone(),
+            ..Page::of(&page.prefix, &page.after)
+        };
         // The store may repeat the floor and show our own folder, and one more entry tells that the page is not the last.
         let (mut count, mut token) = (page.limit + 3, None);
         loop {
             let (mut entries, next) = self.dialect.list(&start, count, token.as_deref()).await?;
-            let is_ordered = entries.iter().filter(|(_, summary)| summary.is_some()).is_sorted_by_key(|(key, _)| key);
+            let is_ordered = entries
+                .iter()
+                .filter(|(_, summary)| summary.is_some())
+                .is_sorted_by_key(|(key, _)| key);
             entries.sort_by(|(one, _), (other, _)| one.cmp(other));
             entries.into_iter().for_each(|(key, summary)| page.offer(&key, summary));
             if !is_ordered && (page.is_truncated || next.is_some()) {

@@ -30,9 +30,14 @@ pub fn headers<D: Dialect>(description: &Description) -> Result<HeaderMap> {
     }
     let mut fields = Vec::new();
     for (name, value) in &description.headers {
-        let user = name.strip_prefix(USER_METADATA).filter(|name| is_kept_as_it_is(name, D::NAMES_ARE_IDENTIFIERS));
+        let user = name
+            .strip_prefix(USER_METADATA)
+            .filter(|name| is_kept_as_it_is(name, D::NAMES_ARE_IDENTIFIERS));
         let field = D::content_header(name).or_else(|| user.map(|name| [D::METADATA, name].concat()));
-        fields.push((field.unwrap_or_else(|| [D::METADATA, ESCAPED, &hex::encode(name)].concat()), value.clone()));
+        fields.push((
+            field.unwrap_or_else(|| [D::METADATA, ESCAPED, &hex::encode(name)].concat()),
+            value.clone(),
+        ));
     }
     let parts = serde_json::to_string(&description.parts).unwrap_or_default();
     if !description.parts.is_empty() && parts.len() <= MAX_PARTS_TEXT {
@@ -52,7 +57,10 @@ pub fn span_of(reply: &Reply) -> Option<ContentRange> {
         Some(text) => ContentRange::parse(text),
         None => {
             let length = header(&reply.headers, CONTENT_LENGTH);
-            let size = length.or(header(&reply.headers, "x-goog-stored-content-length"))?.parse().ok()?;
+            let size = length
+                .or(header(&reply.headers, "x-goog-stored-content-length"))?
+                .parse()
+                .ok()?;
             Some(ContentRange { span: 0..size, size })
         }
     }
@@ -76,11 +84,21 @@ pub fn read<D: Dialect>(reply: &Reply) -> Result<Object> {
     let Written { etag, modified } = written(reply).map_err(|_| unreadable())?;
     let (modified, found) = modified.zip(span_of(reply)).ok_or_else(unreadable)?;
     // Another program may have carried the metadata over to other bytes.
-    let sizes = description.parts.iter().map(|(size, count)| size.saturating_mul((*count).into()));
+    let sizes = description
+        .parts
+        .iter()
+        .map(|(size, count)| size.saturating_mul((*count).into()));
     if sizes.fold(0, u64::saturating_add) != found.size {
         description.parts.clear();
     }
-    Ok(Object { summary: Summary { etag, size: found.size, modified }, description })
+    Ok(Object {
+        summary: Summary {
+            etag,
+            size: found.size,
+            modified,
+        },
+        description,
+    })
 }
 
 fn unescape(name: &str) -> Option<String> {
@@ -91,5 +109,8 @@ fn unescape(name: &str) -> Option<String> {
 pub fn written(reply: &Reply) -> Result<Written> {
     let etag = header(&reply.headers, ETAG).ok_or_else(|| Failure::unknown_outcome(unreadable()))?;
     let modified = header(&reply.headers, LAST_MODIFIED).and_then(|date| httpdate::parse_http_date(date).ok());
-    Ok(Written { etag: etag.trim_matches('"').to_owned(), modified })
+    Ok(Written {
+        etag: etag.trim_matches('"').to_owned(),
+        modified,
+    })
 }

@@ -34,7 +34,11 @@ impl Staged {
     fn new(folder: Arc<Folder>) -> io::Result<Self> {
         loop {
             let name = format!("{:032x}", fastrand::u128(..));
-            let staged = Self { file: folder.create(&name)?, folder: folder.clone(), name };
+            let staged = Self {
+                file: folder.create(&name)?,
+                folder: folder.clone(),
+                name,
+            };
             staged.file.lock()?;
             // Tidying may have removed it before the lock was taken.
             if Stamp::of(&staged.file)?.links > 0 {
@@ -74,27 +78,41 @@ impl Bucket {
         let shard = self.folder.make(&[RECORDS[0], RECORDS[1], &shard])?;
         let lock = shard.open_or_create(LOCK)?;
         lock.lock()?;
-        Ok(Turn { shard, name, _lock: lock })
+        Ok(Turn {
+            shard,
+            name,
+            _lock: lock,
+        })
     }
 
     fn stamp_of(&self, key: &str) -> io::Result<Option<Stamp>> {
         let (folders, name) = split(key);
-        let Some(folder) = self.folder.descend(&folders)? else { return Ok(None) };
+        let Some(folder) = self.folder.descend(&folders)? else {
+            return Ok(None);
+        };
         Ok(folder.stamp_of(name)?.filter(|stamp| stamp.kind == Kind::File))
     }
 
     /// What stands under a key while it is our turn, if it meets the condition.
     fn current(&self, turn: &Turn, key: &str, condition: &Condition) -> Result<Option<(Stamp, Option<Record>)>> {
         let records = records::read(&turn.shard, &turn.name)?;
-        let current = self.stamp_of(key)?.map(|stamp| (stamp, records::about(records, &stamp)));
-        let etag = current.clone().map(|(stamp, record)| records::object(&stamp, record).summary.etag);
+        let current = self
+            .stamp_of(key)?
+            .map(|stamp| (stamp, records::about(records, &stamp)));
+        let etag = current
+            .clone()
+            .map(|(stamp, record)| records::object(&stamp, record).summary.etag);
         condition.check(etag.as_deref())?;
         Ok(current)
     }
 
     pub fn open(&self, key: &str) -> io::Result<Option<(File, Stamp, Object)>> {
         let (folders, name) = split(key);
-        self.describe(key, || self.folder.descend(&folders)?.map_or(Ok(None), |folder| folder.file(name)))
+        self.describe(key, || {
+            self.folder
+                .descend(&folders)?
+                .map_or(Ok(None), |folder| folder.file(name))
+        })
     }
 
     /// Joins the file that `look` finds to its record. No lock is taken unless a write of ours may be under way.
@@ -127,12 +145,16 @@ impl Bucket {
         let record = Record::new(key, &Stamp::of(&staged.file)?, etag, draft.description);
 
         let turn = self.take_turn(key)?;
-        let old = self.current(&turn, key, &draft.condition)?.and_then(|(_, record)| record);
+        let old = self
+            .current(&turn, key, &draft.condition)?
+            .and_then(|(_, record)| record);
         let log = self.replace_records(&turn, old.iter().chain([&record]))?;
-        let folder = self.place(key, &staged, &draft.condition).map_err(|error| match error.kind() {
-            ErrorKind::AlreadyExists => Error::precondition_failed().into(),
-            _ => Failure::from(error),
-        })?;
+        let folder = self
+            .place(key, &staged, &draft.condition)
+            .map_err(|error| match error.kind() {
+                ErrorKind::AlreadyExists => Error::precondition_failed().into(),
+                _ => Failure::from(error),
+            })?;
         let finish = || {
             let stamp = Stamp::of(&staged.file)?;
             record.sealed(&stamp).append_to(&log.file)?;
@@ -159,7 +181,10 @@ impl Bucket {
             let folder = self.folder.make(&folders)?;
             match folder.stamp_of(name)? {
                 Some(Stamp { kind: Kind::Folder, .. }) => {
-                    folder.child(name)?.iter().try_for_each(|child| walk::remove_empty_folders(child, 1))?;
+                    folder
+                        .child(name)?
+                        .iter()
+                        .try_for_each(|child| walk::remove_empty_folders(child, 1))?;
                     folder.remove_folder(name)?;
                 }
                 Some(Stamp { kind: Kind::Other, .. }) => return Err(ErrorKind::NotADirectory.into()),
@@ -167,11 +192,18 @@ impl Bucket {
                 Some(Stamp { mode, .. }) => _ = staged.file.set_permissions(Permissions::from_mode(mode)),
                 None => {}
             }
-            let rename = if *condition == Condition::Absent { Folder::rename_to_new } else { Folder::rename };
+            let rename = if *condition == Condition::Absent {
+                Folder::rename_to_new
+            } else {
+                Folder::rename
+            };
             rename(&staged.folder, &staged.name, &folder, name).map(|()| folder)
         };
         let is_final = |outcome: &io::Result<_>| !matches!(outcome, Err(error) if error.kind() == ErrorKind::NotFound);
-        std::iter::repeat_with(attempt).take(PLACING_ATTEMPTS).find(is_final).unwrap_or(Err(ErrorKind::NotFound.into()))
+        std::iter::repeat_with(attempt)
+            .take(PLACING_ATTEMPTS)
+            .find(is_final)
+            .unwrap_or(Err(ErrorKind::NotFound.into()))
     }
 
     pub fn delete(&self, key: &str, condition: &Condition) -> Result<()> {
@@ -184,7 +216,10 @@ impl Bucket {
             return Ok(());
         };
         folder.remove_file(name)?;
-        folder.sync().and_then(|()| turn.shard.remove_file(&turn.name)).map_err(after_the_change)?;
+        folder
+            .sync()
+            .and_then(|()| turn.shard.remove_file(&turn.name))
+            .map_err(after_the_change)?;
         // As in S3, a folder goes with its last object.
         while let Some(name) = folders.pop() {
             if !matches!(self.folder.descend(&folders), Ok(Some(parent)) if parent.remove_folder(name).is_ok()) {
@@ -196,16 +231,26 @@ impl Bucket {
 
     pub fn set_tags(&self, key: &str, tags: Tags) -> Result<()> {
         let turn = self.take_turn(key)?;
-        let (stamp, record) = self.current(&turn, key, &Condition::Always)?.ok_or_else(Error::no_such_key)?;
-        let Object { summary, mut description } = records::object(&stamp, record);
+        let (stamp, record) = self
+            .current(&turn, key, &Condition::Always)?
+            .ok_or_else(Error::no_such_key)?;
+        let Object {
+            summary,
+            mut description,
+        } = records::object(&stamp, record);
         description.tags = tags;
-        self.replace_records(&turn, [Record::new(key, &stamp, summary.etag, description).sealed(&stamp)].iter())?;
+        self.replace_records(
+            &turn,
+            [Record::new(key, &stamp, summary.etag, description).sealed(&stamp)].iter(),
+        )?;
         Ok(())
     }
 
     /// Removes the staged files that no living process is writing.
     pub fn remove_leftovers(&self) -> io::Result<()> {
-        let Some(staging) = self.folder.descend(&STAGING)? else { return Ok(()) };
+        let Some(staging) = self.folder.descend(&STAGING)? else {
+            return Ok(());
+        };
         for entry in staging.entries()? {
             let (name, _) = entry?;
             if let Some((file, _)) = staging.file(&name)?
@@ -219,11 +264,15 @@ impl Bucket {
 
     /// Removes the records of files that other programs have deleted.
     pub fn remove_orphaned_records(&self) -> io::Result<()> {
-        let Some(all) = self.folder.descend(&RECORDS)? else { return Ok(()) };
+        let Some(all) = self.folder.descend(&RECORDS)? else {
+            return Ok(());
+        };
         for shard in all.entries()? {
             let Some(shard) = all.child(&shard?.0)? else { continue };
             for entry in shard.entries()? {
-                let Some(Record { key, .. }) = records::read(&shard, &entry?.0)?.pop() else { continue };
+                let Some(Record { key, .. }) = records::read(&shard, &entry?.0)?.pop() else {
+                    continue;
+                };
                 if self.stamp_of(&key)?.is_none() {
                     let turn = self.take_turn(&key)?;
                     if self.stamp_of(&key)?.is_none() {

@@ -63,13 +63,21 @@ impl Stamp {
     /// How long a further change could still get the same stamp, since the file system's clock moves in ticks.
     pub fn unsettled_for(&self) -> Duration {
         let tick = Duration::from_millis(if self.changed.1 == 0 { 1010 } else { 11 });
-        tick.saturating_sub(system_time(self.changed).elapsed().unwrap_or_else(|ahead| ahead.duration()))
+        tick.saturating_sub(
+            system_time(self.changed)
+                .elapsed()
+                .unwrap_or_else(|ahead| ahead.duration()),
+        )
     }
 }
 
 pub fn system_time((seconds, nanoseconds): Time) -> SystemTime {
-    let since = u64::try_from(seconds).ok().map(|seconds| Duration::new(seconds, nanoseconds));
-    since.and_then(|since| UNIX_EPOCH.checked_add(since)).unwrap_or(UNIX_EPOCH)
+    let since = u64::try_from(seconds)
+        .ok()
+        .map(|seconds| Duration::new(seconds, nanoseconds));
+    since
+        .and_then(|since| UNIX_EPOCH.checked_add(since))
+        .unwrap_or(UNIX_EPOCH)
 }
 
 fn kind_of(file_type: FileType) -> Kind {
@@ -96,7 +104,14 @@ pub fn is_plain_name(name: &str) -> bool {
 impl Folder {
     /// The root, which may itself be a link.
     pub fn open(path: &Path) -> io::Result<Self> {
-        Ok(Self(fs::open(path, OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?.into()))
+        Ok(Self(
+            fs::open(
+                path,
+                OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC,
+                Mode::empty(),
+            )?
+            .into(),
+        ))
     }
 
     fn open_at(&self, name: &str, flags: OFlags) -> rustix::io::Result<File> {
@@ -115,7 +130,9 @@ impl Folder {
     pub fn descend(&self, names: &[&str]) -> io::Result<Option<Self>> {
         let mut folder = Self(self.0.try_clone()?);
         for name in names {
-            let Some(child) = folder.child(name)? else { return Ok(None) };
+            let Some(child) = folder.child(name)? else {
+                return Ok(None);
+            };
             folder = child;
         }
         Ok(Some(folder))

@@ -78,14 +78,18 @@ impl Files {
                 Some(only) => (*only == *bucket).then_some(root),
                 None => root.child(&bucket)?,
             };
-            work(Bucket { folder: folder.ok_or_else(store::no_such_bucket)? })
+            work(Bucket {
+                folder: folder.ok_or_else(store::no_such_bucket)?,
+            })
         })
         .await
     }
 
     async fn open(&self, name: &Name) -> Result<(File, Stamp, Object)> {
         let key = name.key().to_owned();
-        let opened = self.in_bucket(name.bucket(), move |bucket| Ok(bucket.open(&key)?)).await?;
+        let opened = self
+            .in_bucket(name.bucket(), move |bucket| Ok(bucket.open(&key)?))
+            .await?;
         let (file, stamp, object) = opened.ok_or_else(Error::no_such_key)?;
         settle(stamp.unsettled_for()).await;
         Ok((file, stamp, object))
@@ -124,7 +128,12 @@ impl Store for Files {
         self.in_root(move |root| match root.make_child(&bucket) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Err(match root.child(&bucket)? {
                 Some(_) => Error::bucket_exists().into(),
-                None => Error::new(StatusCode::CONFLICT, "BucketAlreadyExists", "A file or link has that name.").into(),
+                None => Error::new(
+                    StatusCode::CONFLICT,
+                    "BucketAlreadyExists",
+                    "A file or link has that name.",
+                )
+                .into(),
             }),
             other => Ok(other?),
         })
@@ -166,7 +175,10 @@ impl Store for Files {
 
     async fn read(&self, name: &Name, range: Option<ByteRange>) -> Result<(Object, Body)> {
         let (file, stamp, object) = self.open(name).await?;
-        let span = range.unwrap_or(ByteRange::From(0)).resolve(stamp.size).unwrap_or_default();
+        let span = range
+            .unwrap_or(ByteRange::From(0))
+            .resolve(stamp.size)
+            .unwrap_or_default();
         let pieces = stream::try_unfold((file, span), move |(file, span)| async move {
             if span.is_empty() {
                 return Ok(None);
@@ -184,8 +196,9 @@ impl Store for Files {
     }
 
     async fn write(&self, name: &Name, mut draft: Draft, mut body: Body) -> Result<Written> {
-        let (bucket, mut staged) =
-            self.in_bucket(name.bucket(), |bucket| Ok(bucket.stage().map(|it| (bucket, it))?)).await?;
+        let (bucket, mut staged) = self
+            .in_bucket(name.bucket(), |bucket| Ok(bucket.stage().map(|it| (bucket, it))?))
+            .await?;
         let mut md5 = draft.etag.is_none().then(Md5::new);
         while let Some(piece) = body.next_piece().await? {
             let appended = blocking(move || {
@@ -195,16 +208,23 @@ impl Store for Files {
             });
             (staged, md5) = appended.await?;
         }
-        let etag = md5.map(|md5| hex::encode(md5.finalize())).or(draft.etag.take()).unwrap_or_default();
+        let etag = md5
+            .map(|md5| hex::encode(md5.finalize()))
+            .or(draft.etag.take())
+            .unwrap_or_default();
         let (key, recorded) = (name.key().to_owned(), etag.clone());
         let stamp = blocking(move || bucket.commit(&key, staged, recorded, draft)).await?;
         settle(stamp.unsettled_for()).await;
-        Ok(Written { etag, modified: Some(system_time(stamp.modified)) })
+        Ok(Written {
+            etag,
+            modified: Some(system_time(stamp.modified)),
+        })
     }
 
     async fn delete(&self, name: &Name, condition: &Condition) -> Result<()> {
         let (key, condition) = (name.key().to_owned(), condition.clone());
-        self.in_bucket(name.bucket(), move |bucket| bucket.delete(&key, &condition)).await
+        self.in_bucket(name.bucket(), move |bucket| bucket.delete(&key, &condition))
+            .await
     }
 
     async fn list(&self, bucket: &str, page: Page) -> Result<Page> {
@@ -220,12 +240,15 @@ impl Store for Files {
 
     async fn set_tags(&self, name: &Name, tags: Tags) -> Result<()> {
         let key = name.key().to_owned();
-        self.in_bucket(name.bucket(), move |bucket| bucket.set_tags(&key, tags)).await
+        self.in_bucket(name.bucket(), move |bucket| bucket.set_tags(&key, tags))
+            .await
     }
 
     async fn tidy(&self, bucket: &str) -> Result<()> {
         self.in_bucket(bucket, |bucket| {
-            Ok(bucket.remove_leftovers().and_then(|()| bucket.remove_orphaned_records())?)
+            Ok(bucket
+                .remove_leftovers()
+                .and_then(|()| bucket.remove_orphaned_records())?)
         })
         .await
     }

@@ -35,7 +35,10 @@ pub struct Window {
 
 impl Window {
     pub fn names_from(&self, from: &str) -> impl Iterator<Item = &str> {
-        self.names.iter().skip(self.names.partition_point(|name| **name < *from)).map(|name| &**name)
+        self.names
+            .iter()
+            .skip(self.names.partition_point(|name| **name < *from))
+            .map(|name| &**name)
     }
 
     fn serves(&self, folder: &Stamp, prefix: &str, from: &str, is_continued: bool) -> bool {
@@ -68,14 +71,23 @@ fn weight_of(name: &str) -> usize {
 
 impl Order {
     pub fn with_window(window: usize) -> Self {
-        Self { window, kept: Mutex::default(), large_pass: Mutex::default() }
+        Self {
+            window,
+            kept: Mutex::default(),
+            large_pass: Mutex::default(),
+        }
     }
 
     /// A window that holds the first names from `from` on that start with `prefix`, and perhaps others.
     pub fn window(&self, folder: &Folder, prefix: &str, from: &str, is_continued: bool) -> io::Result<Arc<Window>> {
         let stamp = folder.stamp()?;
-        let find_kept =
-            || self.kept.lock().iter().find(|kept| kept.serves(&stamp, prefix, from, is_continued)).cloned();
+        let find_kept = || {
+            self.kept
+                .lock()
+                .iter()
+                .find(|kept| kept.serves(&stamp, prefix, from, is_continued))
+                .cloned()
+        };
         if let Some(window) = find_kept() {
             return Ok(window);
         }

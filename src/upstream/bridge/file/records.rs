@@ -34,11 +34,22 @@ pub struct Record {
 impl Record {
     pub fn new(key: &str, stamp: &Stamp, etag: String, description: Description) -> Self {
         let (size, modified) = (stamp.size, stamp.modified);
-        Self { format: FORMAT, key: key.to_owned(), size, modified, seal: None, etag, description }
+        Self {
+            format: FORMAT,
+            key: key.to_owned(),
+            size,
+            modified,
+            seal: None,
+            etag,
+            description,
+        }
     }
 
     pub fn sealed(self, stamp: &Stamp) -> Self {
-        Self { seal: Some((stamp.inode, stamp.changed)), ..self }
+        Self {
+            seal: Some((stamp.inode, stamp.changed)),
+            ..self
+        }
     }
 
     pub fn describes(&self, stamp: &Stamp) -> bool {
@@ -69,24 +80,50 @@ pub fn read(shard: &Folder, name: &str) -> io::Result<Vec<Record>> {
     if let Some((file, _)) = shard.file(name)? {
         file.take(MAX_FILE).read_to_end(&mut text)?;
     }
-    let records = text.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice::<Record>(line).ok());
+    let records = text
+        .split(|byte| *byte == b'\n')
+        .filter_map(|line| serde_json::from_slice::<Record>(line).ok());
     Ok(records.filter(|record| record.format == FORMAT).collect())
 }
 
 pub fn about(records: Vec<Record>, stamp: &Stamp) -> Option<Record> {
-    records.into_iter().filter(|record| record.describes(stamp)).max_by_key(|record| record.vouches_for(stamp))
+    records
+        .into_iter()
+        .filter(|record| record.describes(stamp))
+        .max_by_key(|record| record.vouches_for(stamp))
 }
 
 /// The object that a file is.
 pub fn object(stamp: &Stamp, record: Option<Record>) -> Object {
-    let etag = record.as_ref().filter(|record| record.vouches_for(stamp)).map(|record| record.etag.clone());
+    let etag = record
+        .as_ref()
+        .filter(|record| record.vouches_for(stamp))
+        .map(|record| record.etag.clone());
     let etag = etag.unwrap_or_else(|| etag_of(stamp));
-    let summary = Summary { etag, size: stamp.size, modified: system_time(stamp.modified) };
-    Object { summary, description: record.map(|record| record.description).unwrap_or_default() }
+    let summary = Summary {
+        etag,
+        size: stamp.size,
+        modified: system_time(stamp.modified),
+    };
+    Object {
+        summary,
+        description: record.map(|record| record.description).unwrap_or_default(),
+    }
 }
 
 /// The `-1` tells clients that it is not the MD5 of the bytes.
-fn etag_of(Stamp { inode, size, modified, changed, .. }: &Stamp) -> String {
-    let text = format!("{inode} {size} {}.{} {}.{}", modified.0, modified.1, changed.0, changed.1);
+fn etag_of(
+    Stamp {
+        inode,
+        size,
+        modified,
+        changed,
+        ..
+    }: &Stamp,
+) -> String {
+    let text = format!(
+        "{inode} {size} {}.{} {}.{}",
+        modified.0, modified.1, changed.0, changed.1
+    );
     format!("{}-1", hex::encode(&Sha256::digest(text)[..16]))
 }

@@ -14,7 +14,11 @@ async fn lake() -> (TempDir, Client) {
 }
 
 fn plant(root: &Path, key: &str, data: &str) {
-    let path = root.join(if key.ends_with('/') { format!("{key}{MARKER}") } else { key.to_owned() });
+    let path = root.join(if key.ends_with('/') {
+        format!("{key}{MARKER}")
+    } else {
+        key.to_owned()
+    });
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     fs::write(path, data).unwrap();
 }
@@ -35,7 +39,9 @@ fn tamper(path: &Path) {
 #[tokio::test]
 async fn format_1_is_read_and_written() {
     let (root, client) = lake().await;
-    let records = root.path().join(".nearside/meta/c1/4cddc033f64b9dea80ea675cf280a015e672516090a5626781153dc68fea11");
+    let records = root
+        .path()
+        .join(".nearside/meta/c1/4cddc033f64b9dea80ea675cf280a015e672516090a5626781153dc68fea11");
     let line = |etag: &str| {
         let it = fs::metadata(root.path().join("a/b")).unwrap();
         let (modified, changed) = ((it.mtime(), it.mtime_nsec()), (it.ctime(), it.ctime_nsec()));
@@ -50,11 +56,24 @@ async fn format_1_is_read_and_written() {
         let description = r#""headers":{"content-type":"text/csv"},"tags":{"k":"v"},"parts":[]"#;
         format!(r#"{{"format":1,"key":"a/b",{file},"etag":"{etag}",{description}}}"#)
     };
-    client.ok("PUT a/b", &[("content-type", "text/csv"), ("x-amz-tagging", "k=v")], "data").await;
-    assert_eq!(fs::read_to_string(&records).unwrap().lines().last().unwrap(), line("8d777f385d3dfec8815d20f7496026dc"));
+    client
+        .ok(
+            "PUT a/b",
+            &[("content-type", "text/csv"), ("x-amz-tagging", "k=v")],
+            "data",
+        )
+        .await;
+    assert_eq!(
+        fs::read_to_string(&records).unwrap().lines().last().unwrap(),
+        line("8d777f385d3dfec8815d20f7496026dc")
+    );
 
     plant(root.path(), "a/b", "mine");
-    fs::write(&records, format!("{}\n{}\n{{\"torn", line("one"), line("two").replace(":1,", ":2,"))).unwrap();
+    fs::write(
+        &records,
+        format!("{}\n{}\n{{\"torn", line("one"), line("two").replace(":1,", ":2,")),
+    )
+    .unwrap();
     let found = client.get("a/b").await;
     assert_eq!(
         ["etag", "content-type", "x-amz-tagging-count"].map(|it| found.header(it)),
@@ -72,7 +91,10 @@ async fn any_change_of_the_bytes_changes_the_etag() {
         for _ in 0..10 {
             let etag = client.get(key).await.header("etag").to_owned();
             assert!(!seen.contains(&etag), "{key}");
-            assert_eq!(client.ok(&format!("GET ?prefix={key}"), &[], "").await.one("ETag"), etag);
+            assert_eq!(
+                client.ok(&format!("GET ?prefix={key}"), &[], "").await.one("ETag"),
+                etag
+            );
             seen.push(etag);
             tamper(&root.path().join(key));
         }
@@ -82,7 +104,14 @@ async fn any_change_of_the_bytes_changes_the_etag() {
 #[tokio::test]
 async fn a_read_outlives_a_replacement_but_not_a_change_in_place() {
     let (root, client) = lake().await;
-    let open = async || client.upstream.send(client.request("GET file", &[], "")).await.unwrap().into_body();
+    let open = async || {
+        client
+            .upstream
+            .send(client.request("GET file", &[], ""))
+            .await
+            .unwrap()
+            .into_body()
+    };
     client.put("file", vec![1; 3 * PIECE]).await;
     let replaced = open().await;
     client.put("file", vec![2; 3 * PIECE]).await;
@@ -102,9 +131,22 @@ async fn links_lead_nowhere() {
     symlink(outside.path().join("secret"), root.path().join("file")).unwrap();
     let up = format!("../{}/secret", outside.path().file_name().unwrap().display());
     for key in ["folder/secret", "folder/new", "folder/", "file", &up, "/etc", "a%00"] {
-        assert!([400, 404].contains(&client.send(&format!("GET {key}"), &[], "").await.status), "{key}");
-        assert_eq!(client.send(&format!("PUT {key}"), &[], "changed").await.status, 400, "{key}");
-        assert!(client.send("PUT copy", &[("x-amz-copy-source", &format!("lake/{key}"))], "").await.status >= 400);
+        assert!(
+            [400, 404].contains(&client.send(&format!("GET {key}"), &[], "").await.status),
+            "{key}"
+        );
+        assert_eq!(
+            client.send(&format!("PUT {key}"), &[], "changed").await.status,
+            400,
+            "{key}"
+        );
+        assert!(
+            client
+                .send("PUT copy", &[("x-amz-copy-source", &format!("lake/{key}"))], "")
+                .await
+                .status
+                >= 400
+        );
         client.send(&format!("DELETE {key}"), &[], "").await;
     }
     for prefix in ["", "folder/", "../", "/"] {
@@ -119,7 +161,11 @@ async fn a_file_and_a_folder_cannot_share_a_name() {
     let (_root, client) = lake().await;
     client.put("a/b", "kept").await;
     for key in ["a", "a/b/c", "a/b/", "a/.nearside-folder", &"x".repeat(256)] {
-        assert_eq!(client.send(&format!("PUT {key}"), &[], "").await.refusal(), "400 InvalidArgument", "{key}");
+        assert_eq!(
+            client.send(&format!("PUT {key}"), &[], "").await.refusal(),
+            "400 InvalidArgument",
+            "{key}"
+        );
     }
     assert_eq!(client.get("a/b").await.text(), "kept");
     client.ok("DELETE a/b", &[], "").await;
@@ -137,10 +183,17 @@ async fn two_proxies_on_one_folder_lose_no_update() {
             let mut done = 0;
             while done < 5 {
                 let found = client.get("counter").await;
-                assert_eq!(found.header("etag"), format!("\"{}\"", hex::encode(Md5::digest(&found.body))));
+                assert_eq!(
+                    found.header("etag"),
+                    format!("\"{}\"", hex::encode(Md5::digest(&found.body)))
+                );
                 let next = (found.text().parse::<u32>().unwrap() + 1).to_string();
                 done += u32::from(
-                    client.send("PUT counter", &[("if-match", found.header("etag"))], next).await.status == 200,
+                    client
+                        .send("PUT counter", &[("if-match", found.header("etag"))], next)
+                        .await
+                        .status
+                        == 200,
                 );
             }
         });
@@ -154,16 +207,26 @@ async fn tidying_removes_only_what_nobody_needs() {
     let root = tempfile::tempdir().unwrap();
     let files = Files::new(root.path(), Some("lake")).unwrap();
     for key in ["kept", "deleted"] {
-        files.write(&Name::new("lake", key).unwrap(), Draft::default(), Body::Empty).await.unwrap();
+        files
+            .write(&Name::new("lake", key).unwrap(), Draft::default(), Body::Empty)
+            .await
+            .unwrap();
     }
     fs::remove_file(root.path().join("deleted")).unwrap();
     plant(root.path(), ".nearside/tmp/crashed", "half");
-    let running = Bucket { folder: Folder::open(root.path()).unwrap() }.stage().unwrap();
+    let running = Bucket {
+        folder: Folder::open(root.path()).unwrap(),
+    }
+    .stage()
+    .unwrap();
     files.tidy("lake").await.unwrap();
     assert_eq!(Stamp::of(&running.file).unwrap().links, 1);
     drop(running);
     assert_eq!(fs::read_dir(root.path().join(".nearside/tmp")).unwrap().count(), 0);
-    assert_eq!(["kept", "deleted"].map(|key| records_of(root.path(), key).exists()), [true, false]);
+    assert_eq!(
+        ["kept", "deleted"].map(|key| records_of(root.path(), key).exists()),
+        [true, false]
+    );
 }
 
 #[test]
@@ -175,7 +238,10 @@ fn a_large_folders_window_is_kept_until_the_folder_changes() {
     let first = order.window(&folder, "", "", false).unwrap();
     assert!(Arc::ptr_eq(&first, &order.window(&folder, "", "000", true).unwrap()));
     plant(root.path(), "new", "");
-    assert_eq!(order.window(&folder, "", "", false).unwrap().names_from("n").next(), Some("new"));
+    assert_eq!(
+        order.window(&folder, "", "", false).unwrap().names_from("n").next(),
+        Some("new")
+    );
 }
 
 proptest! {
@@ -213,7 +279,10 @@ async fn a_copy_onto_itself_does_not_undo_a_later_write() {
     let (root, client) = lake().await;
     // More pieces than tokio lets one poll work through, so that the copy can be held before it commits.
     plant(root.path(), "key", &"old".repeat(PIECE).repeat(50));
-    let headers = [("x-amz-copy-source", "lake/key"), ("x-amz-metadata-directive", "REPLACE")];
+    let headers = [
+        ("x-amz-copy-source", "lake/key"),
+        ("x-amz-metadata-directive", "REPLACE"),
+    ];
     let mut copy = Box::pin(client.send("PUT key", &headers, ""));
     while !fs::read_dir(root.path().join(".nearside/tmp")).is_ok_and(|mut staged| staged.next().is_some()) {
         assert!(futures_util::FutureExt::now_or_never(&mut copy).is_none());
@@ -227,9 +296,14 @@ async fn a_copy_onto_itself_does_not_undo_a_later_write() {
 #[test]
 fn a_new_name_is_not_taken_from_another_program() {
     let root = tempfile::tempdir().unwrap();
-    ["ours", "theirs"].iter().for_each(|name| plant(root.path(), name, name));
+    ["ours", "theirs"]
+        .iter()
+        .for_each(|name| plant(root.path(), name, name));
     let folder = Folder::open(root.path()).unwrap();
-    assert_eq!(folder.rename_to_new("ours", &folder, "theirs").unwrap_err().kind(), ErrorKind::AlreadyExists);
+    assert_eq!(
+        folder.rename_to_new("ours", &folder, "theirs").unwrap_err().kind(),
+        ErrorKind::AlreadyExists
+    );
     assert_eq!(fs::read_to_string(root.path().join("theirs")).unwrap(), "theirs");
 }
 

@@ -23,7 +23,12 @@ pub struct Walk<'a> {
 impl<'a> Walk<'a> {
     /// The filled page, and how long the youngest file on it takes to settle.
     pub fn fill(bucket: &'a Bucket, order: &'a Order, page: Page) -> io::Result<(Page, Duration)> {
-        let mut walk = Self { bucket, order, page, unsettled_for: Duration::ZERO };
+        let mut walk = Self {
+            bucket,
+            order,
+            page,
+            unsettled_for: Duration::ZERO,
+        };
         let prefix = walk.page.prefix.clone();
         let path = prefix.trim_end_matches(|character| character != '/');
         if let Some(folder) = bucket.folder.descend(&path.split_terminator('/').collect::<Vec<_>>())? {
@@ -74,7 +79,12 @@ impl<'a> Walk<'a> {
             }
         } else if self.page.wants(key) {
             let name = if name.is_empty() { MARKER } else { name };
-            let look = || Ok(folder.stamp_of(name)?.filter(|stamp| stamp.kind == Kind::File).map(|stamp| ((), stamp)));
+            let look = || {
+                Ok(folder
+                    .stamp_of(name)?
+                    .filter(|stamp| stamp.kind == Kind::File)
+                    .map(|stamp| ((), stamp)))
+            };
             if let Some(((), stamp, object)) = self.bucket.describe(key, look)? {
                 self.unsettled_for = self.unsettled_for.max(stamp.unsettled_for());
                 self.page.offer(key, Some(object.summary));
@@ -116,7 +126,10 @@ pub fn remove_empty_folders(folder: &Folder, depth: usize) -> io::Result<()> {
         if depth == 0 && is_own(&name) {
             continue;
         }
-        let child = folder.child(&name)?.filter(|_| depth < MAX_DEPTH).ok_or(ErrorKind::DirectoryNotEmpty)?;
+        let child = folder
+            .child(&name)?
+            .filter(|_| depth < MAX_DEPTH)
+            .ok_or(ErrorKind::DirectoryNotEmpty)?;
         remove_empty_folders(&child, depth + 1)?;
         folder.remove_folder(&name)?;
     }

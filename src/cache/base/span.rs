@@ -1,0 +1,89 @@
+//! Arithmetic on spans of an object's bytes.
+
+use std::ops::Range;
+
+pub type Span = Range<u64>;
+
+/// No block crosses a multiple of this, so none is larger.
+pub const BLOCK: u64 = 256 << 10;
+/// Fetches are widened to multiples of this. At 64 KiB, reading a few Parquet columns costs 2.6 times their bytes.
+pub const GRAIN: u64 = 16 << 10;
+/// The most that one upstream request fetches: a tenth of a second on a connection to S3.
+pub const RUN: u64 = 8 << 20;
+
+pub fn length(span: &Span) -> u64 {
+    span.end.saturating_sub(span.start)
+}
+
+pub fn overlap(one: &Span, other: &Span) -> Span {
+    one.start.max(other.start)..one.end.min(other.end)
+}
+
+/// `span`, widened to whole grains within an object of `size`.
+pub fn widen(span: &Span, size: u64) -> Span {
+    span.start / GRAIN * GRAIN..span.end.div_ceil(GRAIN).saturating_mul(GRAIN).min(size)
+}
+
+/// The first piece of `span` that one request fetches.
+pub fn first_run(span: &Span) -> Span {
+    span.start..span.end.min((span.start / BLOCK * BLOCK).saturating_add(RUN))
+}
+
+/// `span`, cut into the pieces that one request each fetches.
+pub fn runs(span: Span) -> impl Iterator<Item = Span> {
+    cut(span, |rest| first_run(rest).end)
+}
+
+/// `span`, cut at every block boundary.
+pub fn blocks(span: Span) -> impl Iterator<Item = Span> {
+    cut(span, |rest| {
+        rest.end.min((rest.start / BLOCK + 1).saturating_mul(BLOCK))
+    })
+}
+
+fn cut(mut rest: Span, first_end: impl Fn(&Span) -> u64) -> impl Iterator<Item = Span> {
+    std::iter::from_fn(move || {
+        let piece = rest.start..first_end(&rest);
+        rest.start = piece.end;
+        (!piece.is_empty()).then_some(piece)
+    })
+}
+
+/// What `taken`, sorted by start, leaves of `span`.
+pub fn gaps(span: &Span, taken: impl IntoIterator<Item = Span>) -> Vec<Span> {
+    let (mut gaps, mut start) = (Vec::new(), span.start);
+    for each in taken.into_iter().chain(std::iter::once(span.end..span.end)) {
+        if each.start.min(span.end) > start {
+            gaps.push(start..each.start.min(span.end));
+        }
+        start = start.max(each.end);
+    }
+    gaps
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::s3::seeded())]
+        #[test]
+        fn gaps_are_what_is_not_taken(mut taken in prop::collection::vec((0..60u64, 1..9u64), 0..8)) {
+            taken.sort_unstable();
+            let taken: Vec<Span> = taken.iter().map(|(start, length)| *start..start + length).collect();
+            let free: Vec<u64> = (10..50).filter(|at| !taken.iter().any(|span| span.contains(at))).collect();
+            prop_assert_eq!(gaps(&(10..50), taken).into_iter().flatten().collect::<Vec<_>>(), free);
+        }
+    }
+
+    #[test]
+    fn blocks_end_at_boundaries() {
+        assert_eq!(
+            Vec::from_iter(blocks(5..2 * BLOCK + 1)),
+            [5..BLOCK, BLOCK..2 * BLOCK, 2 * BLOCK..2 * BLOCK + 1]
+        );
+        assert_eq!(widen(&(GRAIN + 1..2 * GRAIN + 1), 2 * GRAIN + 9), GRAIN..2 * GRAIN + 9);
+    }
+}

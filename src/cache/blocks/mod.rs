@@ -1,0 +1,4 @@
+//! Bytes in memory, addressed by version.
+
+pub mod block;
+pub mod map;

@@ -1,0 +1,70 @@
+//! The heads of answers from the cache.
+
+use std::time::Duration;
+
+use bytes::{BufMut, BytesMut};
+use http::header::{ACCEPT_RANGES, AGE, CACHE_CONTROL, CONTENT_LENGTH, CONTENT_RANGE, ETAG, EXPIRES, LAST_MODIFIED};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+
+use crate::cache::span::{self, Span};
+use crate::s3::{Body, Head, Response};
+
+/// The length, the range, `Accept-Ranges`, `Age`, `X-Cache` and the request's id.
+const OWN_HEADERS: usize = 6;
+
+/// A 200, or with `is_range` a 206, for `span` of the object.
+pub fn object(head: &Head, span: &Span, is_range: bool, age: Duration, body: Body) -> Response {
+    let mut headers = HeaderMap::with_capacity(head.headers().len() + OWN_HEADERS);
+    for (name, value) in head.headers() {
+        headers.append(name, value.clone());
+    }
+    headers.insert(ACCEPT_RANGES, const { HeaderValue::from_static("bytes") });
+
+    // The numbers share one allocation.
+    let (mut text, mut digits) = (BytesMut::with_capacity(112), itoa::Buffer::new());
+    let mut add = |name, parts: &[(&str, u64)]| {
+        for (before, number) in parts {
+            text.put_slice(before.as_bytes());
+            text.put_slice(digits.format(*number).as_bytes());
+        }
+        if let Ok(value) = HeaderValue::from_maybe_shared(text.split().freeze()) {
+            headers.insert(name, value);
+        }
+    };
+    add(CONTENT_LENGTH, &[("", span::length(span))]);
+    add(AGE, &[("", age.as_secs())]);
+    if is_range {
+        add(
+            CONTENT_RANGE,
+            &[("bytes ", span.start), ("-", span.end - 1), ("/", head.version.size)],
+        );
+    }
+    assemble(
+        if is_range {
+            StatusCode::PARTIAL_CONTENT
+        } else {
+            StatusCode::OK
+        },
+        headers,
+        body,
+    )
+}
+
+pub fn not_modified(head: &Head, age: Duration) -> Response {
+    let is_kept =
+        |name: &HeaderName| [ETAG, LAST_MODIFIED, CACHE_CONTROL, EXPIRES].contains(name) || name == "x-amz-version-id";
+    let mut headers: HeaderMap = head
+        .headers()
+        .iter()
+        .filter(|(name, _)| is_kept(name))
+        .cloned()
+        .collect();
+    headers.insert(AGE, age.as_secs().into());
+    assemble(StatusCode::NOT_MODIFIED, headers, Body::Empty)
+}
+
+pub fn assemble(status: StatusCode, headers: HeaderMap, body: Body) -> Response {
+    let mut response = Response::new(body);
+    (*response.status_mut(), *response.headers_mut()) = (status, headers);
+    response
+}
