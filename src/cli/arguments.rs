@@ -109,6 +109,12 @@ pub struct Settings {
     /// How old an answer any read may rely on, such as 10s, 1h or forever [default: 0s]
     #[arg(long, value_name = "DURATION")]
     max_age: Option<String>,
+    /// How old a listing, or a 404, may be [default: 0s]
+    #[arg(long, value_name = "DURATION")]
+    list_max_age: Option<String>,
+    /// Where to record what is read, and to prefetch it from at the next start
+    #[arg(long, value_name = "FILE|s3://BUCKET/KEY", value_hint = ValueHint::FilePath)]
+    trace: Option<String>,
 }
 
 #[derive(Args, Default)]
@@ -140,6 +146,8 @@ impl Settings {
             ("--disk-path", "cache.disk_path", self.disk_path),
             ("--disk", "cache.disk", self.disk),
             ("--max-age", "freshness.max_age", self.max_age),
+            ("--list-max-age", "freshness.list_max_age", self.list_max_age),
+            ("--trace", "prefetch.trace", self.trace),
         ];
         let flags = flags.into_iter().filter_map(|(name, setting, value)| {
             Some(Flag {

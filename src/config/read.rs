@@ -18,10 +18,24 @@ pub const SECTIONS: &[&str] = &[
     "log",
 ];
 const SERVER: &[&str] = &["listen", "admin_listen", "drain", "domain", "tls_cert", "tls_key"];
-const CACHE: &[&str] = &["memory", "disk_path", "disk"];
-const FRESHNESS: &[&str] = &["max_age", "range_max_age", "stale_if_error", "table_formats"];
-const RULE: &[&str] = &["match", "max_age", "range_max_age", "stale_if_error", "cache"];
-const PREFETCH: &[&str] = &["enabled"];
+const CACHE: &[&str] = &["memory", "disk_path", "disk", "disk_is_encrypted"];
+const FRESHNESS: &[&str] = &[
+    "max_age",
+    "range_max_age",
+    "list_max_age",
+    "stale_if_error",
+    "table_formats",
+];
+const RULE: &[&str] = &[
+    "match",
+    "max_age",
+    "range_max_age",
+    "list_max_age",
+    "stale_if_error",
+    "cache",
+    "ignore_no_store",
+];
+const PREFETCH: &[&str] = &["enabled", "trace"];
 const LOG: &[&str] = &["format", "access"];
 
 /// Every table and its keys.
@@ -122,7 +136,11 @@ pub fn cache(table: &Table, memory_limit: Option<u64>, warnings: &mut Vec<String
         (None, Some(_)) => return Err(table.error("disk", "needs cache.disk_path (--disk-path), the cache's folder")),
         (None, None) => None,
     };
-    Ok(Cache { memory, disk })
+    Ok(Cache {
+        memory,
+        disk,
+        disk_is_encrypted: table.value("disk_is_encrypted", values::boolean)?.unwrap_or_default(),
+    })
 }
 
 fn freshness(table: &Table) -> Result<Freshness> {
@@ -132,6 +150,9 @@ fn freshness(table: &Table) -> Result<Freshness> {
         range_max_age: table
             .value("range_max_age", values::duration)?
             .unwrap_or(default.range_max_age),
+        list_max_age: table
+            .value("list_max_age", values::duration)?
+            .unwrap_or(default.list_max_age),
         stale_if_error: table
             .value("stale_if_error", values::duration)?
             .unwrap_or(default.stale_if_error),
@@ -160,11 +181,13 @@ fn rules(tables: &[(String, Table)], warnings: &mut Vec<String>) -> Result<Vec<R
             warnings.push(table.error("match", problem).to_string());
         }
         rules.push(Rule {
-            pattern,
             max_age: table.value("max_age", values::duration)?,
             range_max_age: table.value("range_max_age", values::duration)?,
             stale_if_error: table.value("stale_if_error", values::duration)?,
             cache: table.value("cache", values::boolean)?.unwrap_or(true),
+            list_max_age: table.value("list_max_age", values::duration)?,
+            ignore_no_store: table.value("ignore_no_store", values::boolean)?.unwrap_or_default(),
+            pattern,
         });
     }
     Ok(rules)
@@ -182,10 +205,10 @@ fn glob(text: &str) -> Result<GlobMatcher, String> {
 }
 
 fn prefetch(table: &Table) -> Result<Prefetch> {
-    Ok(table
-        .value("enabled", values::boolean)?
-        .map(|enabled| Prefetch { enabled })
-        .unwrap_or_default())
+    Ok(Prefetch {
+        enabled: table.value("enabled", values::boolean)?.unwrap_or(true),
+        trace: table.value("trace", values::trace)?,
+    })
 }
 
 fn log(table: &Table) -> Result<Log> {

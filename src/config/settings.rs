@@ -55,6 +55,8 @@ pub struct Tls {
 pub struct Cache {
     pub memory: u64,
     pub disk: Option<Disk>,
+    /// Until this is true, objects that the store holds under a KMS key stay in memory alone.
+    pub disk_is_encrypted: bool,
 }
 
 impl Default for Cache {
@@ -62,6 +64,7 @@ impl Default for Cache {
         Self {
             memory: 1 << 30,
             disk: None,
+            disk_is_encrypted: false,
         }
     }
 }
@@ -76,6 +79,7 @@ pub struct Disk {
 pub struct Freshness {
     pub max_age: Duration,
     pub range_max_age: Duration,
+    pub list_max_age: Duration,
     pub stale_if_error: Duration,
     pub table_formats: bool,
 }
@@ -86,6 +90,7 @@ impl Default for Freshness {
         Self {
             max_age: Duration::ZERO,
             range_max_age,
+            list_max_age: Duration::ZERO,
             stale_if_error: Duration::ZERO,
             table_formats: true,
         }
@@ -98,18 +103,51 @@ pub struct Rule {
     pub pattern: globset::GlobMatcher,
     pub max_age: Option<Duration>,
     pub range_max_age: Option<Duration>,
+    pub list_max_age: Option<Duration>,
     pub stale_if_error: Option<Duration>,
     pub cache: bool,
+    /// Cache objects although the store says `no-store`.
+    pub ignore_no_store: bool,
+}
+
+impl Rule {
+    /// A rule that overrides nothing.
+    pub fn new(pattern: globset::GlobMatcher) -> Self {
+        Self {
+            pattern,
+            max_age: None,
+            range_max_age: None,
+            list_max_age: None,
+            stale_if_error: None,
+            cache: true,
+            ignore_no_store: false,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
 pub struct Prefetch {
     pub enabled: bool,
+    pub trace: Option<Trace>,
+}
+
+/// Where a job's trace is kept.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Trace {
+    File(PathBuf),
+    /// In a bucket as clients name it.
+    Object {
+        bucket: String,
+        key: String,
+    },
 }
 
 impl Default for Prefetch {
     fn default() -> Self {
-        Self { enabled: true }
+        Self {
+            enabled: true,
+            trace: None,
+        }
     }
 }
 
@@ -173,15 +211,16 @@ impl Auth {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Access {
     None,
+    #[default]
     Read,
     Write,
     Admin,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Key {
     pub name: String,
     pub access_key_id: String,

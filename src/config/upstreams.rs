@@ -132,7 +132,12 @@ fn endpoint(text: &str) -> Result<http::Uri, String> {
 }
 
 fn credentials(table: &Table) -> Result<Credentials> {
-    let session_token = table.value("session_token", values::secret)?;
+    let session_token = table
+        .value("session_token", |text| match text.trim() {
+            "" => Ok(None),
+            text => values::secret(text).map(Some),
+        })?
+        .flatten();
     match (
         auth::key_pair(table)?,
         table.value("anonymous", values::boolean)?.unwrap_or_default(),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use secrecy::SecretString;
 
-use super::FOREVER;
+use super::{FOREVER, Trace};
 
 type Parsed<T> = Result<T, String>;
 
@@ -81,6 +81,19 @@ pub fn path(text: &str) -> Parsed<PathBuf> {
         (Some(rest), Some(home)) => Ok(home.join(rest)),
         _ if text.trim().is_empty() => Err("is empty; expected a path".into()),
         _ => Ok(text.into()),
+    }
+}
+
+pub fn trace(text: &str) -> Parsed<Trace> {
+    if !text.contains("://") {
+        return path(text).map(Trace::File);
+    }
+    match text.strip_prefix("s3://").and_then(|rest| rest.split_once('/')) {
+        Some((name, key)) if !key.is_empty() && !key.ends_with('/') => Ok(Trace::Object {
+            bucket: bucket(name)?,
+            key: key.to_owned(),
+        }),
+        _ => Err("expected a file's path, or s3://BUCKET/KEY whatever the store".into()),
     }
 }
 
