@@ -104,7 +104,15 @@ impl World {
             1 << 20,
             if disk.is_some() { 16 << 10 } else { 32 << 20 },
         ]);
-        let (cache, prefetch) = (config::Cache { memory, disk }, config::Prefetch { enabled: !one_in(5) });
+        let cache = config::Cache {
+            memory,
+            disk,
+            ..Default::default()
+        };
+        let prefetch = config::Prefetch {
+            enabled: !one_in(5),
+            ..Default::default()
+        };
         Config {
             cache,
             freshness,

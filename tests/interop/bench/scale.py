@@ -22,7 +22,7 @@ from .wrk import CONNECTIONS, Load, load, once_each, ranges
 
 GiB = 1024 * MiB
 LARGE, SMALL = 64 * MiB, KiB
-INDEX_FOR_EACH_GIB = 8 * MiB  # as in docs/sizing.md
+INDEX_FOR_EACH_GIB = 8 * MiB  # as in docs/deployment.md
 HEADINGS = f"{'hits/s':>8} {'p50 ms':>7} {'p99 ms':>7} {'cached':>7} {'peak MiB':>9} {'bound MiB':>10}"
 
 
