@@ -26,7 +26,7 @@ pub use fetch::name_ref::{Fence, NameRef, PinnedVersion};
 pub use fetch::origin::{Origin, Replica, Terms};
 pub use fetch::probe::Answer;
 pub use fetch::reader::{Reader, try_from_memory};
-pub use names::rules::Limits;
+pub use names::rules::{Limits, is_commit_log};
 pub use names::state::Exchange;
 
 use self::base::time::Timeline;

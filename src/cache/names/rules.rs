@@ -25,7 +25,15 @@ const WRITE_ONCE: &[&str] = &[
     r"_transactions/\d+-U\.txn",
     r"_deletions/\d+-\d+-\d+\.(arrow|bin)",
 ];
-const NEVER_WRITE_ONCE: [&str; 3] = ["_delta_log", "_versions", "_refs"];
+const COMMIT_LOGS: [&str; 4] = ["_delta_log", "_versions", "_refs", ".hoodie"];
+
+/// Whether a key or prefix is, or lies in, a table format's commit log or pointer: a name whose absence means something.
+pub fn is_commit_log(key: &str) -> bool {
+    key.split('/').any(|segment| COMMIT_LOGS.contains(&segment))
+        || key.ends_with(".metadata.json")
+        || key.ends_with(".metadata.json.gz")
+        || key.ends_with("version-hint.text")
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
@@ -107,7 +115,7 @@ impl Rules {
     fn is_write_once(&self, key: &str) -> bool {
         let starts = key.rmatch_indices('/').map(|(slash, _)| slash + 1).chain([0]);
         starts.take(3).any(|start| self.write_once.is_match(&key[start..]))
-            && !key.split('/').any(|segment| NEVER_WRITE_ONCE.contains(&segment))
+            && !key.split('/').any(|segment| COMMIT_LOGS.contains(&segment))
     }
 }
 
@@ -152,11 +160,8 @@ mod tests {
     #[test]
     fn the_longest_rule_wins_even_over_table_formats() {
         let rule = |glob, seconds| Rule {
-            pattern: globset::Glob::new(glob).unwrap().compile_matcher(),
             max_age: Some(Duration::from_secs(seconds)),
-            range_max_age: None,
-            stale_if_error: None,
-            cache: true,
+            ..Rule::new(globset::Glob::new(glob).unwrap().compile_matcher())
         };
         let config = Config {
             rules: vec![rule("lake/**", 5), rule("lake/t/**", 7)],
