@@ -1,6 +1,7 @@
 //! Decides from a request's head who is calling and whether they may, before any cache or upstream is asked.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::ensure;
@@ -14,7 +15,7 @@ use super::record::Visit;
 use crate::config::{Access, Config};
 use crate::s3::payload::CONTENT_SHA256;
 use crate::s3::sigv4::{ChunkSignatures, Claim, Secret, presigned_query};
-use crate::s3::{Error, Request};
+use crate::s3::{Caller, Error, Request};
 use crate::upstream;
 
 pub(super) struct Gate {
@@ -27,7 +28,7 @@ pub(super) struct Gate {
 }
 
 struct Key {
-    name: String,
+    caller: Arc<Caller>,
     secret: Secret,
     access: Access,
     paths: Option<Paths>,
@@ -55,7 +56,10 @@ impl Gate {
             (
                 key.access_key_id.clone(),
                 Key {
-                    name: key.name.clone(),
+                    caller: Arc::new(Caller {
+                        name: key.name.clone(),
+                        paths: key.paths.clone().unwrap_or_default(),
+                    }),
                     secret,
                     access: key.access,
                     paths,
@@ -87,7 +91,10 @@ impl Gate {
         // Parsed even if the caller is refused, so that the refusal counts under its operation.
         request.iter().for_each(|request| visit.note_request(request));
         let ((key, chunk_signatures), mut request) = (caller?, request?);
-        key.iter().for_each(|key| visit.note_key(&key.name));
+        if let Some(key) = key {
+            visit.note_key(&key.caller.name);
+            request.caller = Some(key.caller.clone());
+        }
 
         let source = request.copy_source()?;
         if let Some(source) = &source {
