@@ -1,14 +1,16 @@
 //! Nearside's settings, checked and typed.
 //!
-//! `sources` merges the file, the variables and the flags into one `table` of texts; `read`, `upstreams` and `auth`
-//! turn that into the types of `settings`.
+//! `sources` lays the variables and flags over the `file`. serde reads the result into `sections`, each key through
+//! its parser in `values`. What is left by hand are the checks across keys, which yield the types of `settings`.
 
 mod auth;
 mod cgroup;
-mod read;
+mod field;
+mod file;
+mod origins;
+mod sections;
 mod settings;
 mod sources;
-mod table;
 #[cfg(test)]
 mod tests;
 mod upstreams;
@@ -16,3 +18,4 @@ mod values;
 
 pub use settings::*;
 pub use sources::{Flag, Sources};
+pub use values::{Access, FOREVER, LogFormat, Store, Trace};

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use secrecy::SecretString;
 
-/// `forever`, wherever a duration is allowed.
-pub const FOREVER: Duration = Duration::MAX;
+use super::field::{self, table};
+use super::values::{self, Access, LogFormat, Store, Trace};
 
 #[derive(Clone, Debug, Default)]
 pub struct Config {
@@ -22,26 +22,18 @@ pub struct Config {
     pub log: Log,
 }
 
-#[derive(Clone, Debug)]
-pub struct Server {
-    pub listen: SocketAddr,
-    pub admin_listen: SocketAddr,
-    pub drain: Duration,
-    pub domain: Option<String>,
-    pub tls: Option<Tls>,
-}
-
-impl Default for Server {
-    fn default() -> Self {
-        let loopback = |port| (Ipv4Addr::LOCALHOST, port).into();
-        let drain = Duration::from_secs(25);
-        Self {
-            listen: loopback(9800),
-            admin_listen: loopback(9801),
-            drain,
-            domain: None,
-            tls: None,
-        }
+table! {
+    #[derive(Clone, Debug)]
+    pub struct Server {
+        pub listen: SocketAddr as "field::address" = (Ipv4Addr::LOCALHOST, 9800).into(),
+        pub admin_listen: SocketAddr as "field::address" = (Ipv4Addr::LOCALHOST, 9801).into(),
+        pub drain: Duration as "field::duration" = Duration::from_secs(25),
+        pub domain: Option<String> as "field::domain",
+        pub(super) tls_cert: Option<PathBuf> as "field::path",
+        pub(super) tls_key: Option<PathBuf> as "field::path",
+        /// The two files, once both are known to be given.
+        #[serde(skip)]
+        pub tls: Option<Tls>,
     }
 }
 
@@ -75,79 +67,49 @@ pub struct Disk {
     pub capacity: u64,
 }
 
-#[derive(Clone, Debug)]
-pub struct Freshness {
-    pub max_age: Duration,
-    pub range_max_age: Duration,
-    pub list_max_age: Duration,
-    pub stale_if_error: Duration,
-    pub table_formats: bool,
-}
-
-impl Default for Freshness {
-    fn default() -> Self {
-        let range_max_age = Duration::from_secs(10);
-        Self {
-            max_age: Duration::ZERO,
-            range_max_age,
-            list_max_age: Duration::ZERO,
-            stale_if_error: Duration::ZERO,
-            table_formats: true,
-        }
+table! {
+    #[derive(Clone, Debug)]
+    pub struct Freshness {
+        pub max_age: Duration as "field::duration",
+        pub range_max_age: Duration as "field::duration" = Duration::from_secs(10),
+        pub list_max_age: Duration as "field::duration",
+        pub stale_if_error: Duration as "field::duration",
+        pub table_formats: bool as "field::boolean" = true,
     }
 }
 
-#[derive(Clone, Debug)]
-pub struct Rule {
-    /// Over `BUCKET/KEY`. `*` stays within one path segment; `**` crosses them.
-    pub pattern: globset::GlobMatcher,
-    pub max_age: Option<Duration>,
-    pub range_max_age: Option<Duration>,
-    pub list_max_age: Option<Duration>,
-    pub stale_if_error: Option<Duration>,
-    pub cache: bool,
-    /// Cache objects although the store says `no-store`.
-    pub ignore_no_store: bool,
+table! {
+    #[derive(Clone, Debug)]
+    pub struct Rule {
+        /// Over `BUCKET/KEY`. `*` stays within one path segment; `**` crosses them.
+        #[serde(rename = "match")]
+        pub pattern: globset::GlobMatcher as "field::glob" = values::glob("").expect("an empty glob is valid"),
+        pub max_age: Option<Duration> as "field::duration",
+        pub range_max_age: Option<Duration> as "field::duration",
+        pub list_max_age: Option<Duration> as "field::duration",
+        pub stale_if_error: Option<Duration> as "field::duration",
+        pub cache: bool as "field::boolean" = true,
+        /// Cache objects although the store says `no-store`.
+        pub ignore_no_store: bool as "field::boolean",
+    }
 }
 
+#[cfg(test)]
 impl Rule {
     /// A rule that overrides nothing.
     pub fn new(pattern: globset::GlobMatcher) -> Self {
         Self {
             pattern,
-            max_age: None,
-            range_max_age: None,
-            list_max_age: None,
-            stale_if_error: None,
-            cache: true,
-            ignore_no_store: false,
+            ..Self::default()
         }
     }
 }
 
-#[derive(Clone, Debug)]
-pub struct Prefetch {
-    pub enabled: bool,
-    pub trace: Option<Trace>,
-}
-
-/// Where a job's trace is kept.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Trace {
-    File(PathBuf),
-    /// In a bucket as clients name it.
-    Object {
-        bucket: String,
-        key: String,
-    },
-}
-
-impl Default for Prefetch {
-    fn default() -> Self {
-        Self {
-            enabled: true,
-            trace: None,
-        }
+table! {
+    #[derive(Clone, Debug)]
+    pub struct Prefetch {
+        pub enabled: bool as "field::boolean" = true,
+        pub trace: Option<Trace> as "field::trace",
     }
 }
 
@@ -171,16 +133,6 @@ pub struct Upstream {
     /// Names of other upstreams.
     pub replicas: Vec<String>,
     pub options: BTreeMap<String, SecretString>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Store {
-    #[default]
-    S3,
-    Gcs,
-    Azure,
-    File(PathBuf),
-    Memory,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -211,15 +163,6 @@ impl Auth {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Access {
-    None,
-    #[default]
-    Read,
-    Write,
-    Admin,
-}
-
 #[derive(Clone, Debug, Default)]
 pub struct Key {
     pub name: String,
@@ -230,16 +173,11 @@ pub struct Key {
     pub paths: Option<Vec<String>>,
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct Log {
-    pub format: LogFormat,
-    /// One line for each request.
-    pub access: bool,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum LogFormat {
-    #[default]
-    Text,
-    Json,
+table! {
+    #[derive(Clone, Debug)]
+    pub struct Log {
+        pub format: LogFormat as "field::log_format",
+        /// One line for each request.
+        pub access: bool as "field::boolean",
+    }
 }

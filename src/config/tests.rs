@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use secrecy::ExposeSecret;
 
-use super::table::Table;
+use super::origins::Origins;
+use super::sections::CacheTable;
 use super::*;
 
 const UPSTREAM: &str = "upstreams.default.url = 's3://'\n";
@@ -131,6 +132,42 @@ fn secrets_survive_as_written() {
 }
 
 #[test]
+fn a_refusal_names_the_variable_that_overrode_the_file() {
+    let file = format!("{UPSTREAM}cache.memory = '1GiB'");
+    let error = try_load(file, &[("NEARSIDE_CACHE__MEMORY", "lots")]).unwrap_err();
+    assert!(error.to_string().starts_with("cache.memory (NEARSIDE_CACHE__MEMORY): "));
+    let file = format!("{UPSTREAM}rules.a-b.match = 'a/**'\nrules.A_B.match = 'b/**'");
+    let error = try_load(file, &[("NEARSIDE_RULES__A_B__CACHE", "no")]).unwrap_err();
+    assert!(error.to_string().contains("could mean"));
+}
+
+#[test]
+fn an_empty_session_token_is_no_token() {
+    let file = "upstreams.default.access_key_id = 'a'\nupstreams.default.secret_access_key = 'b'";
+    let empty = [("NEARSIDE_UPSTREAMS__DEFAULT__SESSION_TOKEN", "")];
+    let credentials = |file| load(file, &empty).upstreams.remove(0).credentials;
+    assert!(matches!(
+        credentials(file),
+        Credentials::Static {
+            session_token: None,
+            ..
+        }
+    ));
+    assert!(matches!(credentials(""), Credentials::Chain));
+}
+
+#[test]
+fn a_trace_is_a_file_or_an_object() {
+    let trace = |text| load("", &[("NEARSIDE_PREFETCH__TRACE", text)]).prefetch.trace.unwrap();
+    assert_eq!(trace("jobs/etl"), Trace::File("jobs/etl".into()));
+    let object = Trace::Object {
+        bucket: "jobs".into(),
+        key: "a b/etl".into(),
+    };
+    assert_eq!(trace("s3://jobs/a b/etl"), object);
+}
+
+#[test]
 fn sizes_and_durations_as_people_write_them() {
     let sizes = [
         ("512MiB", 512 << 20),
@@ -177,7 +214,10 @@ fn a_file_reads_the_same_however_it_was_saved() {
 
 #[test]
 fn memory_defaults_to_half_of_a_small_cgroup() {
-    let memory = |limit| read::cache(&Table::default(), limit, &mut Vec::new()).unwrap().memory;
+    let memory = |limit| {
+        let cache = CacheTable::default().check(limit, &Origins::default(), &mut Vec::new());
+        cache.unwrap().memory
+    };
     assert_eq!(
         [None, Some(512 << 20), Some(64 << 30)].map(memory),
         [1 << 30, 256 << 20, 1 << 30]
@@ -295,6 +335,27 @@ fn a_refusal_names_the_key_and_what_is_valid_and_no_secret() {
         ("auth.admin_token = hunter2", "admin_token", "quotes"),
         ("auth.admin_token = 'hunter2", "admin_token", "line 2"),
         ("auth.admin_token = ''", "auth.admin_token", "empty"),
+        ("auth = 'hunter2'", "auth (", "[auth]"),
+        ("auth.keys = 'hunter2'", "auth.keys (", "[auth.keys.NAME]"),
+        ("auth.keys = ['hunter2']", "auth.keys (", "[auth.keys.NAME]"),
+        ("auth.keys.a = 'hunter2'", "auth.keys.a (", "[auth.keys.NAME]"),
+        ("auth.keys.a = ['id', 'hunter2']", "auth.keys.a (", "[auth.keys.NAME]"),
+        ("auth.admin_token = ['hunter2']", "auth.admin_token (", "one value"),
+        ("upstreams.default.options = 'hunter2'", "default.options (", "table"),
+        (
+            "upstreams.default.options.key = ['hunter2']",
+            "options.key (",
+            "one value",
+        ),
+        ("upstreams.default.replicas = [['hunter2']]", "replicas (", "a list"),
+        ("cache = ['1GiB']", "cache (", "[cache]"),
+        ("'cache[99999999999]' = 1", "line 2", "the sections are"),
+        (
+            "rules.'a.b' = { match = 'a/**', max_age = 5 }",
+            "rules.a.b.max_age (",
+            "10s",
+        ),
+        ("prefetch.trace = 's3://jobs'", "prefetch.trace", "s3://BUCKET/KEY"),
         ("hunter2==", "line 2", "TOML"),
         (
             "auth.keys.a = { access_key_id = 'a', secret_file = '/absent' }",
@@ -343,11 +404,29 @@ fn the_annotated_file_explains_every_setting() {
     assert_eq!(explained, every_setting());
 }
 
+/// As the refusal of an unknown key lists them.
 fn every_setting() -> BTreeSet<String> {
-    let all = read::SETTINGS
-        .iter()
-        .flat_map(|(table, keys)| keys.iter().map(move |key| format!("{table}.{key}")));
-    all.filter(|setting| setting != "auth.keys").collect()
+    let keys_of = |table: &str| {
+        let message = refusal(&format!("{table}unknown = 1"));
+        let (_, keys) = message.split_once(" takes ").or(message.split_once(" are ")).unwrap();
+        Vec::from_iter(
+            keys.replace(" or ", ", ")
+                .split(", ")
+                .map(|key| format!("{table}{key}")),
+        )
+    };
+    let mut settings = BTreeSet::new();
+    let mut names = keys_of("");
+    while let Some(name) = names.pop() {
+        if origins::has_named_tables(&name) {
+            names.extend(keys_of(&format!("{name}.NAME.")));
+        } else if name.contains('.') {
+            settings.insert(name);
+        } else {
+            names.extend(keys_of(&format!("{name}.")));
+        }
+    }
+    settings
 }
 
 #[test]

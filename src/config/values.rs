@@ -1,21 +1,30 @@
 //! Single values, as people write them. Each error says what would be valid.
+//!
+//! None quotes a secret, nor a URL, since people put passwords and tokens in them.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use globset::{GlobBuilder, GlobMatcher, GlobSet};
+use percent_encoding::percent_decode_str;
 use secrecy::SecretString;
 
-use super::{FOREVER, Trace};
+use super::file::read_text;
 
 type Parsed<T> = Result<T, String>;
 
+/// `forever`, wherever a duration is allowed.
+pub const FOREVER: Duration = Duration::MAX;
 /// Below this a tier holds next to nothing, and the likely cause is a missing unit.
 pub const MIN_SIZE: u64 = 1 << 20;
 const MAX_SIZE: u64 = 1 << 50;
 /// Anything longer is `forever`, so that adding it to a time cannot overflow unnoticed.
 const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+pub const URLS: &str =
+    "expected s3://, s3://BUCKET/PREFIX, gs://BUCKET/PREFIX, az://CONTAINER/PREFIX, file:///DIR or memory://";
+pub const GLOB: &str = r#"expected a glob over BUCKET/KEY, as in "lake/raw/**""#;
 
 pub fn size(text: &str) -> Parsed<u64> {
     match text.trim().replace('_', "").parse::<ByteSize>() {
@@ -34,13 +43,10 @@ pub fn duration(text: &str) -> Parsed<Duration> {
         return Ok(FOREVER);
     }
     // To humantime `10M` is ten months, where minutes were probably meant.
-    match humantime::parse_duration(text.trim())
-        .ok()
-        .filter(|_| !text.contains('M'))
-    {
-        Some(duration) => Ok(if duration >= CENTURY { FOREVER } else { duration }),
-        None => Err(format!(
-            "{text:?} is not a duration; expected a unit, as in 500ms, 10s, 5m or 1h, or forever"
+    match humantime::parse_duration(text.trim()) {
+        Ok(duration) if !text.contains('M') => Ok(if duration >= CENTURY { FOREVER } else { duration }),
+        _ => Err(format!(
+            "{text:?} is not a duration; expected 500ms, 10s, 5m, 1h or forever"
         )),
     }
 }
@@ -53,12 +59,47 @@ pub fn boolean(text: &str) -> Parsed<bool> {
     }
 }
 
-pub fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
+fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
     let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
     chosen.map(|(_, value)| *value).ok_or_else(|| {
         let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
         format!("{text:?} is not valid; expected one of {}", names.join(", "))
     })
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Access {
+    None,
+    #[default]
+    Read,
+    Write,
+    Admin,
+}
+
+const LEVELS: [(&str, Access); 4] = [
+    ("none", Access::None),
+    ("read", Access::Read),
+    ("write", Access::Write),
+    ("admin", Access::Admin),
+];
+
+pub fn any_access(text: &str) -> Parsed<Access> {
+    choice(text, &LEVELS)
+}
+
+pub fn key_access(text: &str) -> Parsed<Access> {
+    choice(text, &LEVELS[1..])
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+pub fn log_format(text: &str) -> Parsed<LogFormat> {
+    choice(text, &[("text", LogFormat::Text), ("json", LogFormat::Json)])
 }
 
 pub fn address(text: &str) -> Parsed<SocketAddr> {
@@ -84,6 +125,17 @@ pub fn path(text: &str) -> Parsed<PathBuf> {
     }
 }
 
+/// Where a job's trace is kept.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Trace {
+    File(PathBuf),
+    /// In a bucket as clients name it.
+    Object {
+        bucket: String,
+        key: String,
+    },
+}
+
 pub fn trace(text: &str) -> Parsed<Trace> {
     if !text.contains("://") {
         return path(text).map(Trace::File);
@@ -104,6 +156,22 @@ pub fn secret(text: &str) -> Parsed<SecretString> {
         secret if secret.contains(char::is_control) => Err("expected one line of text".into()),
         secret => Ok(secret.into()),
     }
+}
+
+pub fn secret_file(text: &str) -> Parsed<SecretString> {
+    secret(&read_text(&path(text)?).map_err(|error| format!("{error:#}"))?)
+}
+
+/// Empty text is what Compose and Helm make of an unset variable.
+pub fn token(text: &str) -> Parsed<Option<SecretString>> {
+    match text.trim() {
+        "" => Ok(None),
+        token => secret(token).map(Some),
+    }
+}
+
+pub fn verbatim(text: &str) -> Parsed<SecretString> {
+    Ok(text.into())
 }
 
 /// It stands between `=` and `/` in a signature's header, so it cannot hold that header's separators.
@@ -130,16 +198,102 @@ pub fn region(text: &str) -> Parsed<String> {
     }
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Store {
+    #[default]
+    S3,
+    Gcs,
+    Azure,
+    File(PathBuf),
+    Memory,
+}
+
+/// An upstream's `url`.
+#[derive(Default)]
+pub struct Location {
+    pub store: Store,
+    pub bucket: Option<String>,
+    pub prefix: String,
+}
+
+pub fn location(text: &str) -> Parsed<Location> {
+    let (scheme, rest) = text.trim().split_once("://").ok_or(URLS)?;
+    let is_bare = matches!(rest, "" | "/");
+    let store = match &*scheme.to_ascii_lowercase() {
+        "s3" | "s3a" => Store::S3,
+        "gs" => Store::Gcs,
+        "az" => Store::Azure,
+        "file" => Store::File(directory(rest)?),
+        "memory" if is_bare => Store::Memory,
+        "http" | "https" => return Err(format!("{URLS}; a server's address goes in endpoint (--endpoint)")),
+        _ => return Err(URLS.into()),
+    };
+    if is_bare || matches!(store, Store::File(_)) {
+        return Ok(Location {
+            store,
+            ..Location::default()
+        });
+    }
+    let (name, prefix) = rest.split_once('/').unwrap_or((rest, ""));
+    if bucket(name).is_err() || name.contains(':') {
+        return Err("expected a bucket's name after ://; a host goes in endpoint, a key in access_key_id".into());
+    }
+    let segments = prefix.split_terminator('/');
+    if segments.clone().any(|segment| matches!(segment, "" | "." | "..")) {
+        return Err("expected a prefix with no empty, . or .. segment".into());
+    }
+    Ok(Location {
+        store,
+        bucket: Some(name.to_owned()),
+        prefix: segments.flat_map(|segment| [segment, "/"]).collect(),
+    })
+}
+
+fn directory(rest: &str) -> Parsed<PathBuf> {
+    match percent_decode_str(rest.strip_prefix("localhost").unwrap_or(rest)).decode_utf8() {
+        Ok(path) if path.starts_with('/') => Ok(path.as_ref().into()),
+        _ => Err("expected file:///DIR, with three slashes and an absolute path".into()),
+    }
+}
+
+pub fn endpoint(text: &str) -> Parsed<http::Uri> {
+    let expected = "expected http://HOST:PORT or https://HOST, with no password or query";
+    let url = url::Url::parse(text.trim()).map_err(|_| expected)?;
+    let has_extras = !url.username().is_empty() || url.password().or(url.query()).or(url.fragment()).is_some();
+    if has_extras || !matches!(url.scheme(), "http" | "https") {
+        return Err(expected.into());
+    }
+    url.as_str().trim_end_matches('/').parse().map_err(|_| expected.into())
+}
+
+pub fn glob(text: &str) -> Parsed<GlobMatcher> {
+    let glob = GlobBuilder::new(without_scheme(text)).literal_separator(true).build();
+    let glob = glob.map_err(|error| format!("{}; {GLOB}", error.kind()))?;
+    // `compile_matcher` panics on a pattern that is too large, where a set reports it.
+    GlobSet::new([&glob]).map_err(|error| error.kind().to_string())?;
+    Ok(glob.compile_matcher())
+}
+
+/// `lake` becomes `lake/`, or it would also open `lakehouse`.
+pub fn prefix(text: &str) -> Parsed<String> {
+    let path = without_scheme(text);
+    let (name, prefix) = path.split_once('/').unwrap_or((path, ""));
+    if bucket(name).is_err() || prefix.ends_with('*') {
+        return Err(format!(
+            r#"expected BUCKET/PREFIX with no wildcard, as in "lake/raw/", not {text:?}"#
+        ));
+    }
+    Ok(format!("{name}/{prefix}"))
+}
+
 /// `BUCKET/...`, also when it is written as a URL or with a leading slash.
-pub fn without_scheme(text: &str) -> &str {
+fn without_scheme(text: &str) -> &str {
     text.strip_prefix("s3://")
         .or_else(|| text.strip_prefix('/'))
         .unwrap_or(text)
 }
 
 fn is_word(text: &str, punctuation: &[u8]) -> bool {
-    !text.is_empty()
-        && text
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || punctuation.contains(&byte))
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || punctuation.contains(&byte);
+    !text.is_empty() && text.bytes().all(is_allowed)
 }

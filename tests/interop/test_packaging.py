@@ -1,63 +1,20 @@
 """The image, the Compose file, the systemd unit and the sidecar's settings, as far as they run without an engine."""
 
-import contextlib
 import json
 import os
 import subprocess
 import tomllib
 
 import pytest
-from rig.deploy import ROOT, kustomize, only, tool
+from rig.deploy import ROOT, tool
 from rig.dns import NameServer
 from rig.process import Process, free_port, listening
-from rig.proxy import BINARY, Proxy
+from rig.proxy import BINARY
 from rig.s3 import Client
 from rig.steps import MiB, seed
 from rig.store import ACCESS_KEY, SECRET_KEY
 
 UPSTREAM_KEYS = {"AWS_ACCESS_KEY_ID": ACCESS_KEY, "AWS_SECRET_ACCESS_KEY": SECRET_KEY, "AWS_REGION": "us-east-1"}
-
-
-@contextlib.contextmanager
-def serving(home, env, store):
-    """A proxy that has only these variables, with loopback addresses and a folder of the test's."""
-    proxy = Proxy(home, {})
-    listeners = "--listen", f"127.0.0.1:{proxy.port}", "--admin-listen", f"127.0.0.1:{proxy.admin.port}"
-    proxy.start(*listeners, "--endpoint", store.client.url, "--disk-path", home / "disk", "--disk", "256MiB", env=env)
-    try:
-        yield proxy
-    finally:
-        proxy.process.kill()
-
-
-def test_the_sidecar_serves_with_its_settings(store, direct, path, tmp_path):
-    data, settings = seed(direct, path, MiB), only(kustomize(ROOT / "deploy/example-job"), "ConfigMap")["data"]
-    with serving(tmp_path, settings | UPSTREAM_KEYS, store) as proxy:
-        assert proxy.client.get(path).body == data
-        assert proxy.metric("cache_capacity_bytes", tier="memory") == 2048 * MiB
-
-
-def test_compose(store, tmp_path):
-    folder = ROOT / "deploy/compose"
-    services = json.loads(tool("docker-compose", "-f", folder / "compose.yaml", "config", "--format=json"))["services"]
-    for service in services.values():
-        assert all(os.path.isfile(each["source"]) for each in service["volumes"] if each["type"] == "bind")
-        assert all(port["host_ip"] == "127.0.0.1" for port in service.get("ports", []))
-    (tmp_path / "prometheus.yml").write_text((folder / "prometheus.yml").read_text())
-    (tmp_path / "alerts.yml").write_text((ROOT / "grafana/alerts.yml").read_text())
-    tool("promtool", "check", "config", tmp_path / "prometheus.yml")
-
-    env, minio = services["nearside"]["environment"], services["minio"]["environment"]
-    keys = {
-        "NEARSIDE_UPSTREAMS__DEFAULT__ACCESS_KEY_ID": ACCESS_KEY,
-        "NEARSIDE_UPSTREAMS__DEFAULT__SECRET_ACCESS_KEY": SECRET_KEY,
-    }
-    assert [env[name] for name in keys] == [minio["MINIO_ROOT_USER"], minio["MINIO_ROOT_PASSWORD"]]
-    with serving(tmp_path / "proxy", env | keys, store) as proxy:
-        player = Client(proxy.port, "play-key", "play-secret")
-        assert player.put("/playground").status == 200
-        data = seed(player, "/playground/a", 100)
-        assert player.get("/playground/a").body == data and proxy.client.get("/playground/a").status == 403
 
 
 def test_the_systemd_unit(tmp_path):

@@ -1,0 +1,76 @@
+//! How a key is declared, and the parsers of `values` in the form that `#[serde(deserialize_with)]` takes. No error of
+//! serde's own passes through them, since it would quote the value.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use config::Value;
+use secrecy::SecretString;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+
+use super::values::{self, Access, Location, LogFormat, Trace};
+
+/// Declares a TOML table for serde, with one line for each key: `name: Type as "reader" = default`.
+macro_rules! table {
+    ($(#[$outer:meta])* $shown:vis struct $name:ident {
+        $($(#[$inner:meta])* $visible:vis $key:ident: $type:ty $(as $reader:literal)? $(= $default:expr)?,)*
+    }) => {
+        $(#[$outer])*
+        #[derive(serde::Deserialize)]
+        #[serde(default, deny_unknown_fields)]
+        $shown struct $name {
+            $($(#[$inner])* $(#[serde(deserialize_with = $reader)])? $visible $key: $type,)*
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self { $($key: table!(or $($default)?),)* }
+            }
+        }
+    };
+    (or) => { Default::default() };
+    (or $default:expr) => { $default };
+}
+pub(super) use table;
+
+/// Each reader fills a field of its type, or an `Option` of it.
+macro_rules! readers {
+    ($($name:ident: $type:ty),*) => {$(
+        pub fn $name<'de, D: Deserializer<'de>, T: From<$type>>(input: D) -> Result<T, D::Error> {
+            let text = String::deserialize(input);
+            let text = text.map_err(|_| D::Error::custom("expected one value, not a list or a table"))?;
+            values::$name(&text).map(T::from).map_err(D::Error::custom)
+        }
+    )*};
+}
+
+readers! {
+    size: u64, duration: Duration, boolean: bool, address: SocketAddr, domain: String, path: PathBuf, trace: Trace,
+    glob: globset::GlobMatcher, log_format: LogFormat, location: Location, endpoint: http::Uri, bucket: String,
+    region: String, access_key_id: String, secret: SecretString, secret_file: SecretString,
+    token: Option<SecretString>, verbatim: SecretString, any_access: Access, key_access: Access
+}
+
+/// A list may also be one text with commas, or with brackets and quotes, since a variable can hold nothing else.
+pub fn list<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
+    let value = Value::deserialize(input)?;
+    let items = match value.clone().into_string() {
+        Err(_) => value.try_deserialize().ok(),
+        Ok(text) if text.trim().starts_with('[') => {
+            let list = toml::de::ValueDeserializer::parse(text.trim());
+            list.and_then(Vec::deserialize).ok()
+        }
+        Ok(text) => {
+            let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
+            Some(items.map(str::to_owned).collect())
+        }
+    };
+    items.ok_or_else(|| D::Error::custom(r#"expected a list, such as ["one", "two"] or one,two"#))
+}
+
+pub fn prefixes<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Vec<String>>, D::Error> {
+    let prefixes: Result<_, _> = list(input)?.iter().map(|text| values::prefix(text)).collect();
+    prefixes.map(Some).map_err(D::Error::custom)
+}

@@ -1,0 +1,102 @@
+//! The TOML file. Every value is kept as text, so that a secret that looks like a number stays as it was written.
+
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use config::{Map, Value};
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::origins::{Origins, dotted, has_named_tables};
+
+/// Enough for tens of thousands of keys, yet a wrong path cannot fill the memory.
+const MAX_FILE: u64 = 16 << 20;
+
+/// A small text file as editors save it: UTF-8, or UTF-16 with a byte order mark.
+pub fn read_text(path: &Path) -> Result<String> {
+    let name = path.display();
+    let mut bytes = Vec::new();
+    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes));
+    let length = read.with_context(|| format!("cannot read {name}"))? as u64;
+    ensure!(length <= MAX_FILE, "{name} is over 16 MiB: is it the right file?");
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    let is_text = !is_malformed && !text.contains('\0');
+    ensure!(is_text, "{name} is not UTF-8 text: save it as UTF-8");
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+pub fn read(path: &Path, origins: &mut Origins) -> Result<Value> {
+    let text = read_text(path)?;
+    let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
+    let file = File { path, text, line_ends };
+    let root = DeTable::parse(&file.text).map_err(|error| file.syntax_error(&error))?;
+    file.table("", root.get_ref(), origins)
+}
+
+struct File<'a> {
+    path: &'a Path,
+    text: String,
+    line_ends: Vec<usize>,
+}
+
+impl File<'_> {
+    fn lines_before(&self, offset: usize) -> usize {
+        self.line_ends.partition_point(|end| *end < offset)
+    }
+
+    fn place(&self, offset: usize) -> String {
+        format!("{}, line {}", self.path.display(), self.lines_before(offset) + 1)
+    }
+
+    /// The parser's own report quotes the line, which may hold a secret. This one quotes a key at most.
+    fn syntax_error(&self, error: &toml::de::Error) -> anyhow::Error {
+        let offset = error.span().map_or(0, |span| span.start);
+        let line = self.text.lines().nth(self.lines_before(offset)).unwrap_or_default();
+        let is_pasted = |each: &char| matches!(each, '\u{A0}' | '\u{2000}'..='\u{202F}' | '\u{3000}' | '\u{FEFF}');
+        let hint = match line.chars().take_while(|each| *each != '#').find(is_pasted) {
+            Some(each) => format!("; retype the typographic space, dash or quote U+{:04X}", each as u32),
+            None => match key_of(line) {
+                Some(key) => format!("; a setting is given once, and text needs quotes: {key} = \"...\""),
+                None => String::new(),
+            },
+        };
+        anyhow!("{} is not valid TOML: {}{hint}", self.place(offset), error.message())
+    }
+
+    fn table(&self, name: &str, table: &DeTable<'_>, origins: &mut Origins) -> Result<Value> {
+        let mut entries = Map::new();
+        for (key, value) in table {
+            let place = self.place(key.span().start);
+            let key = key.get_ref();
+            origins.note(name, key, place);
+            let value = match value.get_ref() {
+                DeValue::Table(table) => self.table(&dotted(name, key), table, origins)?,
+                // serde would take a list for a table's values, in the order of their declaration.
+                DeValue::Array(_) if name.is_empty() || has_named_tables(name) => {
+                    return Err(origins.not_a_table(name, key));
+                }
+                DeValue::Array(items) => Vec::from_iter(items.iter().map(|item| self.scalar(item))).into(),
+                _ => self.scalar(value).into(),
+            };
+            entries.insert(key.to_string(), value);
+        }
+        Ok(entries.into())
+    }
+
+    fn scalar(&self, value: &Spanned<DeValue<'_>>) -> Option<String> {
+        match value.get_ref() {
+            DeValue::Table(_) | DeValue::Array(_) => None,
+            DeValue::String(text) => Some(text.to_string()),
+            _ => self.text.get(value.span()).map(str::to_owned),
+        }
+    }
+}
+
+/// Only what is spelled like a setting, since a secret pasted on a line of its own may hold `=` too.
+fn key_of(line: &str) -> Option<&str> {
+    let (key, value) = line.split_once('=')?;
+    let last = key.trim().rsplit('.').next()?;
+    let is_setting = last.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
+    (is_setting && !value.trim_matches('=').is_empty()).then_some(key.trim())
+}
