@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 
 use super::operation::is_familiar;
-use super::{Body, Caller, CopySource, Error, Name, Operation, Query, copy, header};
+use super::{Body, Caller, CopySource, Error, HeaderKind, Name, Operation, Query, copy};
 
 #[derive(Debug)]
 pub struct Request {
@@ -22,6 +22,8 @@ pub struct Request {
     pub caller: Option<Arc<Caller>>,
     /// A fetch of the cache's own, which resumes a broken body by itself.
     pub is_fill: bool,
+    /// No client waits for it, so it is sent once: never retried or hedged.
+    pub is_prefetch: bool,
 }
 
 /// A request's data, free of aws-chunked framing.
@@ -66,6 +68,7 @@ impl Request {
             payload: Payload::default(),
             caller: None,
             is_fill: false,
+            is_prefetch: false,
         }
     }
 
@@ -91,6 +94,11 @@ impl Request {
                 "The proxy does not relay archives that the store is to unpack.",
             ));
         }
+        if let Some(name) = first_of_kind(&headers, HeaderKind::Unsupported) {
+            return Err(Error::not_implemented(format!(
+                "The proxy does not relay the header {name}. Send this request to the store itself."
+            )));
+        }
         Ok(Self {
             query,
             headers,
@@ -108,16 +116,22 @@ impl Request {
         self.query.iter().map(|(name, _)| name).find(|name| !is_familiar(name))
     }
 
+    /// A header that only the S3 store which defines it can honour. Whoever else answers the request must refuse it.
+    pub fn store_specific_header(&self) -> Option<&str> {
+        first_of_kind(&self.headers, HeaderKind::StoreSpecific)
+    }
+
     /// The object that a copy reads; `None` for other operations.
     pub fn copy_source(&self) -> Result<Option<CopySource>, Error> {
         if !matches!(self.operation, Operation::CopyObject | Operation::UploadPartCopy) {
             return Ok(None);
         }
         let is_single = self.headers.get_all(copy::SOURCE).iter().count() == 1;
-        let source = header(&self.headers, copy::SOURCE)
+        self.headers
+            .get(copy::SOURCE)
             .filter(|_| is_single)
-            .and_then(CopySource::parse);
-        source
+            .and_then(|value| str::from_utf8(value.as_bytes()).ok())
+            .and_then(CopySource::parse)
             .map(Some)
             .ok_or_else(|| Error::invalid_argument("x-amz-copy-source must be BUCKET/KEY, URL-encoded."))
     }
@@ -130,6 +144,11 @@ impl Request {
         self.headers.insert(copy::SOURCE, value);
         Ok(())
     }
+}
+
+fn first_of_kind(headers: &HeaderMap, kind: HeaderKind) -> Option<&str> {
+    let mut names = headers.keys().map(HeaderName::as_str);
+    names.find(|name| HeaderKind::of(name) == kind)
 }
 
 /// The client's own signature, in either version, and the SDKs' routing hint.
@@ -149,13 +168,16 @@ fn move_to_headers(query: &mut Query, headers: &mut HeaderMap) -> Result<(), Err
         let name = name.to_ascii_lowercase();
         // SDKs presign the checksum of an empty body; what to make of that is the store's business.
         let is_checksum = name.contains("-checksum-") && name != "x-amz-checksum-mode";
-        name.starts_with("x-amz-") && !is_checksum || ["content-type", "content-md5"].contains(&&*name)
+        // The cache ignores other `x-` parameters, as S3 does.
+        let is_extension = name.starts_with("x-") && HeaderKind::of(&name) != HeaderKind::Dropped;
+        (name.starts_with("x-amz-") || is_extension) && !is_checksum
+            || ["content-type", "content-md5"].contains(&&*name)
     };
     for (name, value) in query.iter().filter(|(name, _)| moves(name)) {
         let invalid = || Error::invalid_argument(format!("The query parameter {name:?} is not valid as a header."));
         let (name, value) = HeaderName::try_from(name)
             .ok()
-            .zip(HeaderValue::try_from(value).ok())
+            .zip(HeaderValue::from_bytes(value.as_bytes()).ok())
             .ok_or_else(invalid)?;
         headers.insert(name, value);
     }
@@ -210,9 +232,17 @@ mod tests {
             ("GET /b?location&policy", 400),
             ("PUT /b/k?uploadId=1", 400),
             ("PUT /b/k?X-Amz-Meta-Snowball-Auto-Extract=true", 501),
+            ("PUT /b/k?X-Goog-Acl=public-read", 501),
         ] {
             assert_eq!(parse(line).unwrap_err().status, status, "{line}");
         }
+    }
+
+    #[test]
+    fn a_stores_own_condition_is_found_in_the_query_too() {
+        let request = parse("GET /b/k?x-goog-if-generation-match=7&x-mine=1").unwrap();
+        assert_eq!(request.store_specific_header(), Some("x-goog-if-generation-match"));
+        assert_eq!(request.query.to_string(), "x-mine=1");
     }
 
     #[test]

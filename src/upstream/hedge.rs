@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout};
 
 use super::outline::Outline;
 use super::retry::is_passing;
-use super::{Failure, Upstream};
+use super::{Failure, Health, Upstream};
 use crate::s3::{Operation, Request, Response};
 
 /// How many answers must have shown what is usual.
@@ -91,8 +91,16 @@ impl Hedged {
 
 #[async_trait]
 impl Upstream for Hedged {
+    fn health(&self) -> Option<&Health> {
+        self.store.health()
+    }
+
+    fn principal(&self) -> Option<String> {
+        self.store.principal()
+    }
+
     async fn send(&self, request: Request) -> Result<Response, Failure> {
-        if !request.is_read() {
+        if !request.is_read() || request.is_prefetch {
             return self.store.send(request).await;
         }
         let is_object = matches!(request.operation, Operation::GetObject | Operation::HeadObject);
@@ -105,7 +113,7 @@ impl Upstream for Hedged {
         if let Ok(answer) = timeout(patience, &mut first).await {
             return answer;
         }
-        if !history.lock().pay_for_hedge() {
+        if self.is_throttled() || !history.lock().pay_for_hedge() {
             return first.await;
         }
         self.hedges.inc();

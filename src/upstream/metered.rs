@@ -1,23 +1,33 @@
-//! Counts the requests that go to a store and the bytes that come back, and logs why none do.
+//! Counts the requests that go to a store and the bytes that come back, and keeps the store's health.
 
+use std::pin::Pin;
 use std::sync::Arc;
-use std::time::Duration;
+use std::task::{Context, Poll, ready};
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use http::StatusCode;
-use http_body::Body as _;
-use http_body_util::BodyExt;
-use parking_lot::Mutex;
+use http_body::{Body as _, Frame, SizeHint};
 use prometheus::{Histogram, IntCounter, IntCounterVec};
 use tokio::time::Instant;
 
 use super::retry::SILENCE;
-use super::{Failure, Upstream};
+use super::{Failure, Health, Upstream};
 use crate::metrics::Metrics;
-use crate::s3::{Body, Operation, Request, Response};
+use crate::s3::{Body, Error, Operation, Request, Response, is_outage};
 
-/// An outage fails every request, and one line now and then says as much.
-const LOG_INTERVAL: Duration = Duration::from_secs(10);
+/// The errors that are about who signed a request, whatever it asks for.
+const CREDENTIAL_ERRORS: [&str; 9] = [
+    "ExpiredToken",
+    "InvalidAccessKeyId",
+    "InvalidSecurity",
+    "InvalidToken",
+    "InvalidTokenId",
+    "RequestTimeTooSkewed",
+    "SignatureDoesNotMatch",
+    "TokenRefreshRequired",
+    "Unauthorized",
+];
 
 pub struct Metered {
     store: Arc<dyn Upstream>,
@@ -25,7 +35,7 @@ pub struct Metered {
     requests: IntCounterVec,
     bytes: IntCounter,
     duration: Histogram,
-    quiet_until: Mutex<Instant>,
+    health: Arc<Health>,
 }
 
 impl Metered {
@@ -36,29 +46,95 @@ impl Metered {
             requests: metrics.upstream_requests.clone(),
             bytes: metrics.upstream_bytes.with_label_values(&[name]),
             duration: metrics.upstream_duration.with_label_values(&[name]),
-            quiet_until: Instant::now().into(),
+            health: Arc::new(Health::new(name)),
         }
     }
 
-    fn log(&self, why: &str) {
-        let (mut quiet_until, now) = (self.quiet_until.lock(), Instant::now());
-        if *quiet_until <= now {
-            *quiet_until = now + LOG_INTERVAL;
-            drop(quiet_until);
-            tracing::warn!(upstream = self.name, ?why, "a request to the upstream failed");
+    fn record_failure(&self, error: &Error) {
+        if error.code == "SlowDown" {
+            self.health.record_throttling();
+        }
+        if error.status == StatusCode::SERVICE_UNAVAILABLE {
+            self.health.record_failure(&error.message);
         }
     }
 
-    fn count_bytes(&self, body: Body) -> Body {
-        if let Body::Streaming(_) = body {
-            let bytes = self.bytes.clone();
-            let count = move |frame: &http_body::Frame<bytes::Bytes>| {
-                bytes.inc_by(frame.data_ref().map_or(0, |data| data.len() as u64));
-            };
-            return Body::new(body.inspect_frame(count));
+    /// A success with a body to come counts when that has ended.
+    fn record_answer(&self, response: &Response, sent: &Sent<'_>) {
+        let status = response.status();
+        if matches!(status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS) {
+            self.health.record_throttling();
         }
-        self.bytes.inc_by(body.size_hint().lower());
-        body
+        match (status.as_u16(), response.body()) {
+            (200..300, Body::Streaming(_)) | (501, _) => {}
+            _ if is_outage(status) => self.health.record_failure(&format!("The upstream answered {status}.")),
+            (400 | 401 | 403, Body::Whole(body)) => {
+                let code = Error::from_reply(status, body).code;
+                if !CREDENTIAL_ERRORS.contains(&&*code) {
+                    self.health.record_success();
+                } else if !sent.has_own_identity {
+                    let cause = format!("The upstream refuses the proxy's credentials: {code}.");
+                    self.health.record_refused_credentials(&cause);
+                }
+            }
+            // The refusal of a HEAD does not say whether it is about the name or the credentials.
+            (400 | 401 | 403, _) => {}
+            _ => self.health.record_success(),
+        }
+    }
+
+    fn meter_body(&self, body: Body, status: StatusCode) -> Body {
+        if !matches!(body, Body::Streaming(_)) {
+            self.bytes.inc_by(body.size_hint().lower());
+            return body;
+        }
+        Body::new(MeteredBody {
+            body,
+            bytes: self.bytes.clone(),
+            health: status.is_success().then(|| self.health.clone()),
+        })
+    }
+}
+
+struct MeteredBody {
+    body: Body,
+    bytes: IntCounter,
+    /// Until it has been told how the body ended.
+    health: Option<Arc<Health>>,
+}
+
+impl http_body::Body for MeteredBody {
+    type Data = Bytes;
+    type Error = Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
+        if let Some(Ok(frame)) = &frame {
+            self.bytes.inc_by(frame.data_ref().map_or(0, |data| data.len() as u64));
+        }
+        if let Some(Err(error)) = &frame
+            && let Some(health) = self.health.take()
+        {
+            health.record_cut_body(&error.message);
+        }
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+/// Read to its end or not, the body did not break.
+impl Drop for MeteredBody {
+    fn drop(&mut self) {
+        if let Some(health) = &self.health {
+            health.record_success();
+        }
     }
 }
 
@@ -66,6 +142,8 @@ impl Metered {
 struct Sent<'a> {
     meter: &'a Metered,
     operation: Operation,
+    /// What the store thinks of such credentials says nothing about the proxy's.
+    has_own_identity: bool,
     start: Instant,
     /// Or why there is none. `None` while the answer is awaited.
     status: Option<Result<StatusCode, &'static str>>,
@@ -73,50 +151,64 @@ struct Sent<'a> {
 
 impl Drop for Sent<'_> {
     fn drop(&mut self) {
-        let status = self.status.unwrap_or_else(|| {
-            if self.start.elapsed() < SILENCE {
-                return Err("cancelled");
+        let label = match &self.status {
+            Some(Ok(status)) => status.as_str(),
+            Some(Err(label)) => label,
+            None if self.start.elapsed() < SILENCE => "cancelled",
+            None => {
+                self.meter.health.record_failure("The upstream did not answer.");
+                "error"
             }
-            self.meter.log("It kept silent.");
-            Err("error")
-        });
-        let status = status.as_ref().map_or_else(|why| *why, StatusCode::as_str);
+        };
         self.meter
             .requests
-            .with_label_values(&[self.meter.name.as_str(), self.operation.as_str(), status])
+            .with_label_values(&[self.meter.name.as_str(), self.operation.as_str(), label])
             .inc();
     }
 }
 
 #[async_trait]
 impl Upstream for Metered {
+    fn health(&self) -> Option<&Health> {
+        Some(&self.health)
+    }
+
+    fn principal(&self) -> Option<String> {
+        self.store.principal()
+    }
+
     async fn send(&self, request: Request) -> Result<Response, Failure> {
         let mut sent = Sent {
             meter: self,
             operation: request.operation,
+            has_own_identity: request.caller.as_ref().is_some_and(|caller| caller.identity.is_some()),
             start: Instant::now(),
             status: None,
         };
-        let response = self.store.send(request).await.inspect_err(|Failure { error, .. }| {
-            // The others are the client's own: a bad body, or a name that is refused.
-            sent.status = Some(Err(if error.status.is_server_error() {
-                "error"
-            } else {
-                "cancelled"
-            }));
-            if error.status == StatusCode::SERVICE_UNAVAILABLE {
-                self.log(&error.message);
+        let response = match self.store.send(request).await {
+            Ok(response) => response,
+            Err(failure) => {
+                // Other failures are the client's own: a bad body, or a name that is refused.
+                let is_error = failure.error.status.is_server_error();
+                sent.status = Some(Err(if is_error { "error" } else { "cancelled" }));
+                self.record_failure(&failure.error);
+                return Err(failure);
             }
-        })?;
+        };
+        let status = response.status();
         self.duration.observe(sent.start.elapsed().as_secs_f64());
-        sent.status = Some(Ok(response.status()));
-        Ok(response.map(|body| self.count_bytes(body)))
+        sent.status = Some(Ok(status));
+        self.record_answer(&response, &sent);
+        Ok(response.map(|body| self.meter_body(body, status)))
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
+    use crate::upstream::HealthStatus;
     use crate::upstream::scripted::{Scripted, broken, status, streamed};
 
     #[tokio::test(start_paused = true)]
@@ -175,5 +267,60 @@ mod tests {
                 .get(),
             2
         );
+    }
+
+    fn report(store: &Scripted) -> crate::upstream::HealthReport {
+        store.upstream.health().unwrap().report()
+    }
+
+    fn refusal(status: StatusCode, code: &'static str) -> Result<Response, Failure> {
+        Ok(Error::new(status, code, "No.").into_response())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_status_follows_the_latest_answers() {
+        use HealthStatus::*;
+        let store = Scripted::new(|turn, _| match turn {
+            1 | 2 => (1, broken()),
+            3 => (1, refusal(StatusCode::FORBIDDEN, "InvalidAccessKeyId")),
+            4 => (1, status(403)),
+            _ => (1, refusal(StatusCode::FORBIDDEN, "AccessDenied")),
+        });
+        assert_eq!(report(&store).status, Unknown);
+        for expected in [
+            Working,
+            Working,
+            Failing,
+            CredentialsRefused,
+            CredentialsRefused,
+            Working,
+        ] {
+            store.status(Operation::PutObject).await;
+            assert_eq!(report(&store).status, expected);
+        }
+        assert_eq!(report(&store).errors, 3);
+        assert!(report(&store).last_error.unwrap().cause.contains("InvalidAccessKeyId"));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_store_that_cuts_every_body_is_failing() {
+        let store = Scripted::new(|turn, _| (1, Ok(Response::new(streamed(b"123", turn > 0)))));
+        for _ in 0..3 {
+            let response = store.ask(Operation::GetObject).await.unwrap();
+            let _ = response.into_body().read_all(5).await;
+        }
+        assert_eq!(report(&store).status, HealthStatus::Failing);
+        assert_eq!(report(&store).cut_bodies, 2);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn slow_down_holds_for_a_while() {
+        let store = Scripted::new(|turn, _| (1, status([500, 503, 200][turn])));
+        for is_throttled in [false, true, true] {
+            store.status(Operation::PutObject).await;
+            assert_eq!(store.upstream.is_throttled(), is_throttled);
+        }
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        assert!(!store.upstream.is_throttled());
     }
 }

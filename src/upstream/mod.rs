@@ -1,5 +1,6 @@
 //! Where the objects live. Every store, and every layer before one, answers S3 requests through one trait.
 
+mod health;
 mod hedge;
 mod metered;
 mod outline;
@@ -24,6 +25,7 @@ use async_trait::async_trait;
 use crate::config::{self, Store};
 use crate::metrics::Metrics;
 use crate::s3::{Error, Request, Response};
+pub use health::{Health, HealthReport, HealthStatus, LastError};
 pub use retry::backoff;
 pub use s3::shed_endpoint_variable;
 pub use via::is_own_request;
@@ -57,6 +59,21 @@ pub trait Upstream: Send + Sync {
     ///
     /// The future may be dropped at any time, and a body that cannot be finished ends in an error.
     async fn send(&self, request: Request) -> Result<Response, Failure>;
+
+    /// `None` for a store without its layers. A layer passes on that of its store.
+    fn health(&self) -> Option<&Health> {
+        None
+    }
+
+    /// Whether the store has just said SlowDown, so that nothing should be sent that no client waits for.
+    fn is_throttled(&self) -> bool {
+        self.health().is_some_and(Health::is_throttled)
+    }
+
+    /// Names the proxy's own credentials for this store, and holds no secret. `None` until they have been fetched.
+    fn principal(&self) -> Option<String> {
+        Some(String::new())
+    }
 }
 
 /// There is no answer from the store.

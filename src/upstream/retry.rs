@@ -11,10 +11,10 @@ use http::{Method, StatusCode};
 use http_body_util::{BodyExt, BodyStream, StreamBody};
 use prometheus::IntCounter;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::outline::Outline;
-use super::{Failure, Upstream, resume};
+use super::{Failure, Health, Upstream, resume};
 use crate::s3::{Body, Error, Operation, Request, Response, is_outage};
 
 /// For a read's head, all tries together. Clients are promised an answer within 15 s.
@@ -98,8 +98,7 @@ impl Retrying {
                 }
             }
         }
-        let silent = || Error::unavailable(format!("The upstream did not answer within {} s.", DEADLINE.as_secs()));
-        last_fault.unwrap_or_else(|| Err(Failure::unknown_outcome(silent())))
+        last_fault.unwrap_or_else(|| Err(timed_out()))
     }
 
     fn may_follow(&self, tries: u32) -> bool {
@@ -129,6 +128,11 @@ impl Retrying {
     }
 }
 
+fn timed_out() -> Failure {
+    let message = format!("The upstream did not answer within {} s.", DEADLINE.as_secs());
+    Failure::unknown_outcome(Error::unavailable(message))
+}
+
 /// The same body, of which all, or the first `LARGEST_DOCUMENT` bytes, has arrived.
 async fn read_ahead(mut body: Body, room: OwnedSemaphorePermit) -> Result<Body, Error> {
     let mut start = Vec::new();
@@ -146,9 +150,21 @@ async fn read_ahead(mut body: Body, room: OwnedSemaphorePermit) -> Result<Body, 
 
 #[async_trait]
 impl Upstream for Retrying {
+    fn health(&self) -> Option<&Health> {
+        self.0.store.health()
+    }
+
+    fn principal(&self) -> Option<String> {
+        self.0.store.principal()
+    }
+
     async fn send(&self, request: Request) -> Result<Response, Failure> {
         if !request.is_read() {
             return self.0.store.send(request).await;
+        }
+        if request.is_prefetch {
+            let answer = timeout(DEADLINE, self.0.store.send(request)).await;
+            return answer.unwrap_or_else(|_| Err(timed_out()));
         }
         let is_fill = request.is_fill;
         let request = Outline::split(request).0;
@@ -214,6 +230,15 @@ mod tests {
         let store = Scripted::new(|turn, _| (1, Ok(Response::new(streamed(b"<List/>", turn < 2)))));
         let listing = store.ask(ListObjectsV2).await.unwrap().into_body().read_all(100).await;
         assert_eq!((listing.unwrap(), store.requests()), ("<List/>".into(), 3));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_prefetch_is_sent_once() {
+        let store = Scripted::new(|_, _| (1, status(500)));
+        let mut prefetch = crate::upstream::scripted::request(GetObject);
+        prefetch.is_prefetch = true;
+        assert_eq!(store.upstream.send(prefetch).await.unwrap().status(), 500);
+        assert_eq!(store.requests(), 1);
     }
 
     #[test]

@@ -13,7 +13,7 @@ use md5::{Digest, Md5};
 
 use super::outline::Outline;
 use super::patience::keep_client_waiting;
-use super::{Failure, Upstream};
+use super::{Failure, Health, Upstream};
 use crate::config;
 use crate::s3::xml::{self, Element};
 use crate::s3::{CopySource, Error, Name, Operation, Query, Request, Response, climbs};
@@ -53,6 +53,14 @@ struct Names {
 
 #[async_trait]
 impl Upstream for Mount {
+    fn health(&self) -> Option<&Health> {
+        self.inner.health()
+    }
+
+    fn principal(&self) -> Option<String> {
+        self.inner.principal()
+    }
+
     async fn send(&self, mut request: Request) -> Result<Response, Failure> {
         use Operation::*;
         let (operation, name, query) = (request.operation, request.name.clone(), request.query.clone());

@@ -80,6 +80,14 @@ impl Identity {
         matches!(self.source, Source::Anonymous)
     }
 
+    pub fn principal(&self) -> Option<String> {
+        match &self.source {
+            Source::Anonymous => Some("anonymous".into()),
+            Source::Fixed(keys) => Some(keys.access_key_id().into()),
+            Source::Chain => Some(self.renewing.get()?.current().ok()?.access_key_id().into()),
+        }
+    }
+
     pub fn can_renew(&self) -> bool {
         matches!(self.source, Source::Chain)
     }

@@ -1,16 +1,11 @@
 //! Which headers cross the proxy.
 
-use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING, USER_AGENT};
+use http::header::{ACCEPT_ENCODING, CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-const AGENT: HeaderValue = HeaderValue::from_static(concat!("nearside/", env!("CARGO_PKG_VERSION")));
+use crate::s3::{HeaderKind, Operation};
 
-/// The client's signature and framing, which are made anew, and its wish for a trailer on the answer.
-#[rustfmt::skip]
-const CLIENTS_OWN: &[&str] = &[
-    "content-length", "x-amz-content-sha256", "x-amz-date", "x-amz-decoded-content-length", "x-amz-region-set",
-    "x-amz-s3session-token", "x-amz-security-token", "x-amz-te", "x-amz-trailer",
-];
+const AGENT: HeaderValue = HeaderValue::from_static(concat!("nearside/", env!("CARGO_PKG_VERSION")));
 
 #[rustfmt::skip]
 const HOP_BY_HOP: &[&str] = &[
@@ -18,21 +13,29 @@ const HOP_BY_HOP: &[&str] = &[
     "upgrade",
 ];
 
-pub fn to_forward(incoming: &HeaderMap) -> HeaderMap {
+/// Those that the signature covers.
+pub fn signed(incoming: &HeaderMap) -> HeaderMap {
     let mut outgoing = HeaderMap::with_capacity(16);
-    for (name, value) in incoming.iter().filter(|(name, _)| is_forwarded(name.as_str())) {
-        outgoing.append(name, value.clone());
+    for (name, value) in incoming {
+        if matches!(
+            HeaderKind::of(name.as_str()),
+            HeaderKind::Standard | HeaderKind::StoreSpecific
+        ) {
+            outgoing.append(name, value.clone());
+        }
     }
     outgoing.insert(USER_AGENT, AGENT);
     outgoing
 }
 
-fn is_forwarded(name: &str) -> bool {
-    let is_allowed = matches!(name, "cache-control" | "expires" | "origin" | "range")
-        || ["content-", "if-", "x-amz-"]
-            .iter()
-            .any(|family| name.starts_with(family));
-    is_allowed && !CLIENTS_OWN.contains(&name)
+pub fn add_unsigned(operation: Operation, incoming: &HeaderMap, outgoing: &mut HeaderMap) {
+    // The proxy reads the XML of other answers, so those must not come compressed.
+    let reads_object = matches!(operation, Operation::GetObject | Operation::HeadObject);
+    for (name, value) in incoming {
+        if HeaderKind::of(name.as_str()) == HeaderKind::Unsigned && (reads_object || name != ACCEPT_ENCODING) {
+            outgoing.append(name, value.clone());
+        }
+    }
 }
 
 pub fn strip_hop_by_hop(headers: &mut HeaderMap) {
@@ -65,27 +68,14 @@ mod tests {
     }
 
     #[test]
-    fn only_what_describes_the_request_is_forwarded() {
-        let kept = [
-            "content-md5",
-            "if-match",
-            "range",
-            "x-amz-meta-a",
-            "x-amz-request-payer",
-        ];
-        let dropped = [
-            "authorization",
-            "accept-encoding",
-            "cookie",
-            "expect",
-            "x-amz-security-token",
-            "x-minio-force",
-        ];
-        let forwarded = to_forward(&headers(
-            &kept.iter().chain(&dropped).map(|name| (*name, "1")).collect::<Vec<_>>(),
-        ));
-        assert!(kept.iter().all(|name| forwarded.contains_key(*name)));
-        assert!(!dropped.iter().any(|name| forwarded.contains_key(*name)));
+    fn only_an_object_may_come_compressed() {
+        let incoming = headers(&[("accept-encoding", "gzip"), ("cookie", "a")]);
+        for (operation, count) in [(Operation::GetObject, 1), (Operation::ListObjectsV2, 0)] {
+            let mut outgoing = HeaderMap::new();
+            add_unsigned(operation, &incoming, &mut outgoing);
+            assert_eq!(outgoing.len(), count);
+        }
+        assert!(!signed(&incoming).contains_key(ACCEPT_ENCODING));
     }
 
     #[test]

@@ -116,7 +116,7 @@ impl Client {
         keys: Option<&credentials::Keys>,
     ) -> Result<Response, Failure> {
         let (origin, target) = self.endpoint.locate(&request.name, &request.query, region)?;
-        let mut headers = headers::to_forward(&request.headers);
+        let mut headers = headers::signed(&request.headers);
         headers.insert(HOST, origin.host_header()?);
         let upload = Upload::prepare(payload, &request.method, &mut headers).await?;
         let mut outgoing = http::Request::new(upload);
@@ -125,6 +125,7 @@ impl Client {
         if let Some(keys) = keys {
             sign::sign(&mut outgoing, keys, region)?;
         }
+        headers::add_unsigned(request.operation, &request.headers, outgoing.headers_mut());
         add_via(&request.headers, outgoing.headers_mut());
         let mut response = exchange::exchange(&self.pool, &origin, outgoing, request.operation).await?;
         headers::strip_hop_by_hop(response.headers_mut());
@@ -165,6 +166,10 @@ impl Client {
 
 #[async_trait]
 impl Upstream for Client {
+    fn principal(&self) -> Option<String> {
+        self.identity.principal()
+    }
+
     async fn send(&self, request: Request) -> Result<Response, Failure> {
         let is_read = request.is_read();
         let (mut request, mut payload) = Outline::split(request);
