@@ -59,6 +59,7 @@ impl Gate {
                     caller: Arc::new(Caller {
                         name: key.name.clone(),
                         paths: key.paths.clone().unwrap_or_default(),
+                        identity: None,
                     }),
                     secret,
                     access: key.access,
