@@ -1,21 +1,29 @@
 # A playground on one machine. The keys are no secret, so every port is published on loopback only.
 name: nearside
 
+x-nearside: &nearside
+  build: { context: ../.., dockerfile: deploy/Containerfile }
+  read_only: true
+  cap_drop: [ALL]
+  stop_grace_period: 40s
+
 services:
-  minio:
-    image: quay.io/minio/minio:RELEASE.2025-01-20T14-49-07Z
-    command: [server, /data]
+  # Stands in for S3: a second Nearside, which serves a directory.
+  store:
+    <<: *nearside
     environment:
-      MINIO_ROOT_USER: minio-key
-      MINIO_ROOT_PASSWORD: minio-secret
-    volumes: ["objects:/data"]
+      NEARSIDE_SERVER__LISTEN: 0.0.0.0:9800
+      NEARSIDE_CACHE__MEMORY: 64MiB
+      # The image's only writable directory: a volume mounted there takes over its owner.
+      NEARSIDE_UPSTREAMS__DEFAULT__URL: file:///var/cache/nearside
+      NEARSIDE_AUTH__KEYS__PROXY__ACCESS_KEY_ID: store-key
+      NEARSIDE_AUTH__KEYS__PROXY__SECRET_ACCESS_KEY: store-secret
+      NEARSIDE_AUTH__KEYS__PROXY__ACCESS: admin
+    volumes: ["store:/var/cache/nearside"]
 
   nearside:
-    build: { context: ../.., dockerfile: deploy/Containerfile }
-    depends_on: [minio]
-    read_only: true
-    cap_drop: [ALL]
-    stop_grace_period: 40s
+    <<: *nearside
+    depends_on: [store]
     environment:
       NEARSIDE_SERVER__LISTEN: 0.0.0.0:9800
       NEARSIDE_SERVER__ADMIN_LISTEN: 0.0.0.0:9801
@@ -23,10 +31,10 @@ services:
       NEARSIDE_CACHE__DISK: 5GiB
       NEARSIDE_CACHE__DISK_PATH: /var/cache/nearside/blocks
       NEARSIDE_UPSTREAMS__DEFAULT__URL: s3://
-      NEARSIDE_UPSTREAMS__DEFAULT__ENDPOINT: http://minio:9000
+      NEARSIDE_UPSTREAMS__DEFAULT__ENDPOINT: http://store:9800
       NEARSIDE_UPSTREAMS__DEFAULT__REGION: us-east-1
-      NEARSIDE_UPSTREAMS__DEFAULT__ACCESS_KEY_ID: minio-key
-      NEARSIDE_UPSTREAMS__DEFAULT__SECRET_ACCESS_KEY: minio-secret
+      NEARSIDE_UPSTREAMS__DEFAULT__ACCESS_KEY_ID: store-key
+      NEARSIDE_UPSTREAMS__DEFAULT__SECRET_ACCESS_KEY: store-secret
       NEARSIDE_AUTH__KEYS__PLAY__ACCESS_KEY_ID: play-key
       NEARSIDE_AUTH__KEYS__PLAY__SECRET_ACCESS_KEY: play-secret
       NEARSIDE_AUTH__KEYS__PLAY__ACCESS: admin
@@ -54,5 +62,5 @@ services:
       - ../../grafana/dashboard.json:/etc/grafana/dashboards/nearside.json:ro
 
 volumes:
-  objects:
+  store:
   cache:

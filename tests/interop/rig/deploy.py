@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from .process import clean_env
+from .proxy import Proxy
+from .steps import MiB
 
 ROOT = Path(__file__).resolve().parents[3]
 CHART = ROOT / "deploy/helm/nearside"
 Manifest = dict[str, Any]
+GiB = 1024 * MiB
 
 
 def tool(*argv: str | Path, stdin: str = "", env: Mapping[str, str] | None = None) -> str:
@@ -48,3 +52,27 @@ def only(rendered: list[Manifest], kind: str) -> Manifest:
 def config_file(rendered: list[Manifest], name: str) -> str:
     (text,) = (each["data"][name] for each in rendered if name in each.get("data", {}))
     return str(text)
+
+
+def size(text: str) -> int:
+    """The bytes in `2Gi` or `512MiB`."""
+    text = text.removesuffix("B")
+    return int(text[:-2]) * {"Mi": MiB, "Gi": GiB}[text[-2:]]
+
+
+def resident_bound(memory: str, disk: str) -> float:
+    return 1.1 * size(memory) + 256 * MiB + size(disk) / GiB * 8 * MiB
+
+
+@contextlib.contextmanager
+def serving(home: Path, variables: Mapping[str, str], *flags: str) -> Iterator[Proxy]:
+    """A proxy that has a container's variables, with loopback addresses and the cache's volume under `home`."""
+    proxy = Proxy(home, {})
+    (home / "volume").mkdir()
+    env = {name: value.replace("/var/cache/nearside", str(home / "volume")) for name, value in variables.items()}
+    listeners = "--listen", f"127.0.0.1:{proxy.port}", "--admin-listen", f"127.0.0.1:{proxy.admin.port}"
+    proxy.start(*listeners, *flags, env=env)
+    try:
+        yield proxy
+    finally:
+        proxy.process.kill()
