@@ -1,5 +1,5 @@
 # Adds Nearside to every Job, Deployment, StatefulSet and DaemonSet labelled `nearside/sidecar: "true"`.
-# Needs Kubernetes 1.29 or later. docs/kubernetes.md shows its use.
+# Needs Kubernetes 1.29 or later. docs/deployment.md shows its use.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 
@@ -8,11 +8,11 @@ configMapGenerator:
     literals:
       - NEARSIDE_UPSTREAMS__DEFAULT__URL=s3://
       # The kubelet and Prometheus cannot reach a loopback listener. From outside the pod, this one answers only
-      # /healthz, /readyz and /metrics. The S3 endpoint stays on loopback.
-      - NEARSIDE_SERVER__ADMIN_LISTEN=0.0.0.0:9801
-      # The memory limit and the volume's size in sidecar.yaml follow from these two.
-      - NEARSIDE_CACHE__MEMORY=2GiB
-      - NEARSIDE_CACHE__DISK=20GiB
+      # /healthz, /readyz and /metrics. The S3 endpoint stays on loopback. [::] is IPv4 and IPv6.
+      - NEARSIDE_SERVER__ADMIN_LISTEN=[::]:9801
+      # The memory limit and the volume's size in sidecar.yaml follow from these two. They fit a default EKS node.
+      - NEARSIDE_CACHE__MEMORY=1GiB
+      - NEARSIDE_CACHE__DISK=8GiB
       - NEARSIDE_CACHE__DISK_PATH=/var/cache/nearside/blocks
       - NEARSIDE_LOG__FORMAT=json
 

@@ -31,8 +31,8 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 6
           resources:
-            requests: { cpu: 500m, memory: 2700Mi, ephemeral-storage: 22Gi }
-            limits: { memory: 2700Mi }
+            requests: { cpu: 500m, memory: 1447Mi, ephemeral-storage: 9Gi }
+            limits: { memory: 1447Mi }
           securityContext:
             runAsNonRoot: true
             runAsUser: 65532
@@ -46,4 +46,4 @@ spec:
               mountPath: /var/cache/nearside
       volumes:
         - name: nearside-cache
-          emptyDir: { sizeLimit: 22Gi }
+          emptyDir: { sizeLimit: 9Gi }

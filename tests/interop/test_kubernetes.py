@@ -7,14 +7,30 @@ import tomllib
 
 import pytest
 import yaml
-from rig.deploy import CHART, ROOT, chart, chart_flags, config_file, kustomize, manifests, only
+from rig.deploy import (
+    CHART,
+    ROOT,
+    chart,
+    chart_flags,
+    config_file,
+    kustomize,
+    manifests,
+    only,
+    resident_bound,
+    serving,
+    size,
+)
 from rig.kube import Cluster
-from rig.steps import MiB
+from rig.process import wait_until
+from rig.steps import MiB, seed
+from rig.store import ACCESS_KEY, SECRET_KEY
 
-GiB = 1024 * MiB
+# What a t3.medium with a disk of 20 GiB, the default of an EKS node group, leaves for pods; rounded down.
+DEFAULT_NODE = {"cpu": "1600m", "memory": "3000Mi", "ephemeral-storage": "16Gi", "pods": "12"}
 VALUES = {
     "defaults": [],
     "monitored": ["serviceMonitor.enabled=true", "prometheusRule.enabled=true", "prometheusRule.labels.release=p"],
+    "claims": ["nodes.storageClass=gp3"],
     "local disk": ["nodes.volume=emptyDir", "nodes.replicas=5", "nodes.podLabels.team=ml", "nodes.nodeSelector.a=b"],
     "bare": ["nodes.diskGiB=0", "networkPolicy.enabled=false", "config.auth.keys=null", "config.auth.anonymous=read"],
 }
@@ -42,15 +58,6 @@ def pods(rendered):
     return found
 
 
-def size(text):
-    number, unit = text.rstrip("B")[:-2], text.rstrip("B")[-2:]
-    return int(number) * {"Mi": MiB, "Gi": GiB}[unit]
-
-
-def resident_bound(memory, disk):
-    return 1.1 * size(memory) + 256 * MiB + size(disk) / GiB * 8 * MiB
-
-
 def test_the_example_job_is_admitted(cluster):
     namespace, rendered = cluster.restricted_namespace(), kustomize(ROOT / "deploy/example-job")
     (pod,) = pods(rendered)
@@ -69,6 +76,40 @@ def test_the_sidecar_fits_its_resources():
     memory, disk = settings["NEARSIDE_CACHE__MEMORY"], settings["NEARSIDE_CACHE__DISK"]
     assert size(pod["initContainers"][0]["resources"]["limits"]["memory"]) >= resident_bound(memory, disk)
     assert size(pod["volumes"][0]["emptyDir"]["sizeLimit"]) > size(disk)
+
+
+def test_the_sidecar_serves_with_its_settings(store, direct, path, tmp_path):
+    data, settings = seed(direct, path, MiB), only(kustomize(ROOT / "deploy/example-job"), "ConfigMap")["data"]
+    keys = {"AWS_ACCESS_KEY_ID": ACCESS_KEY, "AWS_SECRET_ACCESS_KEY": SECRET_KEY, "AWS_REGION": "us-east-1"}
+    with serving(tmp_path, settings | keys, "--endpoint", store.client.url) as proxy:
+        assert proxy.client.get(path).body == data
+        assert proxy.metric("cache_capacity_bytes", tier="memory") == 1024 * MiB
+
+
+def test_a_first_try_is_scheduled_on_default_nodes_with_no_storage_class(tmp_path):
+    def is_scheduled(namespace, count):
+        return sum("nodeName" in pod["spec"] for pod in cluster.pods(namespace)) == count
+
+    with contextlib.ExitStack() as cleanup:
+        cluster = Cluster(tmp_path, cleanup)
+        cluster.start_controllers()
+        cluster.start_scheduler()
+        cluster.add_node("first", DEFAULT_NODE)
+        jobs, tier = cluster.restricted_namespace(), cluster.restricted_namespace()
+        cluster.apply(jobs, kustomize(ROOT / "deploy/example-job"))
+        wait_until(lambda: is_scheduled(jobs, 1), "the job has a node", 90)
+
+        cluster.add_node("second", DEFAULT_NODE)
+        cluster.add_node("third", DEFAULT_NODE)
+        cluster.helm("install", "cache", CHART, "-n", tier, "-f", ROOT / "deploy/helm/small.yaml", *chart_flags())
+        wait_until(lambda: is_scheduled(tier, 4), "two nodes and two routers have a node", 90)
+
+
+def test_every_listener_that_a_probe_asks_takes_ipv6():
+    server = tomllib.loads(config_file(chart(), "nearside.toml"))["server"]
+    sidecar = only(kustomize(ROOT / "deploy/example-job"), "ConfigMap")["data"]
+    assert [server["listen"], server["admin_listen"]] == ["[::]:9800", "[::]:9801"]
+    assert sidecar["NEARSIDE_SERVER__ADMIN_LISTEN"] == "[::]:9801"
 
 
 def test_the_component_joins_only_labelled_workloads(cluster, tmp_path):
@@ -123,12 +164,34 @@ def test_every_selector_of_the_chart_finds_its_pods():
     assert only(rendered, "PrometheusRule")["spec"] == yaml.safe_load((ROOT / "grafana/alerts.yml").read_text())
 
 
-def test_a_node_fits_its_resources():
-    rendered = chart()
+@pytest.mark.parametrize(
+    ("values", "volume", "disk"),
+    [
+        ([], "emptyDir", "8GiB"),
+        (["nodes.diskGiB=50"], "emptyDir", "50GiB"),
+        (["nodes.volume=emptyDir"], "emptyDir", "200GiB"),
+        (["nodes.volume=claim"], "claim", "200GiB"),
+        (["nodes.storageClass=gp3", "nodes.diskGiB=2000"], "claim", "2000GiB"),
+    ],
+)
+def test_a_node_fits_its_resources(values, volume, disk):
+    rendered = chart(*values)
     cache, nodes = tomllib.loads(config_file(rendered, "nearside.toml"))["cache"], only(rendered, "StatefulSet")["spec"]
-    limit = nodes["template"]["spec"]["containers"][0]["resources"]["limits"]["memory"]
-    assert size(limit) >= resident_bound(cache["memory"], cache["disk"])
-    assert size(nodes["volumeClaimTemplates"][0]["spec"]["resources"]["requests"]["storage"]) > size(cache["disk"])
+    pod = nodes["template"]["spec"]
+    assert cache["disk"] == disk
+    assert size(pod["containers"][0]["resources"]["limits"]["memory"]) >= resident_bound(cache["memory"], disk)
+    if volume == "claim":
+        assert size(nodes["volumeClaimTemplates"][0]["spec"]["resources"]["requests"]["storage"]) > size(disk)
+    else:
+        assert "volumeClaimTemplates" not in nodes and size(pod["volumes"][-1]["emptyDir"]["sizeLimit"]) > size(disk)
+
+
+def test_a_release_keeps_its_claims_through_an_upgrade(cluster):
+    namespace = cluster.restricted_namespace()
+    cluster.helm("install", "cache", CHART, "-n", namespace, *chart_flags("nodes.volume=claim"))
+    cluster.helm("upgrade", "cache", CHART, "-n", namespace, "--reset-values", *chart_flags())
+    nodes = only(manifests(cluster.helm("get", "manifest", "cache", "-n", namespace)), "StatefulSet")["spec"]
+    assert nodes["volumeClaimTemplates"][0]["spec"]["resources"]["requests"]["storage"] == "221Gi"
 
 
 @pytest.mark.parametrize(

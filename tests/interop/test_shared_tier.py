@@ -1,5 +1,7 @@
 """The chart's HAProxy configuration before three real nodes."""
 
+import contextlib
+import http.client
 import itertools
 import signal
 import threading
@@ -7,10 +9,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from rig.process import wait_until
-from rig.proxy import s3_upstream
+from rig.deploy import chart, config_file
+from rig.dns import NameServer
+from rig.process import Process, free_port, wait_until
+from rig.proxy import BINARY, s3_upstream
 from rig.steps import KiB, MiB, attempt, delete_many, seed, span, together
-from rig.tier import KEY, SECRET, Tier
+from rig.tier import KEY, SECRET, Tier, is_up, start_router
 from rig.wire import Fault, body_bytes
 
 SIZE = 512 * KiB
@@ -119,6 +123,28 @@ def test_a_batch_delete_is_seen_on_every_node(reader, objects, bucket):
     asks = itertools.cycle([False, True])
     replies = [reader.get(path, PART, {"if-match": etag} if next(asks) else {}) for path, etag in etags.items()]
     assert {reply.status for reply in replies} == {404}
+
+
+def test_a_direct_client_sees_a_batch_delete_whatever_age_it_allows(tier, objects, bucket):
+    read_all(tier.client, objects)
+    assert delete_many(tier.client, bucket, [path.rpartition("/")[2] for path in objects]).status == 200
+    assert {tier.client.get(path, PART, {"cache-control": "max-age=3600"}).status for path in objects} == {404}
+
+
+def test_the_router_on_ipv6_alone(tmp_path):
+    port, node_port, admin_port = free_port(), free_port(), free_port()
+    listeners = "--listen", f"[::1]:{node_port}", "--admin-listen", f"[::1]:{admin_port}"
+    text = config_file(chart("nodes.replicas=1"), "haproxy.cfg")
+    text = text.replace(":9800 port 9801", f":{node_port} port {admin_port}")
+    with contextlib.ExitStack() as cleanup:
+        node = Process([BINARY, "serve", "--upstream", "memory://", *listeners], tmp_path / "node.log")
+        cleanup.callback(node.kill)
+        router = start_router(tmp_path, text, "::1", port, cleanup.enter_context(NameServer(address="::1")))
+        cleanup.callback(router.kill)
+        router.wait_for(lambda: "::1" in router.log.read_text() and is_up(router, 0), "HAProxy")
+        client = cleanup.enter_context(contextlib.closing(http.client.HTTPConnection("::1", port, timeout=30)))
+        client.request("GET", "/")
+        assert b"<ListAllMyBucketsResult" in client.getresponse().read()
 
 
 def test_without_confirm_reads_a_node_relies_on_what_it_knows(open_tier, wire, direct, path):

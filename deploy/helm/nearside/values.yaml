@@ -27,9 +27,11 @@ serviceAccount:
 nodes:
   replicas: 3
   memoryGiB: 8 # cache.memory; the pod's memory request and limit follow from this and diskGiB
-  diskGiB: 200 # cache.disk; 0 for no disk tier
-  volume: claim # `claim` keeps the disk tier when a pod is replaced; `emptyDir` uses the machine's own disk
-  storageClass: "" # default: the cluster's
+  # With none of these three, a node has 8 GiB on an emptyDir, since a cluster need not have any StorageClass.
+  # A release that already has volume claims keeps them.
+  storageClass: "" # naming one turns `volume` to `claim`
+  volume: "" # `claim` keeps the disk tier when a pod is replaced; `emptyDir` uses the machine's own disk
+  diskGiB: null # cache.disk; 0 for no disk tier; 200 once a class or a volume is named
   cpu: "2" # a request; there is no limit
   envFrom: [] # for example a secretRef with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY
   podLabels: {}
@@ -40,8 +42,8 @@ router:
   image: docker.io/library/haproxy:2.6
   replicas: 2
   # A node does not see a batch delete or a listing that another node relayed, nor the writes made while it was away.
-  # With this on, a read that states no age of its own is confirmed with the upstream, so none of that matters.
-  # With it off, such a read may rely on an answer as old as config.freshness allows. See docs/kubernetes.md.
+  # With this on, a read that does not come from a sidecar is revalidated with the upstream, so none of that matters.
+  # With it off, such a read may rely on an answer as old as config.freshness allows. See docs/deployment.md.
   confirmReads: true
   resources:
     requests: { cpu: "1", memory: 1536Mi }

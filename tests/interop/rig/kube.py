@@ -1,10 +1,11 @@
-"""A real Kubernetes API server. It validates and admits; with no kubelet, nothing runs."""
+"""A real Kubernetes control plane. It admits, makes and schedules pods; with no kubelet, nothing runs."""
 
 from __future__ import annotations
 
 import contextlib
 import json
 import uuid
+from collections.abc import Mapping
 from pathlib import Path
 
 from .deploy import Manifest, tool
@@ -13,6 +14,7 @@ from .process import Process, free_port, listening, wait_until
 
 class Cluster:
     def __init__(self, home: Path, cleanup: contextlib.ExitStack) -> None:
+        self._home, self._cleanup = home, cleanup
         self.env = {"HOME": str(home), "KUBECONFIG": str(home / "kubeconfig")}
         etcd_port, port, token = free_port(), free_port(), uuid.uuid4().hex
         clients, peers = f"http://127.0.0.1:{etcd_port}", f"http://127.0.0.1:{free_port()}"
@@ -43,7 +45,9 @@ class Cluster:
             "service-account-key-file": home / "signing.key",
             "service-account-signing-key-file": home / "signing.key",
             "service-cluster-ip-range": "10.96.0.0/24",
-            "disable-admission-plugins": "ServiceAccount",
+            "disable-admission-plugins": "ServiceAccount,TaintNodesByCondition",
+            "feature-gates": "MutatingAdmissionPolicy=true",
+            "runtime-config": "admissionregistration.k8s.io/v1beta1=true",
         }
         server = Process(["kube-apiserver", *(f"--{name}={value}" for name, value in flags.items())], home / "api.log")
         cleanup.callback(server.kill)
@@ -59,6 +63,18 @@ class Cluster:
         server.wait_for(lambda: listening(port), "kube-apiserver")
         server.wait_for(self._ready, "ready kube-apiserver")
 
+    def start_controllers(self) -> None:
+        """Those that turn workloads into pods."""
+        self._start("kube-controller-manager", "--controllers=job,deployment,replicaset,statefulset")
+
+    def start_scheduler(self) -> None:
+        self._start("kube-scheduler")
+
+    def _start(self, program: str, *flags: str) -> None:
+        common = f"--kubeconfig={self.env['KUBECONFIG']}", "--secure-port=0", "--leader-elect=false"
+        process = Process([program, *common, *flags], self._home / f"{program}.log")
+        self._cleanup.callback(process.kill)
+
     def kubectl(self, *args: str | Path, stdin: str = "") -> str:
         return tool("kubectl", *args, stdin=stdin, env=self.env)
 
@@ -68,6 +84,15 @@ class Cluster:
     def apply(self, namespace: str, rendered: list[Manifest], *flags: str) -> None:
         items = json.dumps({"apiVersion": "v1", "kind": "List", "items": rendered})
         self.kubectl("apply", "-n", namespace, "--validate=strict", "--warnings-as-errors", *flags, "-f-", stdin=items)
+
+    def pods(self, namespace: str) -> list[Manifest]:
+        return list(json.loads(self.kubectl("get", "pods", "-n", namespace, "-o", "json"))["items"])
+
+    def add_node(self, name: str, allocatable: Mapping[str, str]) -> None:
+        status = {"capacity": allocatable, "allocatable": allocatable}
+        metadata = {"name": name, "labels": {"kubernetes.io/hostname": name}}
+        node = {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": status}
+        self.kubectl("create", "-f-", stdin=json.dumps(node))
 
     def restricted_namespace(self) -> str:
         name = f"n-{uuid.uuid4().hex[:8]}"

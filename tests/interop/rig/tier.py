@@ -48,24 +48,30 @@ class Tier(contextlib.ExitStack):
             return f":{node.port} port {node.admin.port}"
 
         text = re.sub(":9800 port 9801", ports, self._haproxy_cfg)
-        for old, new in {
-            "bind :9800": f"bind 127.0.0.1:{port}",
-            "bind :9801": f"bind 127.0.0.1:{free_port()}",
-            "parse-resolv-conf": f"nameserver test 127.0.0.1:{self._names.port}",
-        }.items():
-            assert old in text
-            text = text.replace(old, new)
-        config = self.home / f"haproxy-{port}.cfg"
-        config.write_text(text)
-        router = Process(["haproxy", "-db", "-f", config], config.with_suffix(".log"))
+        router = start_router(self.home, text, "127.0.0.1", port, self._names)
         self.callback(router.kill)
-        router.wait_for(lambda: all(_is_up(router, number) for number in range(len(self.nodes))), "HAProxy")
+        router.wait_for(lambda: all(is_up(router, number) for number in range(len(self.nodes))), "HAProxy")
         return Client(port, KEY, SECRET), router
 
     def wait_until_seen(self, number: int, up: bool) -> None:
-        wait_until(lambda: _is_up(self._router, number) == up, f"HAProxy sees node {number} as {up=}")
+        wait_until(lambda: is_up(self._router, number) == up, f"HAProxy sees node {number} as {up=}")
 
 
-def _is_up(router: Process, number: int) -> bool:
+def start_router(home: Path, text: str, pod_ip: str, port: int, names: NameServer) -> Process:
+    """HAProxy with the chart's configuration, in which the nodes' ports have been replaced already."""
+    for old, new in {
+        "${POD_IP}:9800": f"${{POD_IP}}:{port}",
+        "127.0.0.1:9800": f"127.0.0.1:{free_port()}",
+        "${POD_IP}:9801": f"${{POD_IP}}:{free_port()}",
+        "parse-resolv-conf": f"nameserver test 127.0.0.1:{names.port}",
+    }.items():
+        assert old in text
+        text = text.replace(old, new)
+    config = home / f"haproxy-{port}.cfg"
+    config.write_text(text)
+    return Process(["haproxy", "-db", "-f", config], config.with_suffix(".log"), {"POD_IP": pod_ip})
+
+
+def is_up(router: Process, number: int) -> bool:
     states = re.findall(rf"Server nodes/node-{number}\b.* is (UP|DOWN)", router.log.read_text())
     return states[-1:] == ["UP"]

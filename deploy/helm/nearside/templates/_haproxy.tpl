@@ -19,19 +19,23 @@ defaults
   timeout server 10m
 
 frontend s3
-  bind :9800
+  # The pod's own address works on IPv4 and IPv6 clusters alike. Loopback is for kubectl port-forward.
+  bind "${POD_IP}:9800"
+  bind 127.0.0.1:9800
   {{- if .Values.router.confirmReads }}
-  # A sidecar states how old an answer it can use, or fetches bytes of a version that it has settled on.
-  # Any other read is confirmed, since its node may have missed a write. The added header is outside the signature.
+  # A sidecar states how old an answer it can use, or fetches bytes of a version that it has chosen.
+  # Any other read is revalidated, since its node may have missed a write.
+  acl from_sidecar req.fhdr(via) -m sub nearside
   acl states_age req.fhdr(cache-control) -m found
   acl pinned req.fhdr(if-match) -m found
-  acl from_sidecar req.fhdr(via) -m sub nearside
+  # A header that the client sent may be signed, so a Cache-Control of its own is overruled with Pragma.
+  http-request set-header Pragma no-cache if METH_GET states_age !from_sidecar
   http-request set-header Cache-Control no-cache if METH_GET !states_age !pinned || METH_GET !states_age !from_sidecar
   {{- end }}
   default_backend nodes
 
 frontend health
-  bind :9801
+  bind "${POD_IP}:9801"
   monitor-uri /healthz
 
 backend nodes

@@ -40,16 +40,35 @@ securityContext:
   capabilities: { drop: [ALL] }
 {{- end }}
 
+{{/* A node's disk tier, as JSON: its `volume` and its size in `GiB`. */}}
+{{- define "nearside.disk" -}}
+{{- $nodes := .Values.nodes -}}
+{{- $volume := $nodes.volume -}}
+{{- if not $volume -}}
+  {{- /* Kubernetes refuses to change a StatefulSet's claims. */ -}}
+  {{- $installed := lookup "apps/v1" "StatefulSet" .Release.Namespace (include "nearside.name" .) -}}
+  {{- if or $nodes.storageClass ($installed.spec).volumeClaimTemplates -}}
+    {{- $volume = "claim" -}}
+  {{- end -}}
+{{- end -}}
+{{- $size := $nodes.diskGiB -}}
+{{- if kindIs "invalid" $size -}}
+  {{- $size = ternary 8 200 (empty $volume) -}}
+{{- end -}}
+{{- dict "volume" (default "emptyDir" $volume) "GiB" $size | toJson -}}
+{{- end }}
+
 {{- define "nearside.toml" -}}
+{{- $disk := include "nearside.disk" . | fromJson -}}
 {{- $config := deepCopy .Values.config -}}
 {{- range $name, $key := ($config.auth).keys -}}
   {{- $_ := set $key "secret_file" (printf "/etc/nearside/keys/%s" $name) -}}
 {{- end -}}
 {{- $cache := dict "memory" (printf "%dGiB" (int .Values.nodes.memoryGiB)) -}}
-{{- if .Values.nodes.diskGiB -}}
-  {{- $_ := set $cache "disk" (printf "%dGiB" (int .Values.nodes.diskGiB)) -}}
+{{- if $disk.GiB -}}
+  {{- $_ := set $cache "disk" (printf "%dGiB" (int $disk.GiB)) -}}
   {{- $_ := set $cache "disk_path" "/var/cache/nearside/blocks" -}}
 {{- end -}}
-{{- $server := dict "listen" "0.0.0.0:9800" "admin_listen" "0.0.0.0:9801" -}}
+{{- $server := dict "listen" "[::]:9800" "admin_listen" "[::]:9801" -}}
 {{- mergeOverwrite $config (dict "server" $server "cache" $cache) | toToml -}}
 {{- end }}

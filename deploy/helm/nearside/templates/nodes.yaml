@@ -1,11 +1,12 @@
 {{- $name := include "nearside.name" . }}
 {{- $labels := include "nearside.labels" (list . "node") }}
 {{- $nodes := .Values.nodes }}
-{{- /* 1.1 × cache.memory + 256 MiB, and 8 MiB of index for each GiB of disk: see docs/sizing.md. */}}
-{{- $memory := printf "%dMi" (add (mul $nodes.memoryGiB 1127) 256 (mul $nodes.diskGiB 8)) }}
-{{- $volume := printf "%dGi" (add $nodes.diskGiB (div $nodes.diskGiB 10) 1) }}
-{{- $claims := and $nodes.diskGiB (eq $nodes.volume "claim") }}
-{{- $borrows := and $nodes.diskGiB (eq $nodes.volume "emptyDir") }}
+{{- $disk := include "nearside.disk" . | fromJson }}
+{{- /* 1.1 × cache.memory + 256 MiB, and 8 MiB of index for each GiB of disk: see docs/deployment.md. */}}
+{{- $memory := printf "%dMi" (add (mul $nodes.memoryGiB 1127) 256 (mul $disk.GiB 8)) }}
+{{- $volume := printf "%dGi" (add $disk.GiB (div $disk.GiB 10) 1) }}
+{{- $claims := and $disk.GiB (eq $disk.volume "claim") }}
+{{- $borrows := and $disk.GiB (eq $disk.volume "emptyDir") }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -89,7 +90,7 @@ spec:
             {{- if (.Values.config.auth).keys }}
             - { name: keys, mountPath: /etc/nearside/keys, readOnly: true }
             {{- end }}
-            {{- if $nodes.diskGiB }}
+            {{- if $disk.GiB }}
             - { name: cache, mountPath: /var/cache/nearside }
             {{- end }}
       volumes:

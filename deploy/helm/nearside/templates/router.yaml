@@ -40,6 +40,8 @@ spec:
         - name: haproxy
           image: {{ quote .Values.router.image }}
           command: [haproxy, -W, -db, -f, /etc/haproxy/haproxy.cfg]
+          env:
+            - { name: POD_IP, valueFrom: { fieldRef: { fieldPath: status.podIP } } }
           ports:
             - { name: s3, containerPort: 9800 }
             - { name: health, containerPort: 9801 }
