@@ -1,0 +1,175 @@
+"""The injection chart's admission policies, on a real API server with its controllers."""
+
+import contextlib
+import json
+import tomllib
+
+import pytest
+import yaml
+from rig.deploy import ROOT, chart_flags, kustomize, only, resident_bound, serving, size
+from rig.kube import Cluster
+from rig.process import wait_until
+from rig.steps import MiB, seed
+from rig.store import ACCESS_KEY, SECRET_KEY
+
+CHART = ROOT / "deploy/helm/injection"
+LABEL = {"nearside/sidecar": "true"}
+POINTED = {"AWS_ALLOW_HTTP": "true", "AWS_ENDPOINT_URL_S3": "http://127.0.0.1:9800"}
+
+
+def container(name="work", env=None, **more):
+    security = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+    variables = {"env": [{"name": name, "value": value} for name, value in env.items()]} if env else {}
+    return {"name": name, "image": "work", "securityContext": security, **variables, **more}
+
+
+def template(labels=LABEL, annotations=None, **spec):
+    security = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+    metadata = {"labels": labels, "annotations": annotations or {}}
+    return {"metadata": metadata, "spec": {"containers": [container()], "securityContext": security, **spec}}
+
+
+def admit(cluster, namespace, pod):
+    """The pod as the API server would store it."""
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": pod["metadata"] | {"name": "p"}, "spec": pod["spec"]}
+    flags = "--dry-run=server", "--warnings-as-errors", "-o", "json"
+    return json.loads(cluster.kubectl("create", "-n", namespace, *flags, "-f-", stdin=json.dumps(pod)))
+
+
+def sidecar_of(pod):
+    return next((each for each in pod["spec"].get("initContainers", []) if each["name"] == "nearside"), None)
+
+
+def variables(container):
+    return {each["name"]: each["value"] for each in container.get("env", []) if "value" in each}
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    def is_in_force():
+        with contextlib.suppress(RuntimeError):
+            return sidecar_of(admit(cluster, "default", template())) and is_refused(template(hostNetwork=True))
+
+    def is_refused(pod):
+        with contextlib.suppress(RuntimeError):
+            return not admit(cluster, "default", pod)
+        return True
+
+    with contextlib.ExitStack() as cleanup:
+        cluster = Cluster(tmp_path_factory.mktemp("cluster"), cleanup)
+        cluster.start_controllers()
+        cluster.helm("install", "nearside-injection", CHART, *chart_flags())
+        wait_until(is_in_force, "the policies are in force", 60)
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def namespace(cluster):
+    return cluster.restricted_namespace()
+
+
+def test_labelled_pods_jobs_and_deployments_get_the_sidecar(cluster):
+    def workload(api, kind, spec):
+        return {"apiVersion": api, "kind": kind, "metadata": {"name": kind.lower()}, "spec": spec}
+
+    namespace = cluster.restricted_namespace()
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pod", "labels": LABEL}, "spec": template()["spec"]}
+    job = workload("batch/v1", "Job", {"template": template(restartPolicy="Never")})
+    app = {"app": "web"}
+    deployment = workload(
+        "apps/v1", "Deployment", {"selector": {"matchLabels": app}, "template": template(LABEL | app)}
+    )
+    cluster.apply(namespace, [pod, job, deployment])
+    wait_until(lambda: len(cluster.pods(namespace)) == 3, "the controllers have made their pods", 90)
+    for pod in cluster.pods(namespace):
+        assert sidecar_of(pod)["restartPolicy"] == "Always"
+        assert variables(pod["spec"]["containers"][0]) == POINTED
+
+
+def test_an_unlabelled_pod_is_unchanged(cluster, namespace):
+    pod = admit(cluster, namespace, template({}))
+    assert not pod["spec"].keys() & {"initContainers", "volumes"} and "env" not in pod["spec"]["containers"][0]
+
+
+def test_a_labelled_namespace_covers_all_pods_that_do_not_opt_out(cluster):
+    namespace = cluster.restricted_namespace()
+    cluster.kubectl("label", "namespace", namespace, "nearside/sidecar=true")
+    wait_until(lambda: sidecar_of(admit(cluster, namespace, template({}))), "the label is seen")
+    assert admit(cluster, namespace, template({}))["metadata"]["labels"] == LABEL  # for the PodMonitor
+    assert len(admit(cluster, namespace, template())["spec"]["initContainers"]) == 1
+    assert not sidecar_of(admit(cluster, namespace, template({"nearside/sidecar": "false"})))
+
+
+def test_a_second_admission_changes_nothing(cluster, namespace):
+    once = admit(cluster, namespace, template())
+    assert admit(cluster, namespace, {"metadata": {"labels": LABEL}, "spec": once["spec"]})["spec"] == once["spec"]
+
+
+def test_the_sidecar_is_the_components(cluster, namespace):
+    rendered = kustomize(ROOT / "deploy/example-job")
+    patched = admit(cluster, namespace, only(rendered, "Job")["spec"]["template"])
+    injected = admit(cluster, namespace, template())
+    assert injected["spec"]["volumes"] == patched["spec"]["volumes"]
+    theirs, ours = sidecar_of(patched), sidecar_of(injected)
+    assert {key for key in theirs | ours if theirs.get(key) != ours.get(key)} == {"env", "envFrom"}
+    assert variables(ours).keys() == only(rendered, "ConfigMap")["data"].keys()
+
+
+def test_a_containers_own_endpoint_is_left_alone(cluster, namespace):
+    hidden = [{"configMapRef": {"name": "settings"}}]
+    containers = [
+        container("global", {"AWS_ENDPOINT_URL": "http://minio"}),
+        container("s3", {"AWS_ENDPOINT_URL_S3": "http://minio"}),
+        container("hidden", envFrom=hidden),
+        container("plain", {"MODE": "fast"}),
+    ]
+    pod = admit(cluster, namespace, template(containers=containers, initContainers=[container("setup")]))
+    assert [variables(each) for each in pod["spec"]["containers"]] == [
+        *map(variables, containers[:3]),
+        {"MODE": "fast"} | POINTED,
+    ]
+    sidecar, setup = pod["spec"]["initContainers"]
+    assert sidecar["name"] == "nearside" and variables(setup) == POINTED
+
+    pod = admit(cluster, namespace, template(annotations={"nearside/containers": "s3, hidden"}, containers=containers))
+    assert [each["name"] for each in pod["spec"]["containers"] if variables(each) == POINTED] == ["hidden"]
+    assert variables(pod["spec"]["containers"][3]) == {"MODE": "fast"}
+
+
+def test_annotations_set_the_sizes_and_the_trace(cluster, namespace, store, direct, path, tmp_path):
+    trace = str(tmp_path / "etl.trace")
+    annotations = {"nearside/memory": "300Mi", "nearside/disk": "20GiB", "nearside/trace": trace}
+    pod = admit(cluster, namespace, template(annotations=annotations))
+    sidecar = sidecar_of(pod)
+    assert size(sidecar["resources"]["limits"]["memory"]) >= resident_bound("300Mi", "20Gi")
+    assert size(pod["spec"]["volumes"][0]["emptyDir"]["sizeLimit"]) > size("20Gi")
+    assert variables(sidecar)["NEARSIDE_PREFETCH__TRACE"] == trace
+
+    data = seed(direct, path, MiB)
+    keys = {"AWS_ACCESS_KEY_ID": ACCESS_KEY, "AWS_SECRET_ACCESS_KEY": SECRET_KEY, "AWS_REGION": "us-east-1"}
+    with serving(tmp_path / "proxy", variables(sidecar) | keys, "--endpoint", store.client.url) as proxy:
+        assert proxy.client.get(path).body == data
+        capacities = [proxy.metric("cache_capacity_bytes", tier=tier) for tier in ("memory", "disk")]
+    assert capacities == [size("300Mi"), size("20Gi")]
+
+
+def test_a_disk_of_zero_leaves_the_tier_out(cluster, namespace):
+    sidecar = sidecar_of(admit(cluster, namespace, template(annotations={"nearside/disk": "0"})))
+    assert not any("DISK" in name for name in variables(sidecar))
+
+
+@pytest.mark.parametrize(("name", "value"), [("memory", "lots"), ("memory", "0"), ("disk", "-1Gi"), ("disk", "1.5Gi")])
+def test_a_bad_size_is_named(cluster, namespace, name, value):
+    with pytest.raises(RuntimeError, match=f"nearside/{name} takes a whole number"):
+        admit(cluster, namespace, template(annotations={f"nearside/{name}": value}))
+
+
+def test_a_pod_on_the_hosts_network_is_refused(cluster):
+    with pytest.raises(RuntimeError, match="its loopback is the node's"):
+        admit(cluster, "default", template(hostNetwork=True))
+    assert admit(cluster, "default", template({}, hostNetwork=True))["spec"]["hostNetwork"]
+
+
+def test_the_chart_names_this_version():
+    version = tomllib.loads((ROOT / "Cargo.toml").read_text())["package"]["version"]
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version
