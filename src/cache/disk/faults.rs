@@ -12,6 +12,18 @@ use crate::metrics::Metrics;
 
 const LOG_INTERVAL: Duration = Duration::from_secs(600);
 
+/// The kinds of call to the filesystem, which fail under different faults.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    /// Fails sooner than wait for the disk.
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+    ReadCached,
+    /// Takes space.
+    Write,
+    Delete,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Fault {
     Damaged,
@@ -25,7 +37,7 @@ pub enum Fault {
 const KINDS: [(&str, &str); 5] = [
     (
         "damaged",
-        "the disk cache has damaged or missing files; their blocks will be fetched again",
+        "the disk cache has damaged or missing files; what they held will be fetched again",
     ),
     (
         "full",

@@ -1,4 +1,20 @@
-//! The bytes on disk, as `docs/disk.md` describes them. Any change needs a new [`VERSION`].
+//! The bytes on disk. Any change to the log's or the state's needs a new [`VERSION`].
+//!
+//! All files are in `nearside-cache/` under `cache.disk_path`, readable by their owner alone. Other files are left
+//! alone. Numbers are little-endian, and checksums are CRC-32C.
+//!
+//! - `lock` is empty; the owner holds a lock on it.
+//! - `state` has `nearside`, the version (4 bytes) and a random salt (32); for each purge, its generation (8), its
+//!   prefix's length (4) and the prefix; and a checksum. It is replaced atomically, through `state.new`.
+//! - `NNNNNNNN.index` has `M` for main or `W` for window; then for each block its name (8), version (8), offset in the
+//!   object (8), position in the data file (4), length (4) and a checksum.
+//! - `NNNNNNNN.data` has the blocks, in chunks of 16 KiB. After each chunk comes a checksum of its name, version, offset
+//!   and bytes, so good bytes in the wrong place do not pass.
+//! - `records-SIZE/` has foyer's files, one for each region of that size, in foyer's format.
+//!
+//! A block's *name* is the first 8 bytes of a SHA-256 over the salt, the generation of the longest purged prefix (0 if
+//! none), the upstream's identity and `BUCKET/KEY`. Its *version* continues that hash over the ETag and the object's
+//! size. Each text is preceded by its length in 4 bytes.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::ops::Range;
@@ -18,7 +34,7 @@ const _: () = assert!(BLOCK == crate::cache::base::span::BLOCK);
 const CHUNK: usize = 16 << 10;
 const CHUNKS: usize = BLOCK as usize / CHUNK;
 const CHECKSUM: usize = 4;
-pub const RECORD: usize = 36;
+pub const LOCATION: usize = 36;
 
 /// Where a block starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -34,9 +50,9 @@ impl Key {
     }
 
     fn put(self, mut out: impl BufMut) {
-        [self.id.name, self.id.version, self.offset]
-            .into_iter()
-            .for_each(|field| out.put_u64_le(field));
+        out.put_u64_le(self.id.name);
+        out.put_u64_le(self.id.version);
+        out.put_u64_le(self.offset);
     }
 
     /// Covers the chunk's identity too, so that good bytes in the wrong place do not pass.
@@ -49,23 +65,22 @@ impl Key {
         .put(&mut identity[..]);
         let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
         digest.update(&identity);
-        parts
-            .iter()
-            .filter(|part| !part.is_empty())
-            .for_each(|part| digest.update(part));
+        for part in parts.iter().filter(|part| !part.is_empty()) {
+            digest.update(part);
+        }
         (digest.finalize() as u32).to_le_bytes()
     }
 }
 
 /// Says where in a segment's data file a block is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Record {
+pub struct Location {
     pub key: Key,
     pub position: u32,
     pub length: u32,
 }
 
-impl Record {
+impl Location {
     pub fn encode(&self, out: &mut Vec<u8>) {
         let start = out.len();
         self.key.put(&mut *out);
@@ -74,7 +89,7 @@ impl Record {
         out.put_u32_le(crc32_iscsi(&out[start..]));
     }
 
-    pub fn decode(bytes: &[u8; RECORD]) -> Option<Self> {
+    fn decode(bytes: &[u8; LOCATION]) -> Option<Self> {
         let mut fields = verified(bytes)?;
         let id = ContentId {
             name: fields.get_u64_le(),
@@ -84,7 +99,8 @@ impl Record {
             id,
             offset: fields.get_u64_le(),
         };
-        let (position, length) = (fields.get_u32_le(), fields.get_u32_le());
+        let position = fields.get_u32_le();
+        let length = fields.get_u32_le();
         key.fits(length.into()).then_some(Self { key, position, length })
     }
 
@@ -105,7 +121,8 @@ impl Record {
 
     /// What a read of `wanted` takes from the data file.
     pub fn extent(&self, wanted: &Range<usize>) -> Range<u64> {
-        let (covered, position) = (self.covering(wanted), u64::from(self.position));
+        let covered = self.covering(wanted);
+        let position = u64::from(self.position);
         position + stored_length(covered.start)..position + stored_length(covered.end)
     }
 
@@ -117,20 +134,19 @@ impl Record {
         read_at: impl FnOnce(&mut [IoSliceMut<'_>], u64) -> io::Result<usize>,
     ) -> io::Result<Vec<u8>> {
         let chunks = wanted.start / CHUNK..wanted.end.div_ceil(CHUNK);
-        let (covered, extent) = (self.covering(&wanted), self.extent(&wanted));
-        let (mut data, mut margins) = (
-            buffers::to_overwrite(wanted.len()),
-            vec![0; covered.len() - wanted.len()],
-        );
+        let covered = self.covering(&wanted);
+        let extent = self.extent(&wanted);
+        let mut data = buffers::to_overwrite(wanted.len());
+        let mut margins = vec![0; covered.len() - wanted.len()];
         let mut checksums = [[0; CHECKSUM]; CHUNKS];
         let (before, after) = margins.split_at_mut(wanted.start - covered.start);
         let mut sources = [before, &mut data[..], after];
         let mut slices = Vec::with_capacity(4 * chunks.len());
         for checksum in checksums.iter_mut().take(chunks.len()) {
-            let mut room = CHUNK;
+            let mut left = CHUNK;
             for source in &mut sources {
-                let part = source.split_off_mut(..room.min(source.len())).unwrap_or_default();
-                room -= part.len();
+                let part = source.split_off_mut(..left.min(source.len())).unwrap_or_default();
+                left -= part.len();
                 slices.push(IoSliceMut::new(part));
             }
             slices.push(IoSliceMut::new(checksum));
@@ -151,8 +167,11 @@ impl Record {
         let mut data = buffers::with_capacity(wanted.len());
         for start in self.covering(&wanted).step_by(CHUNK) {
             let end = (start + CHUNK).min(self.length as usize);
-            let (bytes, checksum) = (stored.split_off(..end - start)?, stored.split_off(..CHECKSUM)?);
-            (self.key.checksum(start / CHUNK, &[bytes]) == checksum).then_some(())?;
+            let bytes = stored.split_off(..end - start)?;
+            let checksum = stored.split_off(..CHECKSUM)?;
+            if self.key.checksum(start / CHUNK, &[bytes]) != checksum {
+                return None;
+            }
             data.extend_from_slice(&bytes[wanted.start.max(start) - start..wanted.end.min(end) - start]);
         }
         Some(data)
@@ -177,6 +196,13 @@ pub fn write_block<T>(key: Key, data: &[u8], write: impl FnOnce(&mut [IoSlice<'_
     })))
 }
 
+/// The entries of an index file after its first byte, each `None` if it is damaged or lies beyond `data_length`.
+pub fn decode_index(file: &[u8], data_length: u64) -> impl ExactSizeIterator<Item = Option<Location>> {
+    let (entries, _incomplete) = file.get(1..).unwrap_or_default().as_chunks::<LOCATION>();
+    let decode = move |entry| Location::decode(entry).filter(|location| location.end() <= data_length);
+    entries.iter().map(decode)
+}
+
 pub fn encode_state(scheme: &Scheme) -> Vec<u8> {
     let mut out = [MAGIC, &VERSION.to_le_bytes(), &scheme.salt].concat();
     for (prefix, generation) in &scheme.purges {
@@ -199,7 +225,8 @@ pub fn decode_state(bytes: &[u8]) -> Option<Scheme> {
         purges: Default::default(),
     };
     while !rest.is_empty() {
-        let (generation, length) = (rest.try_get_u64_le().ok()?, rest.try_get_u32_le().ok()?);
+        let generation = rest.try_get_u64_le().ok()?;
+        let length = rest.try_get_u32_le().ok()?;
         scheme
             .purges
             .insert(rest.split_off(..length as usize)?.into(), generation);

@@ -7,13 +7,22 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use parking_lot::RwLock;
 
-use super::format::{BLOCK, Key, Record};
+use super::format::{BLOCK, Key, Location};
 use crate::cache::base::address::ContentId;
-use crate::cache::policy::{Standing, Usage};
+use crate::cache::policy::{Stats, Usage};
 
 const SHARDS: usize = 64;
 /// In place of a segment's number, while the block waits for the writer.
 pub const QUEUED: u32 = 0;
+
+/// Why something is written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Priority {
+    Normal,
+    /// `warm` has asked for it, so it takes the place of anything that was read earlier.
+    Warmed,
+}
+
 struct Entry {
     segment: u32,
     position: u32,
@@ -39,28 +48,28 @@ impl Entry {
         key.offset..key.offset + u64::from(self.length)
     }
 
-    fn stored(&self, key: Key, since: u32) -> Stored {
-        let standing = self.usage.standing(self.length, [self.previous, 0], since);
+    fn stored(&self, key: Key) -> Stored {
+        let stats = self.usage.stats(self.length, [self.previous, 0]);
         Stored {
-            record: Record {
+            location: Location {
                 key,
                 position: self.position,
                 length: self.length,
             },
-            standing,
+            stats,
         }
     }
 }
 
 pub struct Stored {
-    pub record: Record,
-    pub standing: Standing,
+    pub location: Location,
+    pub stats: Stats,
 }
 
 pub enum Found {
     /// Just the bytes that were asked for.
     Queued(Bytes),
-    InSegment(u32, Record),
+    InSegment(u32, Location),
 }
 
 #[derive(Default)]
@@ -146,7 +155,7 @@ impl Index {
             QUEUED => Found::Queued(shard.queued.get(&key)?.slice(within_block(key, span))),
             segment => Found::InSegment(
                 segment,
-                Record {
+                Location {
                     key,
                     position: entry.position,
                     length: entry.length,
@@ -164,13 +173,20 @@ impl Index {
 
     /// Adds a block that waits for the writer, less the ends that are here already. `accept` sees what is left, if
     /// anything, and may refuse it.
-    pub fn enqueue(&self, key: Key, data: Bytes, now: u32, is_prized: bool, accept: impl FnOnce(Key, usize) -> bool) {
+    pub fn enqueue(
+        &self,
+        key: Key,
+        data: Bytes,
+        now: u32,
+        priority: Priority,
+        accept: impl FnOnce(Key, usize) -> bool,
+    ) {
         let mut shard = self.shard(key.id.name).write();
         let mut span = key.offset..key.offset + data.len() as u64;
-        if is_prized {
-            shard
-                .overlapping(key.id, span.clone())
-                .for_each(|(_, entry)| entry.usage.prize(now));
+        if priority == Priority::Warmed {
+            for (_, entry) in shard.overlapping(key.id, span.clone()) {
+                entry.usage.mark_warmed(now);
+            }
         }
         while let Some((held, entry)) = shard.holding(key.id, span.start).filter(|_| !span.is_empty()) {
             span.start = entry.span(held).end;
@@ -181,17 +197,15 @@ impl Index {
         if span.is_empty() {
             return;
         }
-        let (key, data) = (
-            Key {
-                offset: span.start,
-                ..key
-            },
-            data.slice(within_block(key, &span)),
-        );
+        let data = data.slice(within_block(key, &span));
+        let key = Key {
+            offset: span.start,
+            ..key
+        };
         if accept(key, data.len()) {
             let entry = Entry::new(QUEUED, 0, data.len() as u32, now);
-            if is_prized {
-                entry.usage.prize(now);
+            if priority == Priority::Warmed {
+                entry.usage.mark_warmed(now);
             }
             shard.insert(key, entry);
             shard.queued.insert(key, data);
@@ -202,28 +216,30 @@ impl Index {
         self.shard(key.id.name).read().queued.get(&key).cloned()
     }
 
-    /// The standing of a block that is prized. `since` is when its stay began.
-    pub fn prized(&self, key: Key, since: u32) -> Option<Standing> {
+    /// The stats of a block that is warmed.
+    pub fn warmed(&self, key: Key) -> Option<Stats> {
         let shard = self.shard(key.id.name).read();
         shard
             .entries
             .get(&key)
-            .filter(|entry| entry.usage.is_prized())
-            .map(|entry| entry.stored(key, since).standing)
+            .filter(|entry| entry.usage.is_warmed())
+            .map(|entry| entry.stored(key).stats)
     }
 
     /// Notes where a queued block was written, unless it was forgotten or replaced meanwhile.
-    pub fn settle(&self, segment: u32, record: Record, previous: u32) {
-        let mut shard = self.shard(record.key.id.name).write();
-        let is_same = |entry: &&mut Entry| entry.segment == QUEUED && entry.length == record.length;
-        if let Some(entry) = shard.entries.get_mut(&record.key).filter(is_same) {
-            (entry.segment, entry.position, entry.previous) = (segment, record.position, previous);
-            shard.queued.remove(&record.key);
+    pub fn mark_written(&self, segment: u32, location: Location, previous: u32) {
+        let mut shard = self.shard(location.key.id.name).write();
+        let is_same = |entry: &&mut Entry| entry.segment == QUEUED && entry.length == location.length;
+        if let Some(entry) = shard.entries.get_mut(&location.key).filter(is_same) {
+            entry.segment = segment;
+            entry.position = location.position;
+            entry.previous = previous;
+            shard.queued.remove(&location.key);
         }
     }
 
     /// Adds a block that is on disk, unless those that it overlaps hold more.
-    pub fn restore(&self, segment: u32, Record { key, position, length }: Record, last: u32, previous: u32) {
+    pub fn restore(&self, segment: u32, Location { key, position, length }: Location, last: u32, previous: u32) {
         let entry = Entry {
             previous,
             ..Entry::new(segment, position, length, last)
@@ -240,14 +256,13 @@ impl Index {
         }
     }
 
-    /// `since` is when the segment was begun.
-    pub fn stored(&self, key: Key, segment: u32, since: u32) -> Option<Stored> {
+    pub fn stored(&self, key: Key, segment: u32) -> Option<Stored> {
         let shard = self.shard(key.id.name).read();
         shard
             .entries
             .get(&key)
             .filter(|entry| entry.segment == segment)
-            .map(|entry| entry.stored(key, since))
+            .map(|entry| entry.stored(key))
     }
 
     /// Removes the block if it is in that segment.
@@ -258,23 +273,24 @@ impl Index {
             .extract_if(key..=key, |_, entry| entry.segment == segment)
             .next()?;
         shard.queued.remove(&key);
-        Some(entry.stored(key, 0))
+        Some(entry.stored(key))
     }
 
     pub fn forget_name(&self, name: u64, keep: Option<ContentId>) {
         let Shard { entries, queued } = &mut *self.shard(name).write();
         // Two ranges around the version to keep, so that the cost does not grow with its size.
-        let (below, above) = match keep.filter(|keep| keep.name == name) {
-            Some(keep) => (keep.version.checked_sub(1), keep.version.checked_add(1)),
-            None => (Some(u64::MAX), None),
-        };
-        for range in [below.map(|last| 0..=last), above.map(|first| first..=u64::MAX)]
-            .into_iter()
-            .flatten()
-        {
-            entries
-                .extract_if(versions(name, range), |_, _| true)
-                .for_each(|(key, _)| _ = queued.remove(&key));
+        let mut ranges = Vec::new();
+        match keep.filter(|keep| keep.name == name) {
+            Some(keep) => {
+                ranges.extend(keep.version.checked_sub(1).map(|last| 0..=last));
+                ranges.extend(keep.version.checked_add(1).map(|first| first..=u64::MAX));
+            }
+            None => ranges.push(0..=u64::MAX),
+        }
+        for range in ranges {
+            for (key, _) in entries.extract_if(versions(name, range), |_, _| true) {
+                queued.remove(&key);
+            }
         }
     }
 

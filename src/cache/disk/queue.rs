@@ -10,11 +10,11 @@ use tokio::sync::Notify;
 
 use super::format::Key;
 
+/// Of all drives together.
 pub const MAX_BYTES: usize = 32 << 20;
-pub const NEARLY_FULL: usize = MAX_BYTES / 4 * 3;
-/// Leaves room for all that a bulk load has in flight.
-pub const NEARLY_EMPTY: usize = MAX_BYTES / 8;
-/// What a queued block costs besides its bytes.
+/// Of one drive, however many there are.
+const MIN_BYTES: usize = 4 << 20;
+/// What a queued block or record costs besides its bytes.
 const OVERHEAD: usize = 256;
 /// The writer takes this much at a time, which is also the most that is written and not yet in an index file.
 const BATCH_BYTES: usize = 1 << 20;
@@ -24,29 +24,40 @@ const STALL: Duration = Duration::from_secs(5);
 
 pub type Reply = SyncSender<io::Result<()>>;
 
-#[derive(Default)]
+/// What is to be written. The bytes wait where readers find them.
+#[derive(Clone, Copy)]
+pub enum Job {
+    Block(Key),
+    Record(u64),
+}
+
 pub struct Queue {
+    capacity: usize,
     state: Mutex<State>,
     has_work: Condvar,
-    has_room: Notify,
+    has_drained: Notify,
 }
 
 #[derive(Default)]
 struct State {
-    blocks: VecDeque<(Key, usize)>,
+    jobs: VecDeque<(Job, usize)>,
     /// Includes the batch in hand.
     bytes: usize,
     saves: Vec<Reply>,
     closer: Option<Reply>,
     busy_since: Option<Instant>,
     /// When it became nearly full, if it has not been nearly empty since.
-    behind_since: Option<Instant>,
+    behind_since: Option<tokio::time::Instant>,
+    is_woken: bool,
+    is_check_due: bool,
     is_closed: bool,
 }
 
 #[derive(Default)]
 pub struct Batch {
     pub blocks: Vec<Key>,
+    pub records: Vec<u64>,
+    pub is_check_due: bool,
     bytes: usize,
     /// Who waits for the state file.
     pub saves: Vec<Reply>,
@@ -55,21 +66,61 @@ pub struct Batch {
 }
 
 impl Queue {
-    /// False if there is no room.
-    pub fn push(&self, key: Key, length: usize) -> bool {
-        let (mut state, cost) = (self.state.lock(), length + OVERHEAD);
-        let has_room = !state.is_closed && state.bytes + cost <= MAX_BYTES;
-        if has_room {
-            state.bytes += cost;
-            state.blocks.push_back((key, cost));
-            self.has_work.notify_one();
+    /// For one of `drives`.
+    pub fn new(drives: usize) -> Self {
+        Self {
+            capacity: (MAX_BYTES / drives).max(MIN_BYTES),
+            state: Mutex::default(),
+            has_work: Condvar::new(),
+            has_drained: Notify::new(),
         }
-        has_room
+    }
+
+    pub fn nearly_full(&self) -> usize {
+        self.capacity / 4 * 3
+    }
+
+    /// Leaves space for all that a bulk load has in flight.
+    pub fn nearly_empty(&self) -> usize {
+        self.capacity / 8
+    }
+
+    /// False if the queue is full.
+    pub fn push(&self, job: Job, length: usize) -> bool {
+        let mut state = self.state.lock();
+        let cost = length + OVERHEAD;
+        if state.is_closed || state.bytes + cost > self.capacity {
+            return false;
+        }
+        state.bytes += cost;
+        state.jobs.push_back((job, cost));
+        self.has_work.notify_one();
+        true
+    }
+
+    /// Has the writer look for work that is not listed here.
+    pub fn wake(&self) {
+        self.state.lock().is_woken = true;
+        self.has_work.notify_one();
+    }
+
+    /// Has the writer look the directory over now, and not when its interval ends.
+    #[cfg(test)]
+    pub fn request_check(&self) {
+        self.state.lock().is_check_due = true;
+        self.wake();
+    }
+
+    #[cfg(test)]
+    pub fn is_idle(&self) -> bool {
+        let state = self.state.lock();
+        state.bytes == 0 && !state.is_woken && state.busy_since.is_none()
     }
 
     /// A request that cannot be taken is dropped, which its receiver sees at once.
     pub fn ask_to_save(&self) -> Receiver<io::Result<()>> {
-        let (mut state, (reply, answer)) = (self.state.lock(), sync_channel(1));
+        let (reply, answer) = sync_channel(1);
+        let mut state = self.state.lock();
         if !state.is_closed && state.saves.len() < MAX_WAITERS {
             state.saves.push(reply);
             self.has_work.notify_one();
@@ -79,8 +130,10 @@ impl Queue {
 
     /// The writer ends once the queue is empty, and tells the first who asked.
     pub fn close(&self) -> Receiver<io::Result<()>> {
-        let (mut state, (reply, answer)) = (self.state.lock(), sync_channel(1));
-        if !std::mem::replace(&mut state.is_closed, true) {
+        let (reply, answer) = sync_channel(1);
+        let mut state = self.state.lock();
+        if !state.is_closed {
+            state.is_closed = true;
             state.closer = Some(reply);
             self.has_work.notify_one();
         }
@@ -94,7 +147,15 @@ impl Queue {
     /// For how long the writer has been behind, if the queue is nearly full now.
     pub fn behind_for(&self) -> Option<Duration> {
         let mut state = self.state.lock();
-        (state.bytes > NEARLY_FULL).then(|| state.behind_since.get_or_insert_with(Instant::now).elapsed())
+        if state.bytes <= self.nearly_full() {
+            return None;
+        }
+        Some(
+            state
+                .behind_since
+                .get_or_insert_with(tokio::time::Instant::now)
+                .elapsed(),
+        )
     }
 
     /// Tells long work on many files from a call that hangs.
@@ -110,9 +171,9 @@ impl Queue {
     }
 
     /// Waits until at most `level` bytes are queued, unless the writer hangs.
-    pub async fn room(&self, level: usize) {
+    pub async fn drained_to(&self, level: usize) {
         loop {
-            let changed = self.has_room.notified();
+            let changed = self.has_drained.notified();
             if self.bytes() <= level || self.is_stalled() {
                 return;
             }
@@ -120,24 +181,30 @@ impl Queue {
         }
     }
 
-    /// Waits for work; an empty batch after `patience`.
-    pub fn take(&self, patience: Duration) -> Batch {
+    /// Waits for work; an empty batch after `timeout`.
+    pub fn take(&self, timeout: Duration) -> Batch {
         let mut state = self.state.lock();
-        let is_idle = |state: &mut State| state.blocks.is_empty() && state.saves.is_empty() && !state.is_closed;
+        let is_idle =
+            |state: &mut State| state.jobs.is_empty() && state.saves.is_empty() && !state.is_woken && !state.is_closed;
         state.busy_since = None;
-        self.has_work.wait_while_for(&mut state, is_idle, patience);
+        self.has_work.wait_while_for(&mut state, is_idle, timeout);
         state.busy_since = Some(Instant::now());
+        state.is_woken = false;
         let mut batch = Batch {
+            is_check_due: std::mem::take(&mut state.is_check_due),
             saves: std::mem::take(&mut state.saves),
             ..Batch::default()
         };
         while batch.bytes < BATCH_BYTES
-            && let Some((key, cost)) = state.blocks.pop_front()
+            && let Some((job, cost)) = state.jobs.pop_front()
         {
-            batch.blocks.push(key);
+            match job {
+                Job::Block(key) => batch.blocks.push(key),
+                Job::Record(key) => batch.records.push(key),
+            }
             batch.bytes += cost;
         }
-        if state.blocks.is_empty() {
+        if state.jobs.is_empty() {
             batch.closer = state.closer.take();
         }
         batch
@@ -146,10 +213,10 @@ impl Queue {
     pub fn finish(&self, batch: &Batch) {
         let mut state = self.state.lock();
         state.bytes -= batch.bytes;
-        if state.bytes <= NEARLY_EMPTY {
+        if state.bytes <= self.nearly_empty() {
             state.behind_since = None;
         }
         drop(state);
-        self.has_room.notify_waiters();
+        self.has_drained.notify_waiters();
     }
 }

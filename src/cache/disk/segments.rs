@@ -6,14 +6,12 @@ use std::io::{self, IoSlice};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Shared;
+use super::directory::{PAGE, Part};
 use super::faults::Fault;
-use super::folder::Part;
-use super::format::{self, Key, RECORD, Record};
+use super::format::{self, Key, LOCATION, Location};
 use super::index::{QUEUED, Stored};
+use super::shared::Shared;
 
-/// What filesystems allocate at a time.
-const PAGE: u64 = 4096;
 /// A segment has one block at most for this many bytes of its size, which bounds the index in memory.
 const BYTES_PER_BLOCK: u64 = 1024;
 /// Keeps positions within 32 bits and an index file quick to read.
@@ -29,8 +27,6 @@ pub enum Class {
 
 pub struct Segment {
     pub class: Class,
-    /// When it was begun, by the policy's clock.
-    pub since: u32,
     /// Every block that was put here; the index knows which still count.
     pub keys: Vec<Key>,
     data_length: u64,
@@ -116,12 +112,15 @@ impl Segments {
     pub fn load(&mut self, number: u32) -> io::Result<()> {
         let shared = self.shared.clone();
         shared.queue.note_progress();
-        let files = shared.folder.open_data(number)?.zip(shared.folder.read_index(number)?);
+        let files = shared
+            .directory
+            .open_data(number)?
+            .zip(shared.directory.read_index(number)?);
         let Some(((data, data_length), index)) = files.filter(|_| number != QUEUED) else {
             shared
                 .faults
                 .report(Fault::Damaged, format_args!("segment {number:08x} lacks a file"));
-            return shared.folder.delete(number);
+            return shared.directory.delete(number);
         };
         self.last_number = self.last_number.max(number);
         let class = if index.first() == Some(&(Class::Window as u8)) {
@@ -129,28 +128,25 @@ impl Segments {
         } else {
             Class::Main
         };
-        let records = index.get(1..).unwrap_or_default().as_chunks::<RECORD>().0;
         shared.publish(number, Some(Arc::new(data)));
-        let (mut keys, now) = (Vec::with_capacity(records.len()), shared.clock.now());
-        for record in records
-            .iter()
-            .filter_map(Record::decode)
-            .filter(|record| record.end() <= data_length)
-        {
-            shared.index.restore(number, record, now, 0);
-            keys.push(record.key);
+        let locations = format::decode_index(&index, data_length);
+        let listed = locations.len();
+        let mut keys = Vec::with_capacity(listed);
+        for location in locations.flatten() {
+            shared.index.restore(number, location, shared.clock.now(), 0);
+            keys.push(location.key);
         }
-        if keys.len() < records.len() {
-            let lost = records.len() - keys.len();
+        if keys.len() < listed {
+            let lost = listed - keys.len();
             shared.faults.report(
                 Fault::Damaged,
                 format_args!("segment {number:08x} has lost {lost} blocks"),
             );
         }
-        let (since, index_length, is_empty) = (shared.clock.seconds(), index.len() as u64, keys.is_empty());
+        let index_length = index.len() as u64;
+        let is_empty = keys.is_empty();
         let segment = Segment {
             class,
-            since,
             keys,
             data_length,
             index_length,
@@ -160,8 +156,8 @@ impl Segments {
         if is_empty { self.delete(number, drop) } else { Ok(()) }
     }
 
-    /// Writes a block, and says where. Its record reaches the index file with the next [`Self::flush`].
-    pub fn append(&mut self, class: Class, key: Key, data: &[u8], size: u64) -> io::Result<(u32, Record)> {
+    /// Writes a block, and says where. Its location reaches the index file with the next [`Self::flush`].
+    pub fn append(&mut self, class: Class, key: Key, data: &[u8], size: u64) -> io::Result<(u32, Location)> {
         let current = self.tails[class.slot()]
             .as_ref()
             .and_then(|tail| self.all.get(&tail.number));
@@ -170,26 +166,29 @@ impl Segments {
         }
         let tail = self.tails[class.slot()].as_mut().ok_or(io::ErrorKind::NotFound)?;
         let segment = self.all.get_mut(&tail.number).ok_or(io::ErrorKind::NotFound)?;
-        let record = Record {
+        let location = Location {
             key,
             position: segment.data_length as u32,
             length: data.len() as u32,
         };
-        let (number, before, folder) = (tail.number, segment.allocated(), &self.shared.folder);
+        let number = tail.number;
+        let before = segment.allocated();
+        let directory = &self.shared.directory;
         let written = format::write_block(key, data, |slices| {
-            folder.write_at(&tail.data, slices, segment.data_length)
+            directory.write_at(&tail.data, slices, segment.data_length)
         });
         if written.is_ok() {
-            record.encode(&mut tail.unwritten);
+            location.encode(&mut tail.unwritten);
             segment.keys.push(key);
-            (segment.data_length, segment.index_length) = (record.end(), segment.index_length + RECORD as u64);
+            segment.data_length = location.end();
+            segment.index_length += LOCATION as u64;
         } else {
             // Gives back what a partial write took, if the disk allows even that.
-            _ = folder.truncate(&tail.data, segment.data_length);
+            _ = directory.truncate(&tail.data, segment.data_length);
         }
         let after = segment.allocated();
         self.account(class, before, after);
-        written.map(|()| (number, record))
+        written.map(|()| (number, location))
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
@@ -204,7 +203,7 @@ impl Segments {
             };
             let position = segment.index_length - tail.unwritten.len() as u64;
             self.shared
-                .folder
+                .directory
                 .write_at(&tail.index, &mut [IoSlice::new(&tail.unwritten)], position)?;
             tail.unwritten.clear();
         }
@@ -229,17 +228,21 @@ impl Segments {
         let Some(segment) = self.all.get_mut(&number) else {
             return;
         };
-        let (class, allocated) = (std::mem::replace(&mut segment.class, Class::Main), segment.allocated());
+        let class = std::mem::replace(&mut segment.class, Class::Main);
+        let allocated = segment.allocated();
         self.account(class, allocated, 0);
         self.account(Class::Main, 0, allocated);
         // If this fails, the segment is in the window again after a restart.
-        _ = self.shared.folder.overwrite_index_start(number, &[Class::Main as u8]);
+        _ = self
+            .shared
+            .directory
+            .overwrite_index_start(number, &[Class::Main as u8]);
     }
 
     /// A segment that cannot be deleted stays, and still gives hits.
     pub fn delete(&mut self, number: u32, evicted: impl FnMut(Stored)) -> io::Result<()> {
         self.shared.queue.note_progress();
-        self.shared.folder.delete(number)?;
+        self.shared.directory.delete(number)?;
         self.forget(number, evicted);
         Ok(())
     }
@@ -249,9 +252,9 @@ impl Segments {
         let Some(segment) = self.all.remove(&number) else {
             return;
         };
-        self.tails
-            .iter_mut()
-            .for_each(|tail| _ = tail.take_if(|tail| tail.number == number));
+        for tail in &mut self.tails {
+            tail.take_if(|tail| tail.number == number);
+        }
         segment
             .keys
             .iter()
@@ -273,19 +276,18 @@ impl Segments {
         let number = (1..=u32::MAX)
             .map(|step| self.last_number.wrapping_add(step))
             .find(is_free);
-        let (number, folder) = (number.ok_or(io::ErrorKind::StorageFull)?, &self.shared.folder);
+        let number = number.ok_or(io::ErrorKind::StorageFull)?;
+        let directory = &self.shared.directory;
         self.last_number = number;
-        let data = Arc::new(folder.create(number, Part::Data)?);
-        let index = folder
+        let data = Arc::new(directory.create(number, Part::Data)?);
+        let index = directory
             .create(number, Part::Index)
-            .inspect_err(|_| _ = folder.delete(number))?;
+            .inspect_err(|_| _ = directory.delete(number))?;
         self.shared.publish(number, Some(data.clone()));
-        let since = self.shared.clock.seconds();
         self.all.insert(
             number,
             Segment {
                 class,
-                since,
                 keys: Vec::new(),
                 data_length: 0,
                 index_length: 1,
@@ -303,6 +305,6 @@ impl Segments {
 
     fn account(&mut self, class: Class, before: u64, after: u64) {
         self.allocated[class.slot()] = self.allocated[class.slot()] - before + after;
-        self.shared.allocated.store(self.allocated(), Relaxed);
+        self.shared.log_bytes.store(self.allocated(), Relaxed);
     }
 }

@@ -10,13 +10,15 @@ use super::format::BLOCK;
 
 /// A filesystem that needs more refuses the first read, and then gets no other.
 const ALIGNMENT: usize = 4096;
-/// A block, with a page for its checksums, for each of its ends, and for aligning the buffer itself.
-const BUFFER: usize = BLOCK as usize + 4 * ALIGNMENT;
-/// 9 MiB, outside the budget.
-const MOST_SPARE: usize = 32;
+/// A page for the checksums, one for each end of the extent, and one for aligning the buffer itself.
+const MARGIN: usize = 4 * ALIGNMENT;
 
-#[derive(Default)]
-pub struct Buffers(Mutex<Vec<Buffer>>);
+/// A pool of buffers of one size, outside the budget.
+pub struct Buffers {
+    size: usize,
+    most_spare: usize,
+    spare: Mutex<Vec<Buffer>>,
+}
 
 pub struct Buffer {
     space: Vec<u8>,
@@ -24,33 +26,40 @@ pub struct Buffer {
 }
 
 impl Buffers {
+    /// Each holds the extent of as many `blocks`.
+    pub const fn new(blocks: usize, most_spare: usize) -> Self {
+        Self {
+            size: blocks * BLOCK as usize + MARGIN,
+            most_spare,
+            spare: Mutex::new(Vec::new()),
+        }
+    }
+
     pub fn take(&self) -> Buffer {
-        let spare = self.0.lock().pop();
+        let spare = self.spare.lock().pop();
         spare.unwrap_or_else(|| Buffer {
-            space: vec![0; BUFFER],
+            space: vec![0; self.size],
             filled: 0..0,
         })
     }
 
     pub fn give_back(&self, buffer: Buffer) {
-        let mut spare = self.0.lock();
-        if spare.len() < MOST_SPARE {
+        let mut spare = self.spare.lock();
+        if spare.len() < self.most_spare {
             spare.push(buffer);
         }
     }
 }
 
 impl Buffer {
-    /// `extent` is that of one block at most, and may be cut short by the file's end.
+    /// `extent` may be cut short by the file's end.
     pub fn fill(
         mut self,
         extent: Range<u64>,
         read_at: impl FnOnce(&mut [u8], u64) -> io::Result<usize>,
     ) -> io::Result<Self> {
-        let (start, margin) = (
-            self.space.as_ptr().addr().wrapping_neg() % ALIGNMENT,
-            extent.start as usize % ALIGNMENT,
-        );
+        let start = self.space.as_ptr().addr().wrapping_neg() % ALIGNMENT;
+        let margin = extent.start as usize % ALIGNMENT;
         let length = margin + (extent.end - extent.start) as usize;
         let aligned = self.space.get_mut(start..start + length.next_multiple_of(ALIGNMENT));
         let count = read_at(aligned.ok_or(io::ErrorKind::InvalidData)?, extent.start - margin as u64)?;

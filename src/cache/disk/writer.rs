@@ -1,95 +1,138 @@
-//! The one thread that changes the folder. If the disk hangs, only this thread does.
+//! The one thread that changes a drive's directory. If the disk hangs, only this thread does.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{Receiver, SyncSender};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 
-use super::Shared;
+use super::directory::Directory;
 use super::eviction::Eviction;
 use super::faults::Fault;
 use super::format::{self, Key};
 use super::index::QUEUED;
-use super::queue::Reply;
+use super::queue::{Batch, Reply};
+use super::record_writer::RecordWriter;
 use super::segments::Segments;
+use super::shared::Shared;
 use crate::cache::base::address::Scheme;
 
-/// How often the folder is looked over, and a disk that failed is tried again.
-const CHECK_INTERVAL: Duration = Duration::from_millis(if cfg!(test) { 20 } else { 1000 });
+/// How often the directory is looked over, and a disk that failed is tried again.
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// A process that was just killed holds its lock for a moment longer.
-const LOCK_PATIENCE: Duration = Duration::from_millis(if cfg!(test) { 50 } else { 1000 });
-/// For the folder itself, and the pages of the state file and its replacement.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
+/// For the directories themselves, and the pages of the state file and its replacement.
 const RESERVE: u64 = 64 << 10;
 
-pub struct Writer {
+pub type SharedScheme = Arc<ArcSwap<Scheme>>;
+
+/// The steps of a start, in order.
+pub struct Startup {
+    /// Is told the stored scheme, or that the directory can never be ours.
+    pub attached: SyncSender<io::Result<Option<Scheme>>>,
+    /// Gives the scheme of all drives, unless the start has failed.
+    pub scheme: Receiver<SharedScheme>,
+    /// Is told when the indexes are complete.
+    pub loaded: Reply,
+}
+
+/// The thread's whole life.
+pub fn run(shared: Arc<Shared>, capacity: u64, startup: Startup) {
+    let locked = lock_with_retries(&shared.directory);
+    let report = match &locked {
+        Err(error) if is_a_wrong_setting(error) => Err(io::Error::new(error.kind(), error.to_string())),
+        Err(_) => Ok(None),
+        Ok(locked) => Ok(locked.stored.clone()),
+    };
+    // If the start has gone on without this drive, even a wrong setting is only a fault.
+    _ = startup.attached.send(report);
+    let Ok(scheme) = startup.scheme.recv() else { return };
+    let mut writer = Writer::new(shared.clone(), capacity, scheme);
+    let outcome = locked.and_then(|locked| {
+        writer.adopt(locked);
+        writer.check()
+    });
+    writer.note(outcome);
+    _ = startup.loaded.send(Ok(()));
+    loop {
+        let batch = shared.queue.take(CHECK_INTERVAL);
+        writer.work(&batch);
+        shared.queue.finish(&batch);
+        if let Some(closer) = batch.closer {
+            writer.records.close();
+            drop(writer);
+            _ = closer.send(Ok(()));
+            return;
+        }
+    }
+}
+
+/// What was in the directory when it was locked.
+struct Locked {
+    lock: File,
+    stored: Option<Scheme>,
+    state_length: u64,
+    segments: Vec<u32>,
+}
+
+struct Writer {
     shared: Arc<Shared>,
+    scheme: SharedScheme,
     capacity: u64,
     /// Less than the capacity while the disk is too full for that.
     limit: u64,
     segments: Segments,
     eviction: Eviction,
+    records: RecordWriter,
     lock: Option<File>,
-    /// Segments in the folder that were not looked at yet, and whether they belong to our addresses.
+    /// Segments in the directory that were not looked at yet, and whether they belong to our addresses.
     unseen: Vec<(u32, bool)>,
     /// What the state file holds, and its length.
     saved: Option<(Arc<Scheme>, u64)>,
-    /// Blocks are dropped until the next check.
-    is_failing: bool,
     checked: Instant,
 }
 
 impl Writer {
-    pub fn new(shared: Arc<Shared>, capacity: u64) -> Self {
+    fn new(shared: Arc<Shared>, capacity: u64, scheme: SharedScheme) -> Self {
         Self {
             segments: Segments::new(shared.clone()),
             eviction: Eviction::new(shared.clone()),
+            records: RecordWriter::new(shared.clone(), capacity),
             shared,
+            scheme,
             capacity,
             limit: capacity,
             lock: None,
             unseen: Vec::new(),
             saved: None,
-            is_failing: false,
             checked: Instant::now(),
         }
     }
 
-    /// Tells `attached` whether the folder can ever be ours, and `loaded` when the index is complete.
-    pub fn run(mut self, attached: Reply, loaded: Reply) {
-        match self.attach_patiently() {
-            Err(error) if is_a_wrong_setting(&error) => match attached.send(Err(error)) {
-                Ok(()) => return,
-                // The start has gone on without us.
-                Err(unheard) => self.note(unheard.0),
-            },
-            outcome => {
-                _ = attached.send(Ok(()));
-                let outcome = outcome.and_then(|()| self.check());
-                self.note(outcome);
-            }
+    fn work(&mut self, batch: &Batch) {
+        if batch.is_check_due || batch.closer.is_some() || self.checked.elapsed() >= CHECK_INTERVAL {
+            self.checked = Instant::now();
+            let outcome = self.check();
+            self.shared.is_failing.store(outcome.is_err(), Relaxed);
+            self.note(outcome);
         }
-        _ = loaded.send(Ok(()));
-        loop {
-            let batch = self.shared.queue.take(CHECK_INTERVAL);
-            if self.checked.elapsed() >= CHECK_INTERVAL {
-                (self.checked, self.is_failing) = (Instant::now(), false);
-                let outcome = self.check();
-                self.note(outcome);
-            }
-            batch.saves.iter().for_each(|reply| _ = reply.send(self.save_purges()));
-            batch.blocks.iter().for_each(|key| self.write(*key));
-            if !self.is_failing {
-                let outcome = self.segments.flush();
-                self.note(outcome);
-            }
-            self.shared.queue.finish(&batch);
-            if let Some(closer) = batch.closer {
-                drop(self);
-                _ = closer.send(Ok(()));
-                return;
-            }
+        for reply in &batch.saves {
+            _ = reply.send(self.save_purges());
+        }
+        let limit = self.limit_for_data();
+        let outcome = self
+            .records
+            .write(&batch.records, limit, &mut self.segments, &mut self.eviction);
+        self.note_of_records(outcome);
+        for key in &batch.blocks {
+            self.write(*key);
+        }
+        if !self.is_failing() {
+            let outcome = self.segments.flush();
+            self.note(outcome);
         }
     }
 
@@ -97,71 +140,73 @@ impl Writer {
         let Some(data) = self.shared.index.queued(key) else {
             return;
         };
-        let mut is_stored = false;
-        if !self.is_failing {
-            let limit = self.limit_for_segments();
-            let outcome = self.eviction.store(&mut self.segments, limit, key, &data);
-            self.note(outcome.map(|stored| is_stored = stored));
+        if !self.is_failing() {
+            self.records.count_block_written(data.len() as u64);
+            let limit = self.limit_for_log();
+            match self.eviction.store(&mut self.segments, limit, key, &data) {
+                Ok(true) => return,
+                Ok(false) => {}
+                Err(error) => self.note(Err(error)),
+            }
         }
-        if !is_stored {
-            self.shared.index.remove(key, QUEUED);
-            self.shared.faults.count_dropped(data.len());
-        }
+        self.shared.index.remove(key, QUEUED);
+        self.shared.faults.count_dropped(data.len());
+    }
+
+    fn is_failing(&self) -> bool {
+        self.shared.is_failing.load(Relaxed)
     }
 
     fn note(&mut self, outcome: io::Result<()>) {
         let Err(error) = outcome else { return };
+        self.checked = Instant::now();
+        self.shared.is_failing.store(true, Relaxed);
+        if self.report(error) != Fault::Full {
+            self.segments.abandon_tails();
+        }
+    }
+
+    /// A fault of the records alone does not stop the log.
+    fn note_of_records(&mut self, outcome: io::Result<()>) {
+        if let Err(error) = outcome {
+            self.report(error);
+        }
+    }
+
+    fn report(&mut self, error: io::Error) -> Fault {
         let fault = Fault::of(&error);
         self.shared.faults.report(fault, error);
-        (self.checked, self.is_failing) = (Instant::now(), true);
-        match fault {
-            Fault::Full => self.limit = self.limit.min(self.segments.allocated()),
-            _ => self.segments.abandon_tails(),
+        if fault == Fault::Full {
+            self.limit = self.limit.min(self.allocated());
         }
+        fault
     }
 
-    fn attach_patiently(&mut self) -> io::Result<()> {
-        let began = Instant::now();
-        loop {
-            match self.attach() {
-                Err(error) if error.kind() == ErrorKind::WouldBlock && began.elapsed() < LOCK_PATIENCE => {
-                    std::thread::sleep(LOCK_PATIENCE / 20);
-                }
-                outcome => return outcome,
-            }
+    /// What the directory holds is of use if it was written with our salt.
+    fn adopt(&mut self, locked: Locked) {
+        let current = self.scheme.load_full();
+        if locked.stored.is_none() && !locked.segments.is_empty() {
+            let cause = "the state file is missing, damaged or of another format: starting empty";
+            self.shared.faults.report(Fault::Damaged, cause);
         }
+        let is_ours = locked.stored.as_ref().is_some_and(|stored| stored.salt == current.salt);
+        self.unseen = locked.segments.into_iter().map(|number| (number, is_ours)).collect();
+        if !is_ours {
+            self.shared.records.remove_all_stored();
+        }
+        self.saved = None;
+        if locked.stored.as_ref() == Some(&current) {
+            self.saved = Some((current, locked.state_length));
+        }
+        self.lock = Some(locked.lock);
     }
 
-    /// Takes the folder, and its addresses unless the start could not wait for them.
-    fn attach(&mut self) -> io::Result<()> {
-        let Shared {
-            folder, faults, scheme, ..
-        } = &*self.shared;
-        let lock = folder.lock()?;
-        let (state, numbers) = (folder.read_state()?, folder.segments()?);
-        let stored = state.as_deref().and_then(format::decode_state);
-        if stored.is_none() && !numbers.is_empty() {
-            faults.report(
-                Fault::Damaged,
-                "the state file is missing, damaged or of another format: starting empty",
-            );
-        }
-        let adopted = || Arc::new(ArcSwap::from_pointee(stored.clone().unwrap_or_else(Scheme::new)));
-        let current = scheme.get_or_init(adopted).load_full();
-        let are_ours = stored.as_ref().is_some_and(|stored| stored.salt == current.salt);
-        self.unseen = numbers.into_iter().map(|number| (number, are_ours)).collect();
-        let length = state.map_or(0, |state| state.len() as u64);
-        self.saved = (stored.as_ref() == Some(&current)).then_some((current, length));
-        self.lock = Some(lock);
-        Ok(())
-    }
-
-    /// Brings the folder and our picture of it together, whatever has happened to either.
+    /// Brings the directory and our picture of it together, whatever has happened to either.
     fn check(&mut self) -> io::Result<()> {
         self.keep_lock()?;
         let shared = self.shared.clone();
         for number in Vec::from_iter(self.segments.all().keys().copied()) {
-            if !shared.folder.exists(number)? {
+            if !shared.directory.exists(number)? {
                 shared
                     .faults
                     .report(Fault::Damaged, format_args!("segment {number:08x} was deleted"));
@@ -169,38 +214,45 @@ impl Writer {
             }
         }
         self.load_unseen()?;
+        let outcome = self.records.check(self.limit_for_data(), self.segments.allocated());
+        self.note_of_records(outcome);
         if self.limit < self.capacity {
-            self.limit = self
-                .capacity
-                .min(self.segments.allocated().saturating_add(shared.folder.free_bytes()?));
+            let available = self.allocated().saturating_add(shared.directory.free_bytes()?);
+            self.limit = self.capacity.min(available);
         }
-        let limit = self.limit_for_segments();
-        self.eviction.make_room(&mut self.segments, limit, 0)?;
+        let limit = self.limit_for_log();
+        self.eviction.free_space(&mut self.segments, limit, 0)?;
         self.save()
     }
 
     fn keep_lock(&mut self) -> io::Result<()> {
         if let Some(lock) = &self.lock {
-            if self.shared.folder.is_locked_by(lock)? {
+            if self.shared.directory.is_locked_by(lock)? {
                 return Ok(());
             }
             self.shared.faults.report(Fault::Damaged, "the lock file was deleted");
             self.lock = None;
+            self.records.forget();
             for number in Vec::from_iter(self.segments.all().keys().copied()) {
                 self.segments.forget(number, drop);
             }
         }
-        self.attach()
+        let locked = take_lock(&self.shared.directory)?;
+        self.adopt(locked);
+        Ok(())
     }
 
     /// One that can be neither read nor deleted holds up writes, since its size is unknown, but not the other segments.
     fn load_unseen(&mut self) -> io::Result<()> {
-        let (mut outcome, shared) = (Ok(()), self.shared.clone());
+        let mut outcome = Ok(());
         for (number, is_ours) in std::mem::take(&mut self.unseen) {
-            let report = |error: &io::Error| shared.faults.report(Fault::of(error), error);
-            if !(is_ours && self.segments.load(number).inspect_err(report).is_ok())
-                && let Err(error) = self.segments.delete(number, drop)
-            {
+            if is_ours {
+                match self.segments.load(number) {
+                    Ok(()) => continue,
+                    Err(error) => self.shared.faults.report(Fault::of(&error), error),
+                }
+            }
+            if let Err(error) = self.segments.delete(number, drop) {
                 self.unseen.push((number, false));
                 outcome = Err(error);
             }
@@ -209,18 +261,16 @@ impl Writer {
     }
 
     fn save(&mut self) -> io::Result<()> {
-        let Some(current) = self.shared.scheme.get().map(|scheme| scheme.load_full()) else {
-            return Ok(());
-        };
+        let current = self.scheme.load_full();
         let is_saved = self
             .saved
             .as_ref()
             .is_some_and(|(saved, _)| Arc::ptr_eq(saved, &current));
-        if is_saved && self.shared.folder.has_state()? {
+        if is_saved && self.shared.directory.has_state()? {
             return Ok(());
         }
         let state = format::encode_state(&current);
-        self.shared.folder.write_state(&state)?;
+        self.shared.directory.write_state(&state)?;
         self.saved = Some((current, state.len() as u64));
         Ok(())
     }
@@ -230,14 +280,46 @@ impl Writer {
         self.keep_lock()?;
         self.save().or_else(|error| {
             self.shared.faults.report(Fault::of(&error), error);
-            self.shared.folder.delete_state()
+            self.shared.directory.delete_state()
         })
     }
 
-    fn limit_for_segments(&self) -> u64 {
-        self.limit
-            .saturating_sub(RESERVE + 2 * self.saved.as_ref().map_or(0, |(_, length)| *length))
+    fn allocated(&self) -> u64 {
+        self.segments.allocated() + self.records.allocated()
     }
+
+    /// For the log and the records together.
+    fn limit_for_data(&self) -> u64 {
+        let state_length = self.saved.as_ref().map_or(0, |(_, length)| *length);
+        self.limit.saturating_sub(RESERVE + 2 * state_length)
+    }
+
+    fn limit_for_log(&self) -> u64 {
+        self.limit_for_data().saturating_sub(self.records.allocated())
+    }
+}
+
+fn lock_with_retries(directory: &Directory) -> io::Result<Locked> {
+    let began = Instant::now();
+    loop {
+        match take_lock(directory) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock && began.elapsed() < LOCK_TIMEOUT => {
+                std::thread::sleep(LOCK_TIMEOUT / 20);
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+fn take_lock(directory: &Directory) -> io::Result<Locked> {
+    let lock = directory.lock()?;
+    let state = directory.read_state()?;
+    Ok(Locked {
+        lock,
+        stored: state.as_deref().and_then(format::decode_state),
+        state_length: state.map_or(0, |state| state.len() as u64),
+        segments: directory.segments()?.into_iter().collect(),
+    })
 }
 
 /// As opposed to a fault of the disk, which may pass.

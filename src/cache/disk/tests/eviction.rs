@@ -1,25 +1,45 @@
 //! What a full tier keeps.
 
-use super::*;
+use std::time::Duration;
+
+use super::rig::*;
+use crate::cache::disk::injector::Condition;
 
 /// Holds about 1,000 of the objects of [`pass`].
 const SMALL_TIER: u64 = 8 * MIB;
 
-#[tokio::test]
-async fn a_loop_over_twice_the_tier_hits_in_order_and_shuffled() {
+/// Reads `objects` in the course of an hour.
+async fn slow_pass(disk: &crate::cache::disk::Disk, objects: &[u64]) -> f64 {
+    let mut ratio = 0.0;
+    for part in objects.chunks(objects.len() / 64) {
+        ratio += pass(disk, part.iter().copied()).await / 64.0;
+        tokio::time::advance(Duration::from_secs(3600) / 64).await;
+    }
+    ratio
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_loop_over_twice_the_tier_hits_in_order_and_shuffled_and_then_gives_way() {
     for shuffles in [false, true] {
-        let (rig, mut objects, mut rng) = (Rig::new(), Vec::from_iter(0..2048), fastrand::Rng::with_seed(1));
+        let rig = Rig::new();
         let disk = rig.open(SMALL_TIER).await;
-        for epoch in 0..6 {
+        let mut objects = Vec::from_iter(0..2048);
+        let mut rng = fastrand::Rng::with_seed(1);
+        for epoch in 0..4 {
             if shuffles {
                 rng.shuffle(&mut objects);
             }
-            let ratio = pass(&disk, objects.clone()).await;
+            let ratio = slow_pass(&disk, &objects).await;
             assert!(
                 epoch == 0 || ratio >= 0.35,
                 "epoch {epoch}, shuffled {shuffles}: {ratio}"
             );
         }
+        let new = Vec::from_iter(10_000..10_640);
+        for _ in 0..5 {
+            slow_pass(&disk, &new).await;
+        }
+        assert!(slow_pass(&disk, &new).await > 0.95);
     }
 }
 
@@ -54,22 +74,22 @@ async fn a_new_working_set_takes_over_and_what_was_just_read_is_there() {
 }
 
 #[tokio::test]
-async fn prized_blocks_displace_what_was_read_before_them() {
+async fn warmed_blocks_displace_what_was_read_before_them() {
     let rig = Rig::new();
     let disk = rig.open(SMALL_TIER).await;
     pass(&disk, 10_000..11_000).await;
-    // All hits, so that the clock stands still from these reads to the first prized block.
+    // All hits, so that the clock stands still from these reads to the first warmed block.
     let held = Vec::from_iter((10_000..11_000).filter(|number| disk.has_name(*number, None)));
     assert_eq!(pass(&disk, held.repeat(2)).await, 1.0);
     // With the writer held up, the clock stands still for all of them, and others' blocks lie between.
     rig.injector.set(Condition::Hanging);
     for number in 0..500 {
-        disk.write(id(number), 0, content(number, 0..8 * KIB), true);
+        disk.warm_block(id(number), 0, content(number, 0..8 * KIB));
         for other in [20_000 + number, 30_000 + number] {
-            disk.write(id(other), 0, content(other, 0..8 * KIB), false);
+            disk.put_block(id(other), 0, content(other, 0..8 * KIB));
         }
     }
     rig.injector.set(Condition::Healthy);
-    settle(&disk);
+    drain(&disk);
     assert_eq!(pass(&disk, 0..500).await, 1.0);
 }

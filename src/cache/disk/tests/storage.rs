@@ -1,21 +1,33 @@
 //! What is written is read back, in the pinned format and within the limit.
 
-use super::*;
-use crate::cache::disk::format::Record;
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+
+use super::rig::*;
+use crate::cache::base::address::{Addresses, ContentId, Scheme};
+use crate::cache::disk::Disk;
+use crate::cache::disk::directory::Directory;
+use crate::cache::disk::format::{self, Key, Location};
+use crate::cache::disk::injector::Condition;
+use crate::cache::disk::tier::ATTACH_TIMEOUT;
+use crate::s3::Name;
 
 #[tokio::test]
 async fn overlapping_blocks_are_read_back_in_any_span_and_after_a_restart() {
-    let (rig, mut rng) = (Rig::new(), fastrand::Rng::with_seed(1));
+    let rig = Rig::new();
+    let mut rng = fastrand::Rng::with_seed(1);
     let mut disk = rig.open(256 * MIB).await;
     let mut written = vec![Vec::new(); 20];
     for _ in 0..200 {
-        let (number, start) = (rng.usize(..20), rng.u64(..512 * KIB));
+        let number = rng.usize(..20);
+        let start = rng.u64(..512 * KIB);
         let longest = (256 * KIB - start % (256 * KIB)).min(1 << rng.u32(..19));
         let span = start..start + rng.u64(1..=longest);
-        disk.write(id(number as u64), start, content(number as u64, span.clone()), false);
+        disk.put_block(id(number as u64), start, content(number as u64, span.clone()));
         written[number].push(span);
     }
     for _restart in 0..2 {
+        let reads = &disk.drives[0].reads;
         for (number, written) in (0..).zip(&written) {
             let spans = disk.spans(id(number), 0..u64::MAX);
             assert!(spans.windows(2).all(|pair| pair[0].end <= pair[1].start));
@@ -31,11 +43,19 @@ async fn overlapping_blocks_are_read_back_in_any_span_and_after_a_restart() {
                 let start = rng.u64(span.clone());
                 for part in [start..rng.u64(start..span.end) + 1, span.clone()] {
                     let expected = content(number, part.clone());
-                    assert!(disk.read(id(number), part.clone(), vec![span.clone()]).await.unwrap() == expected);
-                    assert!(disk.read_cold(id(number), std::slice::from_ref(&part)).await == [Some(expected.to_vec())]);
-                    assert!(disk.read_cached(id(number), part).is_none_or(|found| found == expected));
+                    assert!(
+                        reads
+                            .read(id(number), &part, std::slice::from_ref(&span))
+                            .await
+                            .unwrap()
+                            == expected
+                    );
+                    assert!(
+                        reads.read_cold(id(number), std::slice::from_ref(&part)).await == [Some(expected.to_vec())]
+                    );
+                    assert!(read(&disk, number, part).await.unwrap() == expected);
                 }
-                assert_eq!(disk.read(id(number), span.start..span.end + 1, vec![]).await, None);
+                assert_eq!(reads.read(id(number), &(span.start..span.end + 1), &[]).await, None);
             }
         }
         disk.close().await;
@@ -44,56 +64,92 @@ async fn overlapping_blocks_are_read_back_in_any_span_and_after_a_restart() {
     assert_eq!(rig.errors("damaged"), 0);
 }
 
-#[tokio::test]
-async fn direct_reads_succeed_wherever_the_filesystem_has_them() {
-    let (rig, mut rng) = (Rig::new(), fastrand::Rng::with_seed(1));
-    let disk = rig.open(256 * MIB).await;
-    let lengths = [256 * KIB, 1, 256 * KIB, 4097, 256 * KIB - 1, 100 * KIB];
-    (0..)
-        .zip(lengths)
-        .for_each(|(number, length)| disk.write(id(number), 0, content(number, 0..length), false));
-    settle(&disk);
-    let (folder, mut space) = (&disk.shared.folder, vec![0; 8192]);
-    let (segment, start) = (
-        *folder.segments().unwrap().first().unwrap(),
-        space.as_ptr().align_offset(4096),
+/// Asks the filesystem itself which ways of reading it has: without blocking, and around the page cache.
+#[cfg(target_os = "linux")]
+fn abilities(path: &std::path::Path) -> (bool, bool) {
+    use rustix::fs::{Mode, OFlags};
+    use rustix::io::{ReadWriteFlags, preadv2};
+    let file = File::open(path).unwrap();
+    let nonblocking = preadv2(
+        &file,
+        &mut [std::io::IoSliceMut::new(&mut [0])],
+        0,
+        ReadWriteFlags::NOWAIT,
     );
-    let has_direct_reads = folder
-        .read_direct_at(segment, &mut space[start..start + 4096], 0)
-        .is_ok();
-    for (number, length) in (0..).zip(lengths) {
+    let direct = rustix::fs::open(path, OFlags::DIRECT, Mode::empty());
+    (nonblocking != Err(rustix::io::Errno::OPNOTSUPP), direct.is_ok())
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn cached_and_direct_reads_succeed_wherever_the_filesystem_has_them() {
+    let rig = Rig::new();
+    let mut rng = fastrand::Rng::with_seed(1);
+    let disk = rig.open(256 * MIB).await;
+    let reads = &disk.drives[0].reads;
+    for (number, length) in (0..).zip([256 * KIB, 1, 256 * KIB, 4097, 256 * KIB - 1, 100 * KIB]) {
+        disk.put_block(id(number), 0, content(number, 0..length));
+        drain(&disk);
+        let (has_cached, has_direct) = abilities(&rig.files(".data")[0]);
         let start = rng.u64(..length);
-        for span in [0..length, start..rng.u64(start..length) + 1] {
-            let read = disk.read_direct(id(number), &span, true).await.unwrap();
-            assert!(read.ok() == has_direct_reads.then(|| content(number, span).to_vec()));
+        let spans = [0..length, start..rng.u64(start..length) + 1];
+        for span in &spans {
+            let expected = has_cached.then(|| content(number, span.clone()).to_vec());
+            assert!(reads.read_cached(id(number), span) == expected);
+        }
+        for span in &spans {
+            let expected = Vec::from_iter(has_direct.then(|| (span.start, content(number, span.clone()).to_vec())));
+            assert!(reads.read_direct(id(number), std::slice::from_ref(span)).await == Some(expected));
         }
     }
+}
+
+#[tokio::test]
+async fn blocks_side_by_side_are_read_together_and_damage_costs_only_its_own() {
+    let rig = Rig::new();
+    let disk = rig.open(256 * MIB).await;
+    let spans = [
+        5..256 * KIB,
+        256 * KIB..512 * KIB,
+        512 * KIB..768 * KIB,
+        768 * KIB..800 * KIB,
+    ];
+    for span in &spans {
+        disk.put_block(id(1), span.start, content(1, span.clone()));
+    }
+    drain(&disk);
+    let mut expected = Vec::from_iter(spans.iter().map(|span| Some(content(1, span.clone()).to_vec())));
+    let reads = &disk.drives[0].reads;
+    assert!(reads.read_cold(id(1), &spans).await == expected);
+    flip(&rig.files(".data")[0], 300 * KIB);
+    expected[1] = None;
+    assert!(reads.read_cold(id(1), &spans).await == expected);
+    assert_eq!(rig.errors("damaged"), 1);
 }
 
 #[test]
 fn any_span_is_extracted_from_its_extent_unless_that_is_damaged() {
     let mut rng = fastrand::Rng::with_seed(1);
     for _ in 0..200 {
-        let (key, data) = (Key { id: id(1), offset: 7 }, content(1, 0..rng.u64(1..100 * KIB)));
+        let key = Key { id: id(1), offset: 7 };
+        let data = content(1, 0..rng.u64(1..100 * KIB));
         let file = format::write_block(key, &data, |slices| {
             Vec::from_iter(slices.iter().flat_map(|slice| slice.to_vec()))
         });
-        let (record, start) = (
-            Record {
-                key,
-                position: 0,
-                length: data.len() as u32,
-            },
-            rng.usize(..data.len()),
-        );
+        let location = Location {
+            key,
+            position: 0,
+            length: data.len() as u32,
+        };
+        let start = rng.usize(..data.len());
         let wanted = start..rng.usize(start..data.len()) + 1;
-        let extent = record.extent(&wanted);
+        let extent = location.extent(&wanted);
         let mut stored = file[extent.start as usize..extent.end as usize].to_vec();
-        assert!(record.extract(wanted.clone(), &stored).unwrap() == data[wanted.clone()]);
-        assert_eq!(record.extract(wanted.clone(), &stored[..stored.len() - 1]), None);
+        assert!(location.extract(wanted.clone(), &stored).unwrap() == data[wanted.clone()]);
+        assert_eq!(location.extract(wanted.clone(), &stored[..stored.len() - 1]), None);
         let damaged = rng.usize(..stored.len());
         stored[damaged] ^= 1;
-        assert_eq!(record.extract(wanted, &stored), None);
+        assert_eq!(location.extract(wanted, &stored), None);
     }
 }
 
@@ -103,7 +159,7 @@ async fn names_are_found_and_forgotten_across_versions() {
     let disk = rig.open(MIB).await;
     let version = |version| ContentId { name: 5, version };
     for (each, offset) in [(0, 0), (9, 100), (u64::MAX, 200)] {
-        disk.write(version(each), offset, content(0, 0..10), false);
+        disk.put_block(version(each), offset, content(0, 0..10));
     }
     let held = || [0, 109, 110, 200].map(|at| disk.has_name(5, Some(at)));
     assert_eq!(held(), [true, true, false, true]);
@@ -111,7 +167,7 @@ async fn names_are_found_and_forgotten_across_versions() {
     assert_eq!(held(), [false, true, false, false]);
     disk.forget_name(5, None);
     assert!(!disk.has_name(5, None));
-    disk.write(version(1), 256 * KIB - 1, content(0, 0..2), false);
+    disk.put_block(version(1), 256 * KIB - 1, content(0, 0..2));
     assert!(!disk.has_name(5, None), "a block that crosses a boundary is refused");
 }
 
@@ -132,17 +188,17 @@ async fn the_format_is_pinned() {
         purges: [(b"b/".to_vec(), 9)].into(),
     };
     assert_eq!(format::encode_state(&scheme), state);
-    fs::create_dir(rig.folder()).unwrap();
-    fs::write(rig.folder().join("state"), state).unwrap();
+    fs::create_dir(rig.directory()).unwrap();
+    fs::write(rig.directory().join("state"), state).unwrap();
     let (disk, addresses) = rig.try_open(MIB).await.unwrap();
     let id = addresses.content_id(
         "s",
         &Name::parse("b/k").unwrap(),
         &crate::s3::Version::new("e", 16390).unwrap(),
     );
-    disk.write(id, 5, vec![b'x'; 16385].into(), false);
+    disk.put_block(id, 5, vec![b'x'; 16385].into());
     disk.close().await;
-    let file = |name| hex::encode(fs::read(rig.folder().join(name)).unwrap());
+    let file = |name| hex::encode(fs::read(rig.directory().join(name)).unwrap());
     assert_eq!(
         file("00000001.index"),
         "4d97f4a4d2cac87431687ae9d0d06de5b605000000000000000000000001400000c40f6bb5"
@@ -152,10 +208,8 @@ async fn the_format_is_pinned() {
 
 #[tokio::test]
 async fn a_purge_outlasts_a_restart_even_if_the_state_is_lost() {
-    let (rig, names) = (
-        Rig::new(),
-        ["b/gone/1", "b/kept"].map(|name| Name::parse(name).unwrap()),
-    );
+    let rig = Rig::new();
+    let names = ["b/gone/1", "b/kept"].map(|name| Name::parse(name).unwrap());
     let keys = |addresses: &Addresses| names.each_ref().map(|name| addresses.name_key("s", name));
     let (mut disk, mut addresses) = rig.try_open(MIB).await.unwrap();
     for (condition, is_damaged) in [
@@ -169,7 +223,7 @@ async fn a_purge_outlasts_a_restart_even_if_the_state_is_lost() {
         disk.close().await;
         rig.injector.set(Condition::Healthy);
         if is_damaged {
-            flip(&rig.folder().join("state"), 50);
+            flip(&rig.directory().join("state"), 50);
         }
         (disk, addresses) = rig.try_open(MIB).await.unwrap();
         assert_ne!(keys(&addresses)[0], before[0]);
@@ -186,29 +240,22 @@ async fn a_purge_outlasts_a_restart_even_if_the_state_is_lost() {
 }
 
 #[tokio::test]
-async fn a_folder_has_one_owner_and_keeps_foreign_files() {
+async fn a_directory_has_one_owner_and_keeps_foreign_files() {
     let rig = Rig::new();
     let disk = rig.open(MIB).await;
-    let foreign = ["thesis.txt", "1.data", "0000000A.index", "../00000001.data"].map(|name| rig.folder().join(name));
+    let foreign = ["thesis.txt", "1.data", "0000000A.index", "../00000001.data"].map(|name| rig.directory().join(name));
     foreign.iter().for_each(|path| fs::write(path, "mine").unwrap());
     let refusal = rig.try_open(MIB).await.err().unwrap().to_string();
     assert!(refusal.contains(rig.home.path().to_str().unwrap()) && refusal.contains("another process"));
     pass(&disk, 0..300).await;
     disk.close().await;
-    fs::remove_file(rig.folder().join("state")).unwrap();
+    fs::remove_file(rig.directory().join("state")).unwrap();
     assert_eq!(rig.open(MIB).await.bytes(), 0);
     assert!(foreign.iter().all(|path| fs::read(path).unwrap() == b"mine"));
-    assert_eq!(rig.folder().metadata().unwrap().mode() & 0o777, 0o700);
+    assert_eq!(rig.directory().metadata().unwrap().mode() & 0o777, 0o700);
 
-    let file = config::Disk {
-        path: foreign[0].clone(),
-        capacity: MIB,
-    };
-    let refusal = Disk::open(&file, Arc::new(Metrics::new().unwrap()))
-        .await
-        .err()
-        .unwrap()
-        .to_string();
+    let opened = Disk::open_with(&foreign[..1], MIB, Directory::new, &rig.metrics, ATTACH_TIMEOUT).await;
+    let refusal = opened.err().unwrap().to_string();
     assert!(refusal.contains("cache.disk_path") && refusal.contains("thesis.txt"));
 }
 
@@ -219,24 +266,25 @@ async fn the_limit_holds_and_can_be_lowered() {
         let disk = rig.open(capacity).await;
         for round in 0..40 {
             assert!(
-                rig.allocated() <= capacity.max(4 * KIB),
+                rig.allocated("") <= capacity.max(4 * KIB),
                 "{} of {capacity}",
-                rig.allocated()
+                rig.allocated("")
             );
             pass(&disk, (round * 40..round * 40 + 40).chain(round * 40..round * 40 + 5)).await;
         }
-        assert!(capacity < MIB || rig.allocated() > capacity * 3 / 4);
+        assert!(capacity < MIB || rig.allocated("") > capacity * 3 / 4);
         disk.close().await;
     }
 }
 
 /// The data files are sparse, since a start reads only the index files.
 #[tokio::test]
-#[ignore = "a measurement for docs/disk.md"]
+#[ignore = "a measurement for docs/performance.md"]
 async fn start_of_a_large_tier() {
     const BLOCKS_PER_SEGMENT: u32 = 4000;
     const SEGMENTS: u32 = 320;
-    let (rig, mut rng) = (Rig::new(), fastrand::Rng::with_seed(1));
+    let rig = Rig::new();
+    let mut rng = fastrand::Rng::with_seed(1);
     rig.open(MIB).await.close().await;
     for segment in 1..=SEGMENTS {
         let mut index = vec![b'M'];
@@ -245,30 +293,26 @@ async fn start_of_a_large_tier() {
                 id: id(rng.u64(..)),
                 offset: 0,
             };
-            Record {
+            Location {
                 key,
                 position: block * 16_388,
                 length: 16_384,
             }
             .encode(&mut index);
         }
-        fs::write(rig.folder().join(format!("{segment:08x}.index")), index).unwrap();
-        File::create(rig.folder().join(format!("{segment:08x}.data")))
+        fs::write(rig.directory().join(format!("{segment:08x}.index")), index).unwrap();
+        File::create(rig.directory().join(format!("{segment:08x}.data")))
             .unwrap()
             .set_len(4000 * 16_388)
             .unwrap();
     }
-    let resident = || {
-        let families = rig.metrics.registry.gather();
-        let family = families
-            .iter()
-            .find(|family| family.name() == "process_resident_memory_bytes");
-        family.map_or(0.0, |family| family.get_metric()[0].get_gauge().get_value())
-    };
-    let (before, began, blocks) = (resident(), std::time::Instant::now(), SEGMENTS * BLOCKS_PER_SEGMENT);
+    let resident = || rig.resident_memory();
+    let before = resident();
+    let began = std::time::Instant::now();
+    let blocks = SEGMENTS * BLOCKS_PER_SEGMENT;
     let disk = rig.open(20 * 1024 * MIB).await;
     eventually("a whole index", || {
-        disk.shared.data_files.load().len() == SEGMENTS as usize
+        disk.drives[0].shared.data_files.load().len() == SEGMENTS as usize
     });
     println!(
         "{blocks} blocks in {:?}, {:.0} bytes each",

@@ -1,4 +1,4 @@
-//! The cache folder. Every call to the filesystem is here, so that tests can make any of them fail or hang.
+//! The cache directory. Every call to the filesystem passes [`Directory::enter`], so that tests can make it fail or hang.
 
 use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, File, Permissions};
@@ -7,7 +7,11 @@ use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-const SUBFOLDER: &str = "nearside-cache";
+use super::faults::Access;
+
+/// What filesystems allocate at a time.
+pub const PAGE: u64 = 4096;
+const SUBDIRECTORY: &str = "nearside-cache";
 const LOCK: &str = "lock";
 const STATE: &str = "state";
 const NEW_STATE: &str = "state.new";
@@ -20,30 +24,26 @@ pub enum Part {
     Index,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Access {
-    Read,
-    /// Takes space.
-    Write,
-    Delete,
-}
-
-pub struct Folder {
+pub struct Directory {
     path: PathBuf,
     #[cfg(test)]
-    pub injector: std::sync::Arc<super::tests::Injector>,
+    pub injector: std::sync::Arc<super::injector::Injector>,
 }
 
-impl Folder {
+impl Directory {
     pub fn new(parent: &Path) -> Self {
         Self {
-            path: parent.join(SUBFOLDER),
+            path: parent.join(SUBDIRECTORY),
             #[cfg(test)]
             injector: Default::default(),
         }
     }
 
-    /// Makes the folder if need be, and owns it while the file is open. `WouldBlock` if another process does.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Makes the directory if need be, and owns it while the file is open. `WouldBlock` if another process does.
     pub fn lock(&self) -> io::Result<File> {
         self.enter(Access::Read)?;
         let path = self.path.join(LOCK);
@@ -182,6 +182,7 @@ impl Folder {
     #[cfg(target_os = "linux")]
     pub fn read_cached_at(&self, file: &File, slices: &mut [IoSliceMut<'_>], position: u64) -> io::Result<usize> {
         use rustix::io::{Errno, ReadWriteFlags, preadv2};
+        self.enter(Access::ReadCached)?;
         preadv2(file, slices, position, ReadWriteFlags::NOWAIT).map_err(|error| match error {
             Errno::OPNOTSUPP | Errno::NOSYS | Errno::INVAL | Errno::PERM => io::ErrorKind::Unsupported.into(),
             error => error.into(),
@@ -243,14 +244,21 @@ impl Folder {
         Ok(Some(bytes))
     }
 
-    fn enter(&self, _access: Access) -> io::Result<()> {
+    pub fn enter(&self, _access: Access) -> io::Result<()> {
         #[cfg(test)]
         self.injector.enter(_access)?;
         Ok(())
     }
+
+    /// Awaits a read that foyer makes on its own threads.
+    pub async fn enter_async<T>(&self, read: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+        #[cfg(test)]
+        let read = self.injector.around(read);
+        read.await
+    }
 }
 
-fn private() -> fs::OpenOptions {
+pub fn private() -> fs::OpenOptions {
     let mut options = File::options();
     options.read(true).write(true).mode(0o600);
     options
@@ -263,7 +271,7 @@ fn without_access_times(file: File) -> File {
     file
 }
 
-fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+pub fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         result => result.map(Some),

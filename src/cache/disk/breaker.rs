@@ -1,0 +1,79 @@
+//! The limit on a drive's concurrent reads, their timeout, and the circuit breaker for a drive that hangs.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Instant, timeout};
+
+use super::faults::{Fault, Faults};
+
+/// Any upstream is quicker than this.
+pub const READ_TIMEOUT: Duration = Duration::from_secs(2);
+/// While a read hangs, no other is tried for this long.
+const COOL_DOWN: Duration = Duration::from_secs(30);
+/// Enough to keep an NVMe disk busy, and the most threads that a hanging disk can hold.
+pub const CONCURRENT_READS: u32 = 32;
+
+pub struct Breaker {
+    permits: Arc<Semaphore>,
+    /// The permits of reads that timed out and have not returned.
+    hanging: Arc<AtomicU32>,
+    last_timeout: Mutex<Instant>,
+}
+
+impl Breaker {
+    pub fn new() -> Self {
+        Self {
+            permits: Arc::new(Semaphore::new(CONCURRENT_READS as usize)),
+            hanging: Arc::default(),
+            last_timeout: Mutex::new(Instant::now()),
+        }
+    }
+
+    /// Whether reads are refused.
+    pub fn is_open(&self) -> bool {
+        match self.hanging.load(Relaxed) {
+            0 => false,
+            CONCURRENT_READS.. => true,
+            _ => self.last_timeout.lock().elapsed() < COOL_DOWN,
+        }
+    }
+
+    /// Runs the read that `start` makes, which holds its permit until the disk answers. `None` if the disk is too slow.
+    pub async fn run<Read>(
+        &self,
+        faults: &Faults,
+        permits: u32,
+        start: impl FnOnce(OwnedSemaphorePermit) -> Read,
+    ) -> Option<Read::Output>
+    where
+        Read: Future + Unpin + Send + 'static,
+    {
+        if self.is_open() {
+            return None;
+        }
+        // A disk that is merely busy frees its permits soon. If it hangs, those who hold them say so.
+        let acquired = timeout(READ_TIMEOUT, self.permits.clone().acquire_many_owned(permits)).await;
+        let permit = acquired.ok()?.ok()?;
+        if self.is_open() {
+            return None;
+        }
+        let mut read = start(permit);
+        if let Ok(output) = timeout(READ_TIMEOUT, &mut read).await {
+            return Some(output);
+        }
+        faults.report(Fault::Timeout, format_args!("a read took more than {READ_TIMEOUT:?}"));
+        *self.last_timeout.lock() = Instant::now();
+        let hanging = self.hanging.clone();
+        hanging.fetch_add(permits, Relaxed);
+        tokio::spawn(async move {
+            read.await;
+            hanging.fetch_sub(permits, Relaxed);
+        });
+        None
+    }
+}

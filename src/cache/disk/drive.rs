@@ -1,0 +1,256 @@
+//! One drive of the tier, with its own writer thread, files and health.
+
+use std::io::{self, ErrorKind};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use bytes::Bytes;
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+
+use super::directory::Directory;
+use super::faults::{Fault, Faults};
+use super::format::Key;
+use super::index::Priority;
+use super::queue::{Job, Queue};
+use super::reads::Reads;
+use super::records::{self, Lookup};
+use super::shared::Shared;
+use super::writer::{self, SharedScheme, Startup};
+use crate::cache::base::address::Scheme;
+use crate::metrics::Metrics;
+
+/// How long a start waits for the indexes. The rest is loaded while requests are served.
+const LOAD_TIMEOUT: Duration = Duration::from_secs(3);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long fetches go at the writer's pace once it falls behind: enough for a burst, or a hiccup of the filesystem.
+pub const CATCH_UP: Duration = Duration::from_secs(1);
+/// The most that a block waits after that, which leaves a connection most of its speed if the disk is slow.
+pub const SHORT_PAUSE: Duration = Duration::from_millis(3);
+
+pub struct Drive {
+    pub shared: Arc<Shared>,
+    pub reads: Reads,
+    path: PathBuf,
+}
+
+/// A drive whose writer has read the state file, and waits for the tier to choose its scheme.
+pub struct Attached {
+    drive: Drive,
+    pub stored: Option<Scheme>,
+    scheme: SyncSender<SharedScheme>,
+    /// `None` if the drive has not answered.
+    loaded: Option<Receiver<io::Result<()>>>,
+}
+
+impl Attached {
+    pub async fn load(self, scheme: SharedScheme) -> Drive {
+        _ = self.scheme.send(scheme);
+        if let Some(loaded) = self.loaded {
+            _ = answer(loaded, LOAD_TIMEOUT).await;
+        }
+        self.drive
+    }
+}
+
+impl Drive {
+    /// Fails if the path cannot be a directory or another process owns it. A faulty disk is no reason.
+    pub async fn attach(
+        path: PathBuf,
+        directory: Directory,
+        capacity: u64,
+        queue: Queue,
+        metrics: &Metrics,
+        timeout: Duration,
+    ) -> anyhow::Result<Attached> {
+        let faults = Faults::new(path.clone(), metrics);
+        let shared = Arc::new(Shared::new(directory, capacity, queue, faults));
+        let drive = Self {
+            shared: shared.clone(),
+            reads: Reads::new(shared.clone()),
+            path: path.clone(),
+        };
+        let (tell_attached, attached) = sync_channel(0);
+        let (tell_loaded, loaded) = sync_channel(1);
+        let (scheme, chosen) = sync_channel(1);
+        let startup = Startup {
+            attached: tell_attached,
+            scheme: chosen,
+            loaded: tell_loaded,
+        };
+        let for_writer = shared.clone();
+        std::thread::Builder::new()
+            .name("disk-writer".into())
+            .spawn(move || writer::run(for_writer, capacity, startup))
+            .context("cannot start the disk tier's thread")?;
+        let path = path.display();
+        match answer(attached, timeout).await {
+            Ok(stored) => Ok(Attached {
+                drive,
+                stored,
+                scheme,
+                loaded: Some(loaded),
+            }),
+            Err(error) if error.kind() == ErrorKind::TimedOut => {
+                shared.faults.report(Fault::Timeout, error);
+                Ok(Attached {
+                    drive,
+                    stored: None,
+                    scheme,
+                    loaded: None,
+                })
+            }
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                bail!("cache.disk_path: another process is using {path}; give each its own directory")
+            }
+            Err(error) => bail!("cache.disk_path: cannot use {path} as a directory: {error}"),
+        }
+    }
+
+    pub fn is_readable(&self) -> bool {
+        !self.reads.breaker.is_open()
+    }
+
+    pub fn is_writable(&self) -> bool {
+        self.is_readable() && !self.shared.is_failing.load(Relaxed) && !self.shared.queue.is_stalled()
+    }
+
+    pub fn write(&self, key: Key, data: Bytes, priority: Priority) {
+        let Shared {
+            index,
+            queue,
+            faults,
+            clock,
+            ..
+        } = &*self.shared;
+        if !key.fits(data.len() as u64) {
+            faults.count_dropped(data.len());
+            return;
+        }
+        index.enqueue(key, data, clock.now(), priority, |key, length| {
+            let is_queued = queue.push(Job::Block(key), length);
+            if !is_queued {
+                faults.count_dropped(length);
+            }
+            is_queued
+        });
+        self.report_stall();
+    }
+
+    pub fn put_record(&self, key: u64, value: Bytes, priority: Priority) {
+        let length = value.len();
+        let queue = &self.shared.queue;
+        if !self
+            .shared
+            .records
+            .put(key, value, priority, || queue.push(Job::Record(key), length))
+        {
+            self.shared.faults.count_dropped(length);
+            self.remove_record(key);
+        }
+        self.report_stall();
+    }
+
+    pub fn has_record(&self, key: u64) -> bool {
+        self.is_readable() && !matches!(self.shared.records.find(key), Lookup::Absent)
+    }
+
+    pub async fn record(&self, key: u64) -> Option<Bytes> {
+        let store = match self.shared.records.find(key) {
+            Lookup::Absent => return None,
+            Lookup::Queued(value) => return Some(value),
+            Lookup::Stored(store) => store,
+        };
+        let start = |permit| {
+            let shared = self.shared.clone();
+            Box::pin(async move {
+                let _held_until_the_disk_answers = permit;
+                shared.directory.enter_async(store.load(key)).await
+            })
+        };
+        match self.reads.breaker.run(&self.shared.faults, 1, start).await? {
+            Ok(Some(value)) => {
+                self.shared
+                    .record_hit_bytes
+                    .fetch_add(records::cost(value.len()), Relaxed);
+                return Some(value);
+            }
+            Ok(None) => {}
+            Err(error) if error.kind() == ErrorKind::Interrupted => return None,
+            Err(error) => self
+                .shared
+                .faults
+                .report(Fault::of(&error), format_args!("a record: {error}")),
+        }
+        self.shared.records.remove_stored(key);
+        self.shared.queue.wake();
+        None
+    }
+
+    pub fn remove_record(&self, key: u64) {
+        if self.shared.records.remove(key) {
+            self.shared.queue.wake();
+        }
+    }
+
+    pub async fn wait_until_nearly_empty(&self) {
+        let queue = &self.shared.queue;
+        _ = timeout(WRITE_TIMEOUT, queue.drained_to(queue.nearly_empty())).await;
+    }
+
+    pub async fn let_writer_catch_up(&self) {
+        let queue = &self.shared.queue;
+        if let Some(behind) = queue.behind_for() {
+            let pause = CATCH_UP.saturating_sub(behind).max(SHORT_PAUSE);
+            _ = timeout(pause, queue.drained_to(queue.nearly_full())).await;
+        }
+    }
+
+    /// What the files take up, and what is on its way to them.
+    pub fn bytes(&self) -> u64 {
+        let shared = &self.shared;
+        shared.log_bytes.load(Relaxed) + shared.record_bytes.load(Relaxed) + shared.queue.bytes() as u64
+    }
+
+    /// Writes the state file.
+    pub async fn save(&self) -> io::Result<()> {
+        let saved = answer(self.shared.queue.ask_to_save(), WRITE_TIMEOUT).await;
+        saved.map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", self.path.display())))
+    }
+
+    pub async fn close(&self) {
+        if let Err(error) = answer(self.shared.queue.close(), WRITE_TIMEOUT).await
+            && error.kind() == ErrorKind::TimedOut
+        {
+            self.shared.faults.report(Fault::Timeout, error);
+        }
+    }
+
+    fn report_stall(&self) {
+        if self.shared.queue.is_stalled() {
+            self.shared.faults.report(Fault::Timeout, "a write has not returned");
+        }
+    }
+}
+
+impl Drop for Drive {
+    fn drop(&mut self) {
+        self.shared.queue.close();
+    }
+}
+
+/// Waits for the writer by the real clock, on which it runs.
+async fn answer<T: Send + 'static>(from: Receiver<io::Result<T>>, timeout: Duration) -> io::Result<T> {
+    match spawn_blocking(move || from.recv_timeout(timeout)).await? {
+        Ok(answer) => answer,
+        Err(RecvTimeoutError::Timeout) => Err(io::Error::new(
+            ErrorKind::TimedOut,
+            format!("no answer within {timeout:?}"),
+        )),
+        Err(RecvTimeoutError::Disconnected) => Err(io::Error::other("the disk tier is closed or far behind")),
+    }
+}

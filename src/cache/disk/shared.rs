@@ -1,0 +1,84 @@
+//! What a drive's readers and its writer thread both use.
+
+use std::fs::File;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use arc_swap::ArcSwap;
+use foldhash::HashMap;
+
+use super::directory::Directory;
+use super::faults::{Fault, Faults};
+use super::format::Location;
+use super::index::Index;
+use super::queue::Queue;
+use super::records::Records;
+use crate::cache::policy::Clock;
+
+pub struct Shared {
+    pub directory: Directory,
+    pub index: Index,
+    pub records: Records,
+    pub queue: Queue,
+    pub faults: Faults,
+    pub clock: Clock,
+    pub data_files: ArcSwap<HashMap<u32, Arc<File>>>,
+    /// What the files take up.
+    pub log_bytes: AtomicU64,
+    pub record_bytes: AtomicU64,
+    /// What has been read since the writer last looked.
+    pub block_hit_bytes: AtomicU64,
+    pub record_hit_bytes: AtomicU64,
+    /// Blocks are dropped until the writer's next check.
+    pub is_failing: AtomicBool,
+}
+
+impl Shared {
+    pub fn new(directory: Directory, capacity: u64, queue: Queue, faults: Faults) -> Self {
+        Self {
+            directory,
+            index: Index::new(),
+            records: Records::default(),
+            queue,
+            faults,
+            clock: Clock::new(capacity),
+            data_files: ArcSwap::default(),
+            log_bytes: AtomicU64::new(0),
+            record_bytes: AtomicU64::new(0),
+            block_hit_bytes: AtomicU64::new(0),
+            record_hit_bytes: AtomicU64::new(0),
+            is_failing: AtomicBool::new(false),
+        }
+    }
+
+    /// Only the writer calls this.
+    pub fn publish(&self, segment: u32, file: Option<Arc<File>>) {
+        let mut files = HashMap::clone(&self.data_files.load());
+        match file {
+            Some(file) => files.insert(segment, file),
+            None => files.remove(&segment),
+        };
+        self.data_files.store(Arc::new(files));
+    }
+
+    pub fn data_file(&self, segment: u32) -> Option<Arc<File>> {
+        self.data_files.load().get(&segment).cloned()
+    }
+
+    /// Waits for the disk.
+    pub fn read_whole(&self, segment: u32, location: Location) -> Option<Vec<u8>> {
+        let file = self.data_file(segment)?;
+        let read = location.read(0..location.length as usize, |slices, position| {
+            self.directory.read_at(&file, slices, position)
+        });
+        read.inspect_err(|error| self.give_up(segment, location, error)).ok()
+    }
+
+    /// Takes a block that cannot be read out of the index.
+    pub fn give_up(&self, segment: u32, location: Location, error: &io::Error) {
+        self.index.remove(location.key, segment);
+        self.faults
+            .report(Fault::of(error), format_args!("segment {segment:08x}: {error}"));
+    }
+}

@@ -1,0 +1,290 @@
+//! The tier as the cache sees it. A write goes to one drive and a look-up asks all, so nothing is lost when drives are
+//! added or reordered, and one that fails costs only what it holds.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::future::join_all;
+
+use super::directory::Directory;
+use super::drive::Drive;
+use super::format::{BLOCK, Key};
+use super::index::Priority;
+use super::queue::Queue;
+use super::reads::{DiskRead, ReadPattern};
+use crate::cache::base::address::{Addresses, ContentId, Keeper, Scheme};
+use crate::cache::base::span::Span;
+use crate::config;
+use crate::metrics::Metrics;
+
+/// How long a start waits for a state file. After that the drive starts empty, when it answers.
+pub const ATTACH_TIMEOUT: Duration = Duration::from_secs(5);
+/// An object changes drives after this many bytes, so that a large one has the speed and the space of all.
+const STRIPE: u64 = 8 << 20;
+
+pub struct Disk {
+    pub(super) drives: Arc<Vec<Drive>>,
+    capacity: u64,
+}
+
+impl Disk {
+    /// Fails if a path cannot be a directory or another process owns it. A faulty disk is no reason.
+    pub async fn open(config: &config::Disk, metrics: Arc<Metrics>) -> anyhow::Result<(Self, Addresses)> {
+        let paths = std::slice::from_ref(&config.path);
+        Self::open_with(paths, config.capacity, Directory::new, &metrics, ATTACH_TIMEOUT).await
+    }
+
+    pub(super) async fn open_with(
+        paths: &[PathBuf],
+        capacity: u64,
+        directory: impl Fn(&Path) -> Directory,
+        metrics: &Metrics,
+        timeout: Duration,
+    ) -> anyhow::Result<(Self, Addresses)> {
+        anyhow::ensure!(!paths.is_empty(), "cache.disk_path: name at least one directory");
+        let share = capacity / paths.len() as u64;
+        let attach = |path: &PathBuf| {
+            let queue = Queue::new(paths.len());
+            Drive::attach(path.clone(), directory(path), share, queue, metrics, timeout)
+        };
+        let attached = join_all(paths.iter().map(attach)).await;
+        let attached = attached.into_iter().collect::<anyhow::Result<Vec<_>>>()?;
+        let merged = merge(attached.iter().filter_map(|each| each.stored.as_ref()));
+        let scheme = Arc::new(ArcSwap::from_pointee(merged));
+        let drives = Arc::new(join_all(attached.into_iter().map(|each| each.load(scheme.clone()))).await);
+        let addresses = Addresses::kept(scheme, Arc::new(States(Arc::downgrade(&drives))));
+        Ok((Self { drives, capacity }, addresses))
+    }
+
+    /// The stored bytes inside `within`, in order, with one span for each block.
+    pub fn spans(&self, id: ContentId, within: Span) -> Vec<Span> {
+        if let [only] = &self.drives[..] {
+            return only.reads.spans(id, within);
+        }
+        let mut spans = Vec::from_iter(
+            self.drives
+                .iter()
+                .flat_map(|drive| drive.reads.spans(id, within.clone())),
+        );
+        spans.sort_by_key(|span| span.start);
+        // What was fetched again while a drive was away is on two.
+        let mut end = within.start;
+        spans.retain_mut(|span| {
+            span.start = span.start.max(end);
+            end = end.max(span.end);
+            !span.is_empty()
+        });
+        spans
+    }
+
+    /// Whether any version of the name holds the byte `at`, or any byte.
+    pub fn has_name(&self, name: u64, at: Option<u64>) -> bool {
+        let holds = |drive: &Drive| drive.is_readable() && drive.shared.index.has_name(name, at);
+        self.drives.iter().any(holds)
+    }
+
+    /// Reads the block with the first byte of `rest`, in an object of `size`. `missing` gives the parts of a span that
+    /// the caller lacks, and `lease` the memory for a block that is read ahead.
+    pub async fn read_next<Lease>(
+        &self,
+        id: ContentId,
+        size: u64,
+        rest: &Span,
+        pattern: &mut ReadPattern,
+        missing: impl Fn(&Span) -> Vec<Span>,
+        lease: impl Fn(u64) -> Option<Lease>,
+    ) -> DiskRead<Lease> {
+        for drive in self.drives.iter() {
+            match drive.reads.read_next(id, size, rest, pattern, &missing, &lease).await {
+                DiskRead::Absent => {}
+                outcome => return outcome,
+            }
+        }
+        DiskRead::Absent
+    }
+
+    fn holder(&self, id: ContentId, span: &Span) -> &Drive {
+        let holds = |drive: &&Drive| drive.shared.index.find(id, span).is_some();
+        self.drives.iter().find(holds).unwrap_or(&self.drives[0])
+    }
+
+    pub fn read_cached(&self, id: ContentId, span: Span) -> Option<Vec<u8>> {
+        self.holder(id, &span).reads.read_cached(id, &span)
+    }
+
+    pub async fn read(&self, id: ContentId, span: Span, soon: Vec<Span>) -> Option<Vec<u8>> {
+        let soon = Vec::from_iter(soon.into_iter().flat_map(|gap| self.spans(id, gap)));
+        self.holder(id, &span).reads.read(id, &span, &soon).await
+    }
+
+    pub fn is_cold(&self, id: ContentId, span: &Span) -> bool {
+        self.holder(id, span).reads.is_cold(id, span)
+    }
+
+    pub async fn read_cold(&self, id: ContentId, spans: &[Span]) -> Vec<Option<Vec<u8>>> {
+        self.holder(id, &spans[0]).reads.read_cold(id, spans).await
+    }
+
+    pub fn write(&self, id: ContentId, offset: u64, data: Bytes, is_warmed: bool) {
+        if is_warmed {
+            self.warm_block(id, offset, data);
+        } else {
+            self.put_block(id, offset, data);
+        }
+    }
+
+    pub async fn wait_for_room(&self) {
+        self.wait_for_writer().await;
+    }
+
+    /// Queues a block, which can be read at once, or drops it if the disk is behind. It must not cross a multiple of
+    /// 256 KiB in its object.
+    pub fn put_block(&self, id: ContentId, offset: u64, data: Bytes) {
+        self.drive_for_block(id, offset)
+            .write(Key { id, offset }, data, Priority::Normal);
+    }
+
+    /// Like [`Self::put_block`], but it is kept before those that were read earlier, even if it is here already.
+    pub fn warm_block(&self, id: ContentId, offset: u64, data: Bytes) {
+        self.drive_for_block(id, offset)
+            .write(Key { id, offset }, data, Priority::Warmed);
+    }
+
+    /// Notes that the block at `offset` was read from memory.
+    pub fn touch(&self, id: ContentId, offset: u64) {
+        for drive in self.drives.iter() {
+            drive.shared.index.touch(id, offset, u32::MAX, drive.shared.clock.now());
+        }
+    }
+
+    /// Gives up the name's versions but `keep`, so that their space is taken back first.
+    pub fn forget_name(&self, name: u64, keep: Option<ContentId>) {
+        for drive in self.drives.iter() {
+            drive.shared.index.forget_name(name, keep);
+        }
+    }
+
+    /// Queues a record, which can be read at once. The key's older value is gone even if this one is dropped, or if a
+    /// full tier does not admit it. An empty value is a removal.
+    pub fn put_record(&self, key: u64, value: Bytes) {
+        self.write_record(key, value, Priority::Normal);
+    }
+
+    /// Like [`Self::put_record`], but a full tier admits it in any case.
+    pub fn warm_record(&self, key: u64, value: Bytes) {
+        self.write_record(key, value, Priority::Warmed);
+    }
+
+    /// Whether [`Self::record`] is worth asking. A key that was removed before a restart counts until that has been.
+    pub fn has_record(&self, key: u64) -> bool {
+        self.drives.iter().any(|drive| drive.has_record(key))
+    }
+
+    pub async fn record(&self, key: u64) -> Option<Bytes> {
+        for drive in self.drives.iter() {
+            if let Some(value) = drive.record(key).await {
+                return Some(value);
+            }
+        }
+        None
+    }
+
+    /// Holds at once. The writer makes it last before it writes anything else.
+    pub fn remove_record(&self, key: u64) {
+        for drive in self.drives.iter() {
+            drive.remove_record(key);
+        }
+    }
+
+    /// Lets a bulk load go at the disk's pace.
+    pub async fn wait_for_writer(&self) {
+        for drive in self.drives.iter().filter(|drive| drive.is_writable()) {
+            drive.wait_until_nearly_empty().await;
+        }
+    }
+
+    /// Pauses a fetch while a queue is nearly full.
+    pub async fn let_writer_catch_up(&self) {
+        for drive in self.drives.iter().filter(|drive| drive.is_writable()) {
+            drive.let_writer_catch_up().await;
+        }
+    }
+
+    /// What the files take up, and what is on its way to them.
+    pub fn bytes(&self) -> u64 {
+        self.drives.iter().map(Drive::bytes).sum::<u64>().min(self.capacity)
+    }
+
+    /// Writes what is queued, and gives up the directories.
+    pub async fn close(&self) {
+        join_all(self.drives.iter().map(Drive::close)).await;
+    }
+
+    fn write_record(&self, key: u64, value: Bytes, priority: Priority) {
+        if value.is_empty() {
+            self.remove_record(key);
+            return;
+        }
+        let chosen = self.writable_from(key);
+        for other in self.drives.iter().filter(|drive| !std::ptr::eq(*drive, chosen)) {
+            other.remove_record(key);
+        }
+        chosen.put_record(key, value, priority);
+    }
+
+    /// A drive that has any of the block's 256 KiB gets the rest, so that nothing is stored twice.
+    fn drive_for_block(&self, id: ContentId, offset: u64) -> &Drive {
+        if let [only] = &self.drives[..] {
+            return only;
+        }
+        let start = offset / BLOCK * BLOCK;
+        let has_part = |drive: &&Drive| !drive.reads.spans(id, start..start.saturating_add(BLOCK)).is_empty();
+        let holder = self.drives.iter().find(has_part);
+        holder.unwrap_or_else(|| self.writable_from(id.name.wrapping_add(offset / STRIPE)))
+    }
+
+    /// The drive that `hash` picks, or the next one that takes writes.
+    fn writable_from(&self, hash: u64) -> &Drive {
+        let first = (hash % self.drives.len() as u64) as usize;
+        let mut in_turn = self.drives[first..].iter().chain(&self.drives[..first]);
+        in_turn.find(|drive| drive.is_writable()).unwrap_or(&self.drives[first])
+    }
+}
+
+/// The drives' state files.
+struct States(std::sync::Weak<Vec<Drive>>);
+
+#[async_trait]
+impl Keeper for States {
+    async fn save(&self) -> io::Result<()> {
+        let drives = self
+            .0
+            .upgrade()
+            .ok_or_else(|| io::Error::other("the disk tier is closed"))?;
+        join_all(drives.iter().map(Drive::save)).await.into_iter().collect()
+    }
+}
+
+/// One scheme for all drives. It has the salt that most of them have, and the others start empty. A drive may have
+/// missed a purge, and nothing says which is the later, so a prefix on which they differ is purged again.
+fn merge<'a>(stored: impl Iterator<Item = &'a Scheme>) -> Scheme {
+    let stored = Vec::from_iter(stored);
+    let with_salt = |salt| stored.iter().filter(move |scheme| scheme.salt == salt);
+    let Some(chosen) = stored.iter().rev().max_by_key(|scheme| with_salt(scheme.salt).count()) else {
+        return Scheme::new();
+    };
+    let mut merged = Scheme::clone(chosen);
+    let prefixes = BTreeSet::from_iter(with_salt(chosen.salt).flat_map(|scheme| scheme.purges.keys()));
+    for prefix in prefixes {
+        if with_salt(chosen.salt).any(|scheme| scheme.purges.get(prefix) != chosen.purges.get(prefix)) {
+            merged.purges.insert(prefix.clone(), fastrand::u64(1..));
+        }
+    }
+    merged
+}

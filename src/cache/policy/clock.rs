@@ -1,0 +1,39 @@
+//! The policy's time is counted in bytes inserted, so that it behaves alike at any speed.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+const TICKS_PER_CAPACITY: u64 = 4096;
+
+/// Bytes inserted so far, in ticks from 1. Readers load it without a lock.
+#[derive(Debug)]
+pub struct Clock {
+    inserted: AtomicU64,
+    tick_shift: u32,
+    ticks_per_capacity: u32,
+}
+
+impl Clock {
+    pub fn new(capacity: u64) -> Self {
+        let tick_shift = (capacity / TICKS_PER_CAPACITY).max(1).ilog2();
+        Self {
+            inserted: AtomicU64::new(1 << tick_shift),
+            tick_shift,
+            ticks_per_capacity: (capacity >> tick_shift).max(1) as u32,
+        }
+    }
+
+    /// Wraps after half a million times the capacity, which costs one round of poor choices.
+    pub fn now(&self) -> u32 {
+        (self.inserted.load(Relaxed) >> self.tick_shift) as u32
+    }
+
+    pub fn advance(&self, bytes: u64) {
+        self.inserted.fetch_add(bytes, Relaxed);
+    }
+
+    /// How many times the cache's capacity has been inserted since `tick`.
+    pub fn capacities_since(&self, tick: u32) -> u32 {
+        self.now().wrapping_sub(tick) / self.ticks_per_capacity
+    }
+}
