@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use http::StatusCode;
 
-use super::Proxy;
+use super::shared::Proxy;
 use crate::s3::xml::{self, Element};
 use crate::s3::{Error, Query, Request, Response};
 

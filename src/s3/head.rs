@@ -1,6 +1,6 @@
 //! What an upstream's answer says about an object.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use http::header::{CACHE_CONTROL, CONTENT_LENGTH, CONTENT_RANGE, DATE, ETAG, LAST_MODIFIED};
@@ -61,59 +61,133 @@ pub struct Head {
     pub modified: Option<SystemTime>,
     /// The answer came in a later second than `modified`, so any further write would move that date.
     pub is_settled: bool,
-    headers: Box<[(HeaderName, HeaderValue)]>,
+    /// It has whatever checksums the store holds of the whole object.
+    pub has_checksums: bool,
+    /// The object is under a KMS key: reading it takes a permission that HEAD does not.
+    pub is_under_kms: bool,
+    pub is_no_store: bool,
+    /// A line of `NAME:VALUE` for each header. One allocation, where a million heads in header maps would take five.
+    lines: Box<[u8]>,
 }
 
 impl Head {
-    /// `None` if the object must not be kept, or if a HEAD of it succeeds while a GET may not.
-    pub fn new(version: Version, reply: &HeaderMap) -> Option<Self> {
+    /// From an answer that may be as old as `age`. `None` for an archived object: its HEAD succeeds, and its GET may not.
+    pub fn new(version: Version, reply: &HeaderMap, age: Duration) -> Option<Self> {
         let is_archived = reply.contains_key("x-amz-archive-status")
             || matches!(header(reply, "x-amz-storage-class"), Some("GLACIER" | "DEEP_ARCHIVE"));
-        if is_archived || !may_store(reply) {
+        if is_archived {
             return None;
         }
         let date = |name| httpdate::parse_http_date(header(reply, name)?).ok();
         let modified = date(LAST_MODIFIED);
-        let is_settled = modified.is_some_and(|modified| modified < date(DATE).unwrap_or_else(SystemTime::now));
+        let now = date(DATE).unwrap_or_else(SystemTime::now);
+        let unchanged_for = modified.and_then(|modified| now.duration_since(modified).ok());
+        let described = reply.iter().filter(|(name, _)| describes_object(name));
         Some(Self {
             version,
             modified,
-            is_settled,
-            headers: copy_descriptions(reply),
+            is_settled: unchanged_for.is_some_and(|unchanged_for| unchanged_for >= age + Duration::from_secs(1)),
+            has_checksums: false,
+            is_under_kms: is_under_kms(reply),
+            is_no_store: !may_store(reply),
+            lines: to_lines(described.map(|(name, value)| (name.as_str().as_bytes(), value.as_bytes()))),
         })
     }
 
-    pub fn headers(&self) -> &[(HeaderName, HeaderValue)] {
-        &self.headers
-    }
-
-    pub fn get(&self, name: &HeaderName) -> Option<&HeaderValue> {
-        self.headers
-            .iter()
-            .find(|(each, _)| each == name)
-            .map(|(_, value)| value)
-    }
-
-    /// Whether a 304 leaves this head standing: the same bytes may have been written again with other metadata.
-    pub fn agrees_with(&self, not_modified: &HeaderMap) -> bool {
-        let is_same = |name| {
-            not_modified
-                .get(&name)
-                .is_none_or(|value| self.get(&name) == Some(value))
+    /// The settled head that gave these [`Self::lines`].
+    pub fn from_lines(version: Version, lines: &[u8], has_checksums: bool) -> Option<Self> {
+        let parse = |(name, value)| {
+            HeaderName::from_bytes(name)
+                .ok()
+                .zip(HeaderValue::from_bytes(value).ok())
         };
-        not_modified.contains_key(LAST_MODIFIED)
+        let headers = fields(lines).map(parse).collect::<Option<HeaderMap>>()?;
+        let head = Self::new(version, &headers, Duration::ZERO)?;
+        Some(Self {
+            is_settled: true,
+            has_checksums,
+            lines: lines.into(),
+            ..head
+        })
+    }
+
+    pub fn lines(&self) -> &[u8] {
+        &self.lines
+    }
+
+    /// Takes the checksums of an answer in checksum mode, to a HEAD or to a GET of the whole object.
+    pub fn add_checksums(&mut self, reply: &HeaderMap) {
+        self.set_checksums(
+            reply
+                .iter()
+                .map(|(name, value)| (name.as_str().as_bytes(), value.as_bytes())),
+        );
+    }
+
+    /// Takes the checksums of an earlier head, if no write can lie between the two.
+    pub fn inherit_checksums(&mut self, earlier: &Self) {
+        if earlier.has_checksums && earlier.is_settled && earlier.is_same_write(self) {
+            self.set_checksums(fields(&earlier.lines));
+        }
+    }
+
+    fn set_checksums<'a>(&mut self, headers: impl Iterator<Item = (&'a [u8], &'a [u8])>) {
+        let checksums = to_lines(headers.filter(|(name, _)| is_checksum(name)));
+        self.lines = [&self.lines[..], &checksums].concat().into();
+        self.has_checksums = true;
+    }
+
+    /// Adds the headers to a response's, without the checksums: those would be wrong on a part.
+    pub fn write_to(&self, headers: &mut HeaderMap) {
+        self.write_where(headers, |name| !is_checksum(name));
+    }
+
+    pub fn write_checksums_to(&self, headers: &mut HeaderMap) {
+        self.write_where(headers, is_checksum);
+    }
+
+    fn write_where(&self, headers: &mut HeaderMap, is_wanted: impl Fn(&[u8]) -> bool) {
+        // One copy for all values costs less than reference counts that every core writes.
+        let copy = Bytes::copy_from_slice(&self.lines);
+        for (name, value) in fields(&copy).filter(|(name, _)| is_wanted(name)) {
+            let value = HeaderValue::from_maybe_shared(copy.slice_ref(value));
+            if let (Ok(name), Ok(value)) = (HeaderName::from_bytes(name), value) {
+                headers.append(name, value);
+            }
+        }
+    }
+
+    pub fn get(&self, name: &HeaderName) -> Option<&[u8]> {
+        let (_, value) = fields(&self.lines).find(|(each, _)| *each == name.as_str().as_bytes())?;
+        Some(value)
+    }
+
+    /// The ETag as the store spells it.
+    pub fn etag(&self) -> Option<HeaderValue> {
+        HeaderValue::from_bytes(self.get(&ETAG)?).ok()
+    }
+
+    /// Whether both name the same bytes, written in the same second.
+    pub fn is_same_write(&self, other: &Self) -> bool {
+        self.version == other.version && self.modified == other.modified
+    }
+
+    /// Whether a reply leaves this head standing: the same bytes may have been written again with other metadata.
+    pub fn agrees_with(&self, reply: &HeaderMap) -> bool {
+        let is_same = |name| {
+            reply
+                .get(&name)
+                .is_none_or(|value| self.get(&name) == Some(value.as_bytes()))
+        };
+        reply.contains_key(LAST_MODIFIED)
             && [LAST_MODIFIED, ETAG, HeaderName::from_static("x-amz-version-id")]
                 .into_iter()
                 .all(is_same)
     }
 
-    /// About how much memory it takes.
+    /// About how much memory it takes beside the struct.
     pub fn weight(&self) -> usize {
-        let headers = self
-            .headers
-            .iter()
-            .map(|(name, value)| 80 + name.as_str().len() + value.len());
-        size_of::<Self>() + 64 + self.version.etag.len() + headers.sum::<usize>()
+        self.version.etag.len().next_multiple_of(16) + self.lines.len().next_multiple_of(32)
     }
 }
 
@@ -126,28 +200,40 @@ pub fn may_store(headers: &HeaderMap) -> bool {
     !headers.get_all(CACHE_CONTROL).iter().any(forbids)
 }
 
-/// Checksums are left out: one of the whole object would be wrong on a part.
+/// `aws:kms` and `aws:kms:dsse`, and the key names that GCS's and Alibaba's S3 endpoints send instead.
+pub fn is_under_kms(headers: &HeaderMap) -> bool {
+    let names_kms = |name| header(headers, name).is_some_and(|kind| kind.to_ascii_lowercase().contains("kms"));
+    names_kms("x-amz-server-side-encryption")
+        || names_kms("x-oss-server-side-encryption")
+        || headers.contains_key("x-goog-encryption-kms-key-name")
+}
+
 fn describes_object(name: &HeaderName) -> bool {
     match name.as_str() {
         "etag" | "last-modified" => true,
         name if CONTENT_HEADERS.contains(&name) => true,
         "x-amz-request-id" | "x-amz-id-2" | "x-amz-mp-parts-count" | "x-amz-bucket-region" => false,
-        name => name.starts_with("x-amz-") && !name.starts_with("x-amz-checksum-"),
+        name => name.starts_with("x-amz-") && !is_checksum(name.as_bytes()),
     }
 }
 
-/// The values of a reply are slices of its connection's buffer, which must not stay alive for them.
-fn copy_descriptions(reply: &HeaderMap) -> Box<[(HeaderName, HeaderValue)]> {
-    let kept = || reply.iter().filter(|(name, _)| describes_object(name));
-    let mut values = Bytes::from(kept().map(|(_, value)| value.as_bytes()).collect::<Vec<_>>().concat());
-    kept()
-        .filter_map(|(name, value)| {
-            Some((
-                name.clone(),
-                HeaderValue::from_maybe_shared(values.split_to(value.len())).ok()?,
-            ))
-        })
-        .collect()
+fn is_checksum(name: &[u8]) -> bool {
+    name.starts_with(b"x-amz-checksum-")
+}
+
+/// No header's name holds a colon, and no value a line break.
+fn to_lines<'a>(headers: impl Iterator<Item = (&'a [u8], &'a [u8])>) -> Box<[u8]> {
+    let pieces: Vec<&[u8]> = headers.flat_map(|(name, value)| [name, b":", value, b"\n"]).collect();
+    pieces.concat().into()
+}
+
+fn fields(mut lines: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    std::iter::from_fn(move || {
+        let (line, rest) = lines.split_at(memchr::memchr(b'\n', lines)?);
+        lines = &rest[1..];
+        let (name, value) = line.split_at(memchr::memchr(b':', line)?);
+        Some((name, &value[1..]))
+    })
 }
 
 #[cfg(test)]
@@ -188,17 +274,33 @@ mod tests {
         );
     }
 
+    fn head(pairs: &[(&'static str, &'static str)], age: u64) -> Head {
+        Head::new(Version::new("a", 1).unwrap(), &headers(pairs), Duration::from_secs(age)).unwrap()
+    }
+
     #[test]
-    fn only_what_describes_the_object_is_kept() {
-        let head = |pairs| Head::new(Version::new("a", 1).unwrap(), &headers(pairs));
-        let kept = head(&[
-            ("x-amz-meta-a", "1"),
-            ("x-amz-checksum-crc32", "AA"),
-            ("set-cookie", "b"),
-            ("etag", "a"),
-        ]);
-        let kept: HeaderMap = kept.unwrap().headers().iter().cloned().collect();
-        assert_eq!(kept, headers(&[("x-amz-meta-a", "1"), ("etag", "a")]));
-        assert!(head(&[("cache-control", "private, No-Store")]).is_none());
+    fn only_what_describes_the_object_is_kept_and_checksums_apart() {
+        let described = [("x-amz-meta-a", "1:2"), ("x-amz-meta-empty", ""), ("etag", "a")];
+        let reply = [&described[..], &[("x-amz-checksum-crc32", "AA"), ("set-cookie", "b")]].concat();
+        let mut learned = head(&reply, 0);
+        learned.add_checksums(&headers(&reply));
+        let restored = Head::from_lines(learned.version.clone(), learned.lines(), true).unwrap();
+        let (mut plain, mut checksums) = (HeaderMap::new(), HeaderMap::new());
+        restored.write_to(&mut plain);
+        restored.write_checksums_to(&mut checksums);
+        assert_eq!(plain, headers(&described));
+        assert_eq!(checksums, headers(&[("x-amz-checksum-crc32", "AA")]));
+        assert!(head(&[("cache-control", "private, No-Store")], 0).is_no_store);
+        assert!(head(&[("x-amz-server-side-encryption", "aws:kms:dsse")], 0).is_under_kms);
+        assert!(!head(&[("x-amz-server-side-encryption", "AES256")], 0).is_under_kms);
+    }
+
+    #[test]
+    fn a_head_is_settled_once_its_second_was_over_at_the_store() {
+        let modified = ("last-modified", "Mon, 03 Feb 2020 04:05:06 GMT");
+        let is_settled = |date, age| head(&[modified, ("date", date)], age).is_settled;
+        assert!(!is_settled("Mon, 03 Feb 2020 04:05:06 GMT", 0));
+        assert!(is_settled("Mon, 03 Feb 2020 04:05:07 GMT", 0));
+        assert!(!is_settled("Mon, 03 Feb 2020 04:05:09 GMT", 3));
     }
 }

@@ -23,8 +23,10 @@ pub use caller::{Caller, Identity};
 pub use conditions::{Conditions, Verdict};
 pub use copy::CopySource;
 pub use error::{Error, is_outage};
-pub use head::{CONTENT_HEADERS, Head, Version, may_store};
+pub use head::{CONTENT_HEADERS, Head, Version, is_under_kms, may_store};
 pub use headers::HeaderKind;
+#[cfg(test)]
+pub use listing::Listed;
 pub use listing::{Listing, decode_listed};
 pub use name::{Name, climbs, encode_component, encode_path};
 pub use operation::Operation;

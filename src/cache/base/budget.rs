@@ -1,19 +1,31 @@
 //! Who holds how much memory. Every large allocation is covered by a [`Lease`], and returns when that is dropped.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use crate::cache::base::buffers;
+use tokio::sync::Notify;
+
+use super::buffers;
 
 const MIB: u64 = 1 << 20;
 /// What requests in progress may use beyond `cache.memory`. The rest of the promised 256 MiB is for the program,
 /// idle upstream connections and the allocator's waste.
 const SLACK: u64 = 160 * MIB;
-/// Fetching ahead always leaves this much for admitting readers: 64 of them, and their connections.
-const READERS_RESERVE: u64 = 96 * MIB;
-/// Guesses leave this much of the room ahead to reads that are certain.
-const CERTAIN_RESERVE: u64 = 16 * MIB;
+/// Fetching ahead always leaves this much for requests: 64 readers, and their connections.
+const REQUESTS_RESERVE: u64 = 96 * MIB;
+/// Prefetching leaves this much more for read-ahead.
+const READ_AHEAD_RESERVE: u64 = 16 * MIB;
+
+/// Who gets memory first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Priority {
+    Request,
+    /// The rest of a range that a client has asked for.
+    ReadAhead,
+    /// What nobody has asked for yet, and copies of uploads.
+    Prefetch,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Use {
@@ -23,6 +35,7 @@ pub enum Use {
     Ahead,
     /// Every block that is alive: in the cache, ahead of a reader, or evicted but still held by a slow one.
     Blocks,
+    /// Names, heads and listings.
     Catalog,
 }
 
@@ -30,13 +43,17 @@ pub enum Use {
 pub struct Budget {
     capacity: u64,
     used: [AtomicU64; 4],
+    /// How many wait in the admission queue, by priority.
+    pub waiting: [AtomicUsize; 3],
+    /// Notified when memory is given back while anyone waits.
+    pub released: Notify,
 }
 
 #[derive(Debug)]
 pub struct Lease {
     budget: Arc<Budget>,
     purpose: Use,
-    bytes: u64,
+    bytes: u32,
 }
 
 impl Budget {
@@ -44,6 +61,8 @@ impl Budget {
         Arc::new(Self {
             capacity,
             used: Default::default(),
+            waiting: Default::default(),
+            released: Notify::new(),
         })
     }
 
@@ -52,12 +71,13 @@ impl Budget {
     }
 
     pub fn used(&self, purpose: Use) -> u64 {
-        self.used[purpose as usize].load(Relaxed)
+        self.used[purpose as usize].load(SeqCst)
     }
 
     /// Accounts for memory that is taken in any case.
     pub fn charge(self: &Arc<Self>, purpose: Use, bytes: u64) -> Lease {
-        self.used[purpose as usize].fetch_add(bytes, Relaxed);
+        let bytes = bytes.try_into().unwrap_or(u32::MAX);
+        self.add(purpose, u64::from(bytes));
         Lease {
             budget: self.clone(),
             purpose,
@@ -65,35 +85,69 @@ impl Budget {
         }
     }
 
-    pub fn try_work(self: &Arc<Self>, bytes: u64) -> Option<Lease> {
-        self.try_transit(Use::Work, bytes, 0, 0)
+    /// For what exists by the million, and is too small to carry a lease. It must [`Self::release`] as much.
+    pub fn add(&self, purpose: Use, bytes: u64) {
+        self.used[purpose as usize].fetch_add(bytes, SeqCst);
     }
 
-    pub fn try_ahead(self: &Arc<Self>, bytes: u64) -> Option<Lease> {
-        self.try_transit(Use::Ahead, bytes, READERS_RESERVE, 0)
+    pub fn release(&self, purpose: Use, bytes: u64) {
+        self.used[purpose as usize].fetch_sub(bytes, SeqCst);
+        if self.waiting.iter().any(|count| count.load(SeqCst) > 0) {
+            self.released.notify_waiters();
+        }
     }
 
-    pub fn try_prefetch(self: &Arc<Self>, bytes: u64) -> Option<Lease> {
-        self.try_transit(Use::Ahead, bytes, READERS_RESERVE, CERTAIN_RESERVE)
+    /// Whether `bytes` more are within the limit of this priority.
+    pub fn has_room(&self, priority: Priority, bytes: u64) -> bool {
+        let (work, ahead) = (self.used(Use::Work), self.used(Use::Ahead));
+        let taken = match priority {
+            Priority::Request => work + ahead,
+            Priority::ReadAhead => work.max(REQUESTS_RESERVE) + ahead,
+            Priority::Prefetch => work.max(REQUESTS_RESERVE) + ahead + READ_AHEAD_RESERVE,
+        };
+        taken + bytes <= self.transit_limit()
     }
 
-    /// Requests in progress may also push a quarter of the cache out. `for_readers` is left free of that room,
-    /// less what readers have already, and `for_others` beyond it.
-    fn try_transit(self: &Arc<Self>, purpose: Use, bytes: u64, for_readers: u64, for_others: u64) -> Option<Lease> {
+    pub fn try_lease(self: &Arc<Self>, priority: Priority, bytes: u64) -> Option<Lease> {
+        if !self.has_room(priority, bytes) {
+            return None;
+        }
+        let purpose = if priority == Priority::Request {
+            Use::Work
+        } else {
+            Use::Ahead
+        };
         let lease = self.charge(purpose, bytes);
-        let taken = self.used(Use::Ahead) + self.used(Use::Work).max(for_readers) + for_others;
-        (taken <= SLACK + self.capacity / 4).then_some(lease)
+        // Another thread may have taken the same room.
+        self.has_room(priority, 0).then_some(lease)
     }
 
-    /// How much the memory tier may hold, given that it holds `resident` now.
-    pub fn room_for_residents(&self, resident: u64) -> u64 {
-        let transit = self.used(Use::Work) + self.used(Use::Blocks).saturating_sub(resident);
+    /// Requests in progress may also push a quarter of the cache out.
+    pub fn transit_limit(&self) -> u64 {
+        SLACK + self.capacity / 4
+    }
+
+    /// What all readers together may hold ahead of their clients.
+    pub fn read_ahead_limit(&self) -> u64 {
+        self.transit_limit() - REQUESTS_RESERVE
+    }
+
+    /// Whether anyone of a higher priority waits.
+    pub fn is_outranked(&self, priority: Priority) -> bool {
+        self.waiting[..priority as usize]
+            .iter()
+            .any(|count| count.load(Relaxed) > 0)
+    }
+
+    /// How much the memory tier may hold, given that it holds `resident` now and that `wanted` is about to be leased.
+    pub fn room_for_residents(&self, resident: u64, wanted: u64) -> u64 {
+        let transit = wanted + self.used(Use::Work) + self.used(Use::Blocks).saturating_sub(resident);
         self.capacity
             .saturating_sub(self.used(Use::Catalog) + transit.saturating_sub(SLACK))
     }
 
-    pub fn is_overdrawn(&self) -> bool {
-        self.used(Use::Work) + self.used(Use::Blocks) + self.used(Use::Catalog) > self.capacity + SLACK
+    pub fn would_overdraw(&self, wanted: u64) -> bool {
+        wanted + self.used(Use::Work) + self.used(Use::Blocks) + self.used(Use::Catalog) > self.capacity + SLACK
     }
 }
 
@@ -122,6 +176,7 @@ impl Lease {
 
     /// Moves `bytes` into a lease of their own, if this one has that many.
     pub fn split(&mut self, bytes: u64) -> Option<Lease> {
+        let bytes = u32::try_from(bytes).ok()?;
         self.bytes = self.bytes.checked_sub(bytes)?;
         Some(Lease {
             budget: self.budget.clone(),
@@ -133,7 +188,7 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.budget.used[self.purpose as usize].fetch_sub(self.bytes, Relaxed);
+        self.budget.release(self.purpose, self.bytes.into());
     }
 }
 
@@ -142,11 +197,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn guesses_give_way_to_read_ahead_and_that_to_readers() {
+    fn each_priority_leaves_memory_for_those_above_it() {
         let budget = Budget::new(32 * MIB);
-        let all =
-            |take: fn(&Arc<Budget>, u64) -> Option<Lease>| Vec::from_iter(std::iter::from_fn(|| take(&budget, MIB)));
-        let leases = [all(Budget::try_prefetch), all(Budget::try_ahead), all(Budget::try_work)];
+        let all = |priority| Vec::from_iter(std::iter::from_fn(|| budget.try_lease(priority, MIB)));
+        let leases = [
+            all(Priority::Prefetch),
+            all(Priority::ReadAhead),
+            all(Priority::Request),
+        ];
         assert_eq!(leases.each_ref().map(Vec::len), [56, 16, 96]);
         drop(leases);
         assert_eq!((budget.used(Use::Ahead), budget.used(Use::Work)), (0, 0));

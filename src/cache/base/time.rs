@@ -1,22 +1,28 @@
 //! Moments that never tie, so that "sent after" has one answer however coarse the clock is.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicI64, AtomicU64};
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 /// Nanoseconds since the cache opened. Negative for what a cache further up learned before that.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Moment(i64);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Moment(pub i64);
 
 fn nanos(duration: Duration) -> i64 {
     duration.as_nanos().try_into().unwrap_or(i64::MAX)
 }
 
 impl Moment {
+    pub const NEVER: Self = Self(i64::MIN);
+    /// In an earlier process: too old for any allowed age, `forever` included.
+    pub const EARLIER_RUN: Self = Self(i64::MIN + 1);
+    pub const OPENED: Self = Self(0);
+
+    /// Always later than [`Self::EARLIER_RUN`].
     pub fn before(self, duration: Duration) -> Self {
-        Self(self.0.saturating_sub(nanos(duration)))
+        Self(self.0.saturating_sub(nanos(duration)).max(Self::EARLIER_RUN.0 + 1))
     }
 
     pub fn after(self, duration: Duration) -> Self {
@@ -26,19 +32,50 @@ impl Moment {
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0).max(0).unsigned_abs())
     }
+
+    /// Moves forward to `other`, and never back: callers take their moments before they get a lock.
+    pub fn advance(&mut self, other: Self) {
+        *self = other.max(*self);
+    }
 }
 
-#[derive(Debug, Default)]
+impl Default for Moment {
+    fn default() -> Self {
+        Self::NEVER
+    }
+}
+
+#[derive(Debug)]
 pub struct SharedMoment(AtomicI64);
+
+impl Default for SharedMoment {
+    fn default() -> Self {
+        Self(Moment::NEVER.0.into())
+    }
+}
 
 impl SharedMoment {
     pub fn load(&self) -> Moment {
-        Moment(self.0.load(Relaxed))
+        Moment(self.0.load(SeqCst))
     }
 
-    pub fn store(&self, moment: Moment) {
-        self.0.store(moment.0, Relaxed);
+    /// Moves forward to `moment`, and returns where it stood.
+    pub fn advance(&self, moment: Moment) -> Moment {
+        Moment(self.0.fetch_max(moment.0, SeqCst))
     }
+
+    pub fn reset(&self) {
+        self.0.store(Moment::NEVER.0, SeqCst);
+    }
+}
+
+/// When a request was sent, and when its answer arrived.
+#[derive(Clone, Copy, Debug)]
+pub struct Exchange {
+    pub sent: Moment,
+    pub answered: Moment,
+    /// The answer was true at or after this: earlier than `sent` if it came from a cache further up.
+    pub true_at: Moment,
 }
 
 #[derive(Debug)]

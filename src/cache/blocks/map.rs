@@ -1,19 +1,20 @@
 //! The blocks of one version that are in memory or on their way. They never overlap, and are never wrong.
 
-use std::collections::{BTreeMap, HashMap};
+use std::any::Any;
+use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 
+use super::block::Block;
+use super::pending::{FillStatus, Pending};
 use crate::cache::base::address::ContentId;
-use crate::cache::base::budget::{Budget, Lease, Use};
 use crate::cache::base::span::{self, Span};
-use crate::cache::blocks::block::{Block, Pending, Progress};
 
-/// The struct, its first tree node and its place in the registry.
-const WEIGHT: u64 = 480;
+/// The catalog's entry of the name. Each block in the memory tier keeps it alive, so a name lasts as long as its data.
+pub type Holder = dyn Any + Send + Sync;
 
 #[derive(Clone, Debug)]
 pub enum Slot {
@@ -30,148 +31,163 @@ impl Slot {
     }
 }
 
-type Slots = BTreeMap<u64, Slot>;
+#[derive(Debug, Default)]
+struct Slots {
+    /// The one at offset 0. It is the only one of a small object, which so needs no tree node.
+    first: Option<Slot>,
+    /// By where each ends, so that one search finds the slot that holds an offset.
+    later: BTreeMap<u64, Slot>,
+}
+
+impl Slots {
+    fn overlapping<'a>(&'a self, span: &Span) -> impl Iterator<Item = &'a Slot> + use<'a> {
+        let Span { start, end } = *span;
+        let first = self
+            .first
+            .iter()
+            .filter(move |slot| start < end.min(span::BLOCK) && start < slot.span().end);
+        // Neither the search nor the walk looks further than it must, since each node is a cache miss for a hit.
+        let candidates = self
+            .later
+            .range(start + 1..=end.max(start + 1).next_multiple_of(span::BLOCK));
+        let mut reached = start;
+        let later = candidates.map_while(move |(slot_end, slot)| {
+            let overlaps = reached < end && slot.span().start < end;
+            reached = *slot_end;
+            overlaps.then_some(slot)
+        });
+        first.chain(later)
+    }
+
+    fn gaps(&self, span: &Span) -> Vec<Span> {
+        span::gaps(span, self.overlapping(span).map(Slot::span))
+    }
+
+    fn insert(&mut self, slot: Slot) {
+        match slot.span() {
+            Span { start: 0, .. } => self.first = Some(slot),
+            Span { end, .. } => _ = self.later.insert(end, slot),
+        }
+    }
+}
 
 #[derive(Debug)]
 pub struct BlockMap {
     pub id: ContentId,
     pub size: u64,
-    /// By where each ends, so that one search finds the slot that holds an offset.
-    slots: RwLock<Slots>,
+    pub holder: Weak<Holder>,
+    /// Its bytes must not reach the disk.
+    pub is_memory_only: AtomicBool,
+    /// The name's record on disk holds all of its bytes.
+    pub is_in_record: AtomicBool,
     is_retired: AtomicBool,
-    registry: Weak<Registry>,
-    _charge: Lease,
-}
-
-fn overlapping<'a>(slots: &'a Slots, span: &Span) -> impl Iterator<Item = &'a Slot> + use<'a> {
-    let (mut is_through, end) = (span.is_empty(), span.end);
-    // Neither the search nor the walk looks further than it must, since each node is a cache miss for a hit.
-    slots
-        .range(span.start + 1..=end.max(span.start + 1).next_multiple_of(span::BLOCK))
-        .map_while(move |(slot_end, slot)| {
-            let was_through = std::mem::replace(&mut is_through, *slot_end >= end);
-            (!was_through && slot.span().start < end).then_some(slot)
-        })
+    slots: RwLock<Slots>,
 }
 
 impl BlockMap {
+    pub fn new(id: ContentId, size: u64, holder: Weak<Holder>) -> Arc<Self> {
+        Arc::new(Self {
+            id,
+            size,
+            holder,
+            is_memory_only: AtomicBool::new(false),
+            is_in_record: AtomicBool::new(false),
+            is_retired: AtomicBool::new(false),
+            slots: RwLock::default(),
+        })
+    }
+
     pub fn slot_at(&self, offset: u64) -> Option<Slot> {
-        overlapping(&self.slots.read(), &(offset..offset + 1)).next().cloned()
+        self.slots.read().overlapping(&(offset..offset + 1)).next().cloned()
     }
 
     pub fn slots_in(&self, span: &Span) -> Vec<Slot> {
-        overlapping(&self.slots.read(), span).cloned().collect()
+        self.slots.read().overlapping(span).cloned().collect()
     }
 
     /// The parts of `span` that are neither here nor coming.
     pub fn gaps(&self, span: &Span) -> Vec<Span> {
-        span::gaps(span, overlapping(&self.slots.read(), span).map(Slot::span))
+        self.slots.read().gaps(span)
     }
 
-    /// Promises the gaps of `span` to one fetch. With `one_run`, stops where the first gap does.
-    pub fn claim(&self, span: &Span, one_run: bool, progress: &Arc<Progress>) -> Vec<Arc<Pending>> {
+    /// Claims the first `most_gaps` gaps of `span` for one fill.
+    pub fn claim(&self, span: &Span, most_gaps: usize, fill: &Arc<FillStatus>) -> Vec<Arc<Pending>> {
         let mut slots = self.slots.write();
-        let gaps = span::gaps(span, overlapping(&slots, span).map(Slot::span));
-        let blocks = gaps
-            .into_iter()
-            .take(if one_run { 1 } else { usize::MAX })
-            .flat_map(span::blocks);
-        let claimed: Vec<_> = blocks
-            .map(|span| {
-                Arc::new(Pending {
-                    span,
-                    progress: progress.clone(),
-                    landed: OnceLock::new(),
-                })
-            })
-            .collect();
-        slots.extend(
-            claimed
-                .iter()
-                .map(|pending| (pending.span.end, Slot::Coming(pending.clone()))),
-        );
+        let mut claimed = Vec::new();
+        let mut gaps = slots.gaps(span);
+        gaps.truncate(most_gaps);
+        let fill_end = gaps.last().map_or(0, |last| last.end);
+        for span in gaps.into_iter().flat_map(span::blocks) {
+            let pending = Arc::new(Pending {
+                span,
+                fill: fill.clone(),
+                fill_end,
+                published: OnceLock::new(),
+            });
+            slots.insert(Slot::Coming(pending.clone()));
+            claimed.push(pending);
+        }
         claimed
     }
 
-    /// Keeps the promise of `pending`.
-    pub fn fulfil(&self, pending: &Pending, block: &Arc<Block>) {
-        self.slots.write().insert(pending.span.end, Slot::Here(block.clone()));
-        let _ = pending.landed.set(block.clone());
+    pub fn publish(&self, pending: &Pending, block: &Arc<Block>) {
+        self.slots.write().insert(Slot::Here(block.clone()));
+        let _ = pending.published.set(block.clone());
     }
 
     /// Adds a block that nobody claimed, unless something is in its way.
     pub fn offer(&self, block: &Arc<Block>) -> bool {
         let mut slots = self.slots.write();
-        let is_free = overlapping(&slots, &block.span()).next().is_none();
-        is_free && slots.insert(block.span().end, Slot::Here(block.clone())).is_none()
+        let is_free = slots.overlapping(&block.span()).next().is_none();
+        if is_free {
+            slots.insert(Slot::Here(block.clone()));
+        }
+        is_free
     }
 
-    /// Empties a slot. Only its owner may: the fetch that claimed it, or the policy that holds its block.
+    /// Empties a slot. Only its owner may: the fill that claimed it, or the policy that holds its block.
     pub fn vacate(&self, span: &Span) {
-        self.slots.write().remove(&span.end);
+        let mut slots = self.slots.write();
+        match span.start {
+            0 => slots.first = None,
+            _ => _ = slots.later.remove(&span.end),
+        }
     }
 
-    /// Whether another version has taken its name. Reads under way go on, but its blocks are the first to be evicted.
+    /// Another version has taken its name. Reads under way go on, but its blocks are the first to be evicted.
+    pub fn retire(&self) {
+        self.is_retired.store(true, Relaxed);
+    }
+
     pub fn is_retired(&self) -> bool {
         self.is_retired.load(Relaxed)
     }
 }
 
-impl Drop for BlockMap {
-    fn drop(&mut self) {
-        let Some(registry) = self.registry.upgrade() else {
-            return;
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cache::base::budget::Priority;
+    use crate::cache::base::span::BLOCK;
+
+    #[test]
+    fn each_byte_is_claimed_once_until_it_is_vacated() {
+        let map = BlockMap::new(ContentId { name: 1, version: 2 }, 3 * BLOCK, Weak::<()>::new());
+        let claim = |span, most| {
+            Vec::from_iter(
+                map.claim(&span, most, &FillStatus::new(Priority::Request))
+                    .iter()
+                    .map(|each| each.span.clone()),
+            )
         };
-        let mut contents = registry.contents.lock();
-        if contents
-            .get(&self.id.name)
-            .is_some_and(|known| std::ptr::eq(known.as_ptr(), self))
-        {
-            contents.remove(&self.id.name);
-        }
-    }
-}
-
-/// Finds the blocks of a name again after the catalog has forgotten it. Holds one version of each.
-#[derive(Debug, Default)]
-pub struct Registry {
-    contents: Mutex<HashMap<u64, Weak<BlockMap>, foldhash::fast::RandomState>>,
-}
-
-impl Registry {
-    pub fn get(&self, name: u64) -> Option<Arc<BlockMap>> {
-        self.contents.lock().get(&name)?.upgrade()
-    }
-
-    /// The content of a version. One that `is_current` retires its predecessor; an outdated one displaces nothing.
-    pub fn open(self: &Arc<Self>, id: ContentId, size: u64, is_current: bool, budget: &Arc<Budget>) -> Arc<BlockMap> {
-        // Declared before the guard: dropping a content takes the lock.
-        let known;
-        let mut contents = self.contents.lock();
-        known = contents.get(&id.name).and_then(Weak::upgrade);
-        if let Some(same) = known.as_ref().filter(|known| known.id == id) {
-            return same.clone();
-        }
-        let takes_the_name = is_current || known.is_none();
-        let content = Arc::new(BlockMap {
-            id,
-            size,
-            slots: RwLock::default(),
-            is_retired: AtomicBool::new(!takes_the_name),
-            registry: Arc::downgrade(self),
-            _charge: budget.charge(Use::Catalog, WEIGHT),
-        });
-        if takes_the_name {
-            known.iter().for_each(|old| old.is_retired.store(true, Relaxed));
-            contents.insert(id.name, Arc::downgrade(&content));
-        }
-        content
-    }
-
-    pub fn retire(&self, name: u64) {
-        let known = self.contents.lock().remove(&name);
-        if let Some(content) = known.and_then(|known| known.upgrade()) {
-            content.is_retired.store(true, Relaxed);
-        }
+        assert_eq!(claim(0..10, 1), vec![0..10; 1]);
+        assert_eq!(claim(20..30, 1), vec![20..30; 1]);
+        assert_eq!(claim(0..BLOCK + 5, 1), vec![10..20; 1]);
+        assert_eq!(claim(0..BLOCK + 5, usize::MAX), [30..BLOCK, BLOCK..BLOCK + 5]);
+        assert_eq!(map.slot_at(9).unwrap().span(), 0..10);
+        assert_eq!(map.slot_at(10).unwrap().span(), 10..20);
+        map.vacate(&(0..10));
+        map.vacate(&(20..30));
+        assert_eq!(map.gaps(&(5..BLOCK + 6)), [5..10, 20..30, BLOCK + 5..BLOCK + 6]);
     }
 }

@@ -15,17 +15,14 @@ mod injector;
 mod queue;
 mod reads;
 mod record_writer;
-#[allow(dead_code)]
 mod records;
 mod segments;
 mod shared;
 mod staging;
 #[cfg(test)]
 mod tests;
-#[allow(dead_code)]
 mod tier;
 mod writer;
 
-#[allow(unused_imports)]
 pub use reads::{DiskRead, ReadPattern};
 pub use tier::Disk;

@@ -109,40 +109,6 @@ impl Disk {
         DiskRead::Absent
     }
 
-    fn holder(&self, id: ContentId, span: &Span) -> &Drive {
-        let holds = |drive: &&Drive| drive.shared.index.find(id, span).is_some();
-        self.drives.iter().find(holds).unwrap_or(&self.drives[0])
-    }
-
-    pub fn read_cached(&self, id: ContentId, span: Span) -> Option<Vec<u8>> {
-        self.holder(id, &span).reads.read_cached(id, &span)
-    }
-
-    pub async fn read(&self, id: ContentId, span: Span, soon: Vec<Span>) -> Option<Vec<u8>> {
-        let soon = Vec::from_iter(soon.into_iter().flat_map(|gap| self.spans(id, gap)));
-        self.holder(id, &span).reads.read(id, &span, &soon).await
-    }
-
-    pub fn is_cold(&self, id: ContentId, span: &Span) -> bool {
-        self.holder(id, span).reads.is_cold(id, span)
-    }
-
-    pub async fn read_cold(&self, id: ContentId, spans: &[Span]) -> Vec<Option<Vec<u8>>> {
-        self.holder(id, &spans[0]).reads.read_cold(id, spans).await
-    }
-
-    pub fn write(&self, id: ContentId, offset: u64, data: Bytes, is_warmed: bool) {
-        if is_warmed {
-            self.warm_block(id, offset, data);
-        } else {
-            self.put_block(id, offset, data);
-        }
-    }
-
-    pub async fn wait_for_room(&self) {
-        self.wait_for_writer().await;
-    }
-
     /// Queues a block, which can be read at once, or drops it if the disk is behind. It must not cross a multiple of
     /// 256 KiB in its object.
     pub fn put_block(&self, id: ContentId, offset: u64, data: Bytes) {

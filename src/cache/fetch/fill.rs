@@ -1,4 +1,4 @@
-//! A flight fetches a run of adjacent blocks, and publishes each as it arrives.
+//! A fill fetches a run of adjacent blocks, and publishes each as it arrives.
 //!
 //! It is a task of its own with no leader, so a reader that leaves cancels nothing that others share.
 
@@ -8,124 +8,143 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-use tokio::time::Instant;
+use http::StatusCode;
+use tokio::time::{Instant, sleep};
 
-use super::lookup;
-use crate::cache::PinnedVersion;
-use crate::cache::base::budget::Lease;
+use super::origin::Bytestream;
+use super::pinned::PinnedVersion;
+use crate::cache::base::budget::{Lease, Priority};
 use crate::cache::base::buffers;
 use crate::cache::base::span::{self, BLOCK, Span};
-use crate::cache::blocks::block::{Block, Lost, Pending, Progress, Source, Stage};
-use crate::cache::fetch::origin::Bytestream;
-use crate::cache::tiers::memory::PATIENCE;
-use crate::s3::Error;
+use crate::cache::blocks::block::{Block, Owner, Source};
+use crate::cache::blocks::pending::{FillError, FillStatus, Interest, Pending, Stage};
+use crate::s3::{ByteRange, Error};
 use crate::upstream::backoff;
 
 /// A connection's buffer, beside the block being filled.
 const CONNECTION: u64 = 128 << 10;
 /// How often a broken body is resumed for one block.
 const RESUMES: u32 = 3;
-/// With no room and no reader for this long, a flight gives its connection up.
+/// With no memory and no reader for this long, a fill gives its connection up.
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-const ROOM_POLL: Duration = Duration::from_millis(20);
+/// A fill that has been going for longer is far ahead of its reader, so its blocks are worth no more than a prefetch's.
+const URGENT_FOR: Duration = Duration::from_secs(1);
+/// With no more than this left, a fill that nobody wants goes on, since stopping costs its connection.
+const WORTH_FINISHING: u64 = 2 * BLOCK;
 
-/// The memory that a flight of this many bytes needs for itself.
+/// The memory that a fill of this many bytes needs for itself.
 pub fn weight(bytes: u64) -> u64 {
     bytes.min(BLOCK) + bytes.min(CONNECTION)
 }
 
-pub enum FillBudget {
-    /// A reader wants these bytes. The lease covers the flight itself; blocks find room as they come.
-    Read(#[expect(dead_code, reason = "held until the flight ends")] Arc<Lease>),
-    /// The lease covers the flight and all of its blocks.
-    Guess(Lease),
+pub struct FillBudget {
+    /// `ReadAhead` if a reader wants these bytes, or else `Prefetch`.
+    pub priority: Priority,
+    /// Covers the fill itself.
+    pub _own: Arc<Lease>,
+    /// Covers its blocks. Without it, each finds memory as it comes.
+    pub blocks: Option<Lease>,
+}
+
+impl FillBudget {
+    pub fn for_reader(own: Arc<Lease>) -> Self {
+        Self {
+            priority: Priority::ReadAhead,
+            _own: own,
+            blocks: None,
+        }
+    }
 }
 
 pub struct Fill {
     object: PinnedVersion,
     blocks: VecDeque<Arc<Pending>>,
-    progress: Arc<Progress>,
-    fare: FillBudget,
+    status: Arc<FillStatus>,
+    budget: FillBudget,
     stream: Option<Bytestream>,
     /// Taken from `stream`, and not yet in a block. It starts at `stream.span.start`.
     piece: Bytes,
     /// Who is asked first for the next body: the one after the last that broke.
     first_turn: usize,
-    ending: Lost,
+    ending: FillError,
     launched: Instant,
 }
 
 impl Fill {
     /// Claims the first gap of `span`; `None` if there is none.
-    pub fn claim(object: &PinnedVersion, span: &Span, fare: FillBudget) -> Option<Self> {
-        // Held while claiming, since a look-up chooses its bytes under this lock.
-        let state = object.handle.entry.state.read();
-        Self::new(
-            object,
-            lookup::unpromised(&state, span, object.size()).first()?,
-            fare,
-            None,
-        )
+    pub fn claim(object: &PinnedVersion, span: &Span, budget: FillBudget) -> Option<Self> {
+        // Held while claiming, since a lookup chooses its bytes under this lock.
+        let state = object.handle.entry.read();
+        Self::new(object, state.not_in_lookups(span, object.size()).first()?, budget, None)
     }
 
     /// Claims what is missing of `span`, from a body that is open already.
-    pub fn adopt(object: &PinnedVersion, span: &Span, stream: Bytestream, fare: FillBudget) -> Option<Self> {
-        Self::new(object, &span::overlap(span, &stream.span), fare, Some(stream))
+    pub fn adopt(object: &PinnedVersion, span: &Span, stream: Bytestream, budget: FillBudget) -> Option<Self> {
+        Self::new(object, &span::overlap(span, &stream.span), budget, Some(stream))
     }
 
-    fn new(object: &PinnedVersion, span: &Span, fare: FillBudget, stream: Option<Bytestream>) -> Option<Self> {
-        let progress = Progress::new();
-        let blocks = VecDeque::from(object.content().claim(span, stream.is_none(), &progress));
-        let (object, piece, ending, launched) = (object.clone(), Bytes::new(), Lost::Dropped, Instant::now());
-        let has_blocks = !blocks.is_empty();
-        has_blocks.then(|| Self {
-            object,
+    fn new(object: &PinnedVersion, span: &Span, budget: FillBudget, stream: Option<Bytestream>) -> Option<Self> {
+        let status = FillStatus::new(budget.priority);
+        let most_gaps = if stream.is_some() { usize::MAX } else { 1 };
+        let blocks = VecDeque::from(object.blocks().claim(span, most_gaps, &status));
+        if blocks.is_empty() {
+            return None;
+        }
+        Some(Self {
+            object: object.clone(),
             blocks,
-            progress,
-            fare,
+            status,
+            budget,
             stream,
-            piece,
+            piece: Bytes::new(),
             first_turn: 0,
-            ending,
-            launched,
+            ending: FillError::Abandoned,
+            launched: Instant::now(),
         })
     }
 
     /// From its first block to its last.
     pub fn span(&self) -> Span {
-        self.blocks
-            .front()
-            .zip(self.blocks.back())
-            .map_or(0..0, |(first, last)| first.span.start..last.span.end)
+        let ends = self.blocks.front().zip(self.blocks.back());
+        ends.map_or(0..0, |(first, last)| first.span.start..last.span.end)
     }
 
-    pub fn launch(self) -> Arc<Progress> {
-        let progress = self.progress.clone();
+    pub fn launch(self) -> Interest {
+        let interest = Interest::new(&self.status);
         tokio::spawn(self.run());
-        progress
+        interest
     }
 
-    pub async fn run(mut self) {
-        self.fly().await.unwrap_or_else(|why| self.give_up(why));
-    }
-
-    fn give_up(&mut self, why: Lost) {
-        tracing::debug!(name = ?self.object.name(), ?why, "a fetch ended early");
-        if matches!(why, Lost::Changed) {
-            self.object.outdate();
+    async fn run(mut self) {
+        let Err(why) = self.fetch_all().await else { return };
+        tracing::debug!(name = ?self.object.name(), ?why, "a fill ended early");
+        let name = &self.object.handle;
+        match &why {
+            FillError::Changed => name.update(|state| {
+                if state.version_gone(self.object.head(), name.cache().time.mark()) {
+                    name.retire_bytes(state, None);
+                }
+            }),
+            FillError::Failed(error) if matches!(error.status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
+                name.refused();
+            }
+            FillError::Failed(_) | FillError::Abandoned => {}
         }
         self.ending = why;
     }
 
-    async fn fly(&mut self) -> Result<(), Lost> {
+    async fn fetch_all(&mut self) -> Result<(), FillError> {
         if self.stream.is_none() {
-            self.stream = Some(self.object.fetch(&self.span(), 0).await?);
+            self.stream = Some(self.open(&self.span()).await?);
         }
-        self.progress.state.send_replace(Stage::Answered);
+        self.status.stage.send_replace(Stage::Answered);
         while let Some(pending) = self.blocks.front().cloned() {
-            let ahead = self.find_room(&pending.span).await?;
+            if self.is_unwanted(self.status.demand.borrow().readers) {
+                return Err(FillError::Abandoned);
+            }
+            let owner = self.find_memory(&pending.span).await?;
             let data = self.download(&pending.span).await?;
-            self.land(&pending, data, ahead);
+            self.publish(&pending, data, owner);
             // Between blocks, so that the disk holds back no bytes that have arrived.
             if let Some(disk) = self.object.tiers().disk.as_ref().filter(|_| !self.blocks.is_empty()) {
                 disk.let_writer_catch_up().await;
@@ -138,58 +157,83 @@ impl Fill {
         Ok(())
     }
 
-    /// Room to hold a block until its reader comes. Without it the flight pauses, and the upstream with it, unless a
-    /// reader is waiting: an admitted reader never waits for memory.
-    async fn find_room(&mut self, block: &Span) -> Result<Option<Lease>, Lost> {
-        if let FillBudget::Guess(lease) = &mut self.fare {
-            return Ok(lease.split(span::length(block)));
-        }
-        let mut demand = self.progress.demand.subscribe();
-        let (memory, bytes) = (&self.object.tiers().memory, span::length(block));
-        for _ in 0..LONGEST_PAUSE.div_duration_f32(ROOM_POLL) as u32 {
-            // A flight that has had to wait is far ahead of its reader, so its blocks are worth no more than others'.
-            let is_new = self.launched.elapsed() < PATIENCE / 2;
-            let lease = if is_new {
-                memory.lease_ahead(bytes)
-            } else {
-                memory.budget.try_ahead(bytes)
-            };
-            if lease.is_some() || *demand.borrow_and_update() > block.start {
-                return Ok(lease);
-            }
-            let _ = tokio::time::timeout(ROOM_POLL, demand.changed()).await;
-        }
-        Err(Lost::Dropped)
+    fn is_unwanted(&self, readers: u32) -> bool {
+        readers == 0 && !self.status.is_prefetch && span::length(&self.span()) > WORTH_FINISHING
     }
 
-    async fn download(&mut self, block: &Span) -> Result<Vec<u8>, Lost> {
-        let (mut data, mut resumes) = (buffers::with_capacity(span::length(block) as usize), 0);
+    async fn open(&mut self, span: &Span) -> Result<Bytestream, FillError> {
+        let (object, is_prefetch) = (&self.object, self.status.is_prefetch);
+        let request = || {
+            let mut request = object.handle.request(Some(ByteRange::of(span)));
+            request.is_prefetch = is_prefetch;
+            request
+        };
+        object
+            .handle
+            .requester
+            .origin
+            .fetch(request, object.head(), span.start, self.first_turn)
+            .await
+    }
+
+    /// Memory to hold a block until its reader comes. Without it the fill pauses, and the upstream with it, unless a
+    /// reader is waiting: an admitted reader never waits for memory.
+    async fn find_memory(&mut self, block: &Span) -> Result<Owner, FillError> {
+        let bytes = span::length(block);
+        if let Some(lease) = self.budget.blocks.as_mut().and_then(|blocks| blocks.split(bytes)) {
+            return Ok(Owner::ReadAhead(lease));
+        }
+        let priority = if self.launched.elapsed() < URGENT_FOR {
+            self.budget.priority
+        } else {
+            Priority::Prefetch
+        };
+        let may_abandon = self.is_unwanted(0);
+        let mut demands = self.status.demand.subscribe();
+        let is_decided = demands.wait_for(|demand| demand.until > block.start || may_abandon && demand.readers == 0);
+        let is_awaited = async { is_decided.await.is_ok_and(|demand| demand.until > block.start) };
+        tokio::select! {
+            biased;
+            lease = self.object.tiers().admission.lease(priority, bytes) => Ok(Owner::ReadAhead(lease)),
+            is_awaited = is_awaited => if is_awaited { Ok(Owner::Maker) } else { Err(FillError::Abandoned) },
+            () = sleep(LONGEST_PAUSE) => Err(FillError::Abandoned),
+        }
+    }
+
+    async fn download(&mut self, block: &Span) -> Result<Vec<u8>, FillError> {
+        let mut data = buffers::with_capacity(span::length(block) as usize);
+        for resumes in 1.. {
+            if self.stream.is_none() {
+                let rest = block.start + data.len() as u64..self.span().end;
+                self.stream = Some(self.open(&rest).await?);
+            }
+            let Err(broke) = self.read_into(&mut data, block).await else {
+                break;
+            };
+            self.first_turn = self.stream.take().map_or(0, |stream| stream.turn + 1);
+            self.piece = Bytes::new();
+            if resumes > RESUMES {
+                return Err(FillError::Failed(broke));
+            }
+            sleep(backoff(resumes)).await;
+        }
+        Ok(data)
+    }
+
+    /// Adds to `data` from the open body until it holds all of `block`.
+    async fn read_into(&mut self, data: &mut Vec<u8>, block: &Span) -> Result<(), Error> {
+        let ended_early = || Error::unavailable("The upstream's body ended early.");
+        let stream = self.stream.as_mut().ok_or_else(ended_early)?;
         loop {
             let offset = block.start + data.len() as u64;
             if offset == block.end {
-                return Ok(data);
+                return Ok(());
             }
-            let rest = offset..self.span().end;
-            let stream = match &mut self.stream {
-                Some(stream) => stream,
-                none => none.insert(self.object.fetch(&rest, self.first_turn).await?),
-            };
-            if self.piece.is_empty() || stream.span.is_empty() {
-                let broke = match stream.body.next_piece().await {
-                    Ok(Some(piece)) if !stream.span.is_empty() => {
-                        self.piece = piece;
-                        continue;
-                    }
-                    Ok(_) => Error::unavailable("The upstream's body ended early."),
-                    Err(error) => error,
-                };
-                self.first_turn = stream.turn + 1;
-                (self.stream, self.piece, resumes) = (None, Bytes::new(), resumes + 1);
-                if resumes > RESUMES {
-                    return Err(Lost::Failed(broke));
-                }
-                tokio::time::sleep(backoff(resumes)).await;
-                continue;
+            if stream.span.is_empty() {
+                return Err(ended_early());
+            }
+            if self.piece.is_empty() {
+                self.piece = stream.body.next_piece().await?.ok_or_else(ended_early)?;
             }
             // Bytes before `offset` are there already, or come from a store that ignores `Range`.
             let is_wanted = stream.span.start == offset;
@@ -203,41 +247,48 @@ impl Fill {
         }
     }
 
-    fn land(&mut self, pending: &Pending, data: Vec<u8>, ahead: Option<Lease>) {
-        let (tiers, content) = (self.object.tiers(), self.object.content());
-        let (is_ahead, is_prefetch) = (ahead.is_some(), matches!(self.fare, FillBudget::Guess(_)));
-        let source = if is_prefetch { Source::Memory } else { Source::Upstream };
+    fn publish(&mut self, pending: &Pending, data: Vec<u8>, owner: Owner) {
+        let (tiers, map) = (self.object.tiers(), self.object.blocks());
+        let source = if self.status.is_prefetch {
+            Source::Memory
+        } else {
+            Source::Upstream
+        };
         let block = Arc::new(Block::new(
             pending.span.start,
             data,
             source,
-            ahead,
+            owner,
             &tiers.memory.budget,
         ));
-        if is_prefetch {
-            block.guessed.store(block.data.len() as u32, Relaxed);
-            tiers.guessed.inc_by(block.data.len() as u64);
+        if self.status.is_prefetch {
+            block.prefetched.store(block.data.len() as u32, Relaxed);
+            tiers.prefetched.inc_by(block.data.len() as u64);
         }
         // Before either tier can judge it: by the time its reader comes, it may have been evicted.
-        if self.object.handle.is_prized {
-            block.usage.prize(tiers.memory.clock.now());
+        if self.object.handle.is_warming {
+            block.usage.mark_warmed(tiers.memory.clock.now());
         }
-        tiers.persist(content, &block);
-        content.fulfil(pending, &block);
+        // The disk has it before a reader can have it evicted.
+        if !self.object.handle.store_record(map, Some(&block)) {
+            tiers.persist(map, &block);
+        }
+        map.publish(pending, &block);
         self.blocks.pop_front();
-        tiers.memory.keep(content, &block, is_ahead);
-        self.progress.state.send_replace(Stage::Answered);
+        tiers.memory.keep(map, &block);
+        self.status.stage.send_replace(Stage::Answered);
     }
 }
 
-/// However a flight ends, its unkept promises are withdrawn and its readers woken.
+/// However a fill ends, its claims are withdrawn and its readers woken.
 impl Drop for Fill {
     fn drop(&mut self) {
-        if !self.blocks.is_empty() {
-            self.blocks
-                .iter()
-                .for_each(|pending| self.object.content().vacate(&pending.span));
-            self.progress.state.send_replace(Stage::Lost(self.ending.clone()));
+        if self.blocks.is_empty() {
+            return;
         }
+        for pending in &self.blocks {
+            self.object.blocks().vacate(&pending.span);
+        }
+        self.status.stage.send_replace(Stage::Ended(self.ending.clone()));
     }
 }

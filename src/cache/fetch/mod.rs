@@ -1,8 +1,17 @@
-//! Whatever talks to the upstream.
+//! Whatever talks to the upstream. A miss goes `find` → `probe` → `fill`, and its body comes from `reader`.
 
-pub mod fill;
-pub mod lookup;
+mod bulk;
+pub mod fence;
+mod fill;
+pub mod find;
+pub mod listing;
 pub mod name_ref;
 pub mod origin;
-pub mod probe;
+pub mod pinned;
+pub mod plan;
+pub mod prefetch;
+mod probe;
 pub mod reader;
+mod records;
+pub mod requester;
+pub mod shared;

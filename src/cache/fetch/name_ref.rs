@@ -1,319 +1,263 @@
-//! A name in the cache, and one version of it: what the proxy holds while it serves a request.
+//! A name in the catalog, held for one requester.
 
+use std::borrow::Cow;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use http::header::{ETAG, LAST_MODIFIED};
-use http::{HeaderMap, StatusCode};
+use http::header::{ETAG, LAST_MODIFIED, RANGE};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
 
-use crate::cache::Cache;
-use crate::cache::base::budget::Lease;
-use crate::cache::base::span::{self, Span};
-use crate::cache::base::time::Moment;
-use crate::cache::blocks::block::{Lost, Source};
-use crate::cache::blocks::map::BlockMap;
-use crate::cache::fetch::fill::{self, Fill, FillBudget};
-use crate::cache::fetch::lookup;
-use crate::cache::fetch::origin::{Bytestream, Origin, Terms};
+use super::requester::Requester;
+use super::shared::Cache;
+use crate::cache::base::address::ContentId;
+use crate::cache::base::time::{Exchange, Moment};
+use crate::cache::names::access::{Directory, Terms};
+use crate::cache::names::catalog::{Entry, VersionId};
 use crate::cache::names::rules::Limits;
-use crate::cache::names::state::{CachedHead, Entry, Exchange};
-use crate::cache::tiers::Tiers;
-use crate::s3::{Head, Name, Version};
+use crate::cache::names::state::{Opening, State};
+use crate::cache::tiers::hybrid::Tiers;
+use crate::s3::{ByteRange, Caller, Head, Name, Operation, Request, Version};
 
-/// How long the prefetcher waits for a client to come to what it guessed.
+/// How long the prefetcher waits for a client to come to what it predicted.
 const FOLLOW: Duration = Duration::from_secs(30);
+/// A name counts as changing for this many times its allowed age after the last change, and at most this long.
+const CHANGING_FOR: (u32, Duration) = (3, Duration::from_secs(300));
 
-/// A name, its upstream, and the terms on which a client asks for it.
 #[derive(Clone)]
 pub struct NameRef {
-    pub(in crate::cache) cache: Arc<Cache>,
-    pub(in crate::cache) origin: Arc<Origin>,
-    pub(in crate::cache) entry: Arc<Entry>,
-    pub(in crate::cache) terms: Terms,
-    pub(in crate::cache) is_prized: bool,
+    pub(super) requester: Requester,
+    pub(super) entry: Arc<Entry>,
+    /// What is fetched through it is kept before anything that was read earlier.
+    pub(super) is_warming: bool,
 }
 
 impl NameRef {
-    pub fn name(&self) -> &Name {
-        &self.entry.name
-    }
-
-    /// Another name of the same upstream, on the same terms.
-    pub fn sibling(&self, name: &Name) -> Self {
-        self.cache.handle(&self.origin, name, self.terms.clone())
-    }
-
-    /// What is fetched through this handle is kept before anything that was read earlier.
-    pub fn prized(self) -> Self {
+    pub fn new(requester: Requester, name: &Name) -> Self {
+        let entry = requester.cache.catalog.entry(name, None);
         Self {
-            is_prized: true,
+            requester,
+            entry,
+            is_warming: false,
+        }
+    }
+
+    /// Only for a name that the catalog has already.
+    pub(super) fn existing(requester: &Requester, name: &Name) -> Option<Self> {
+        let entry = requester.cache.catalog.get(name, None)?;
+        Some(Self {
+            requester: requester.clone(),
+            entry,
+            is_warming: false,
+        })
+    }
+
+    /// One version of a name. `None` while a write to the name may land, since that may delete the version.
+    pub fn of_version(requester: Requester, name: &Name, id: &str) -> Option<Self> {
+        let cache = &requester.cache;
+        let since = cache
+            .catalog
+            .fences()
+            .slot(name.as_str())
+            .quiet_since(cache.time.mark())?;
+        let entry = cache.catalog.entry(
+            name,
+            Some(&VersionId {
+                id: id.to_owned(),
+                since,
+            }),
+        );
+        Some(Self {
+            requester,
+            entry,
+            is_warming: false,
+        })
+    }
+
+    pub fn for_warming(self) -> Self {
+        Self {
+            is_warming: true,
             ..self
         }
     }
 
+    /// Another name of the same upstream on the same terms, if the key's paths cover it.
+    pub fn sibling(&self, name: &Name) -> Option<Self> {
+        self.requester
+            .may_reach(name)
+            .then(|| Self::new(self.requester.clone(), name))
+    }
+
+    pub fn name(&self) -> &Name {
+        &self.entry.name
+    }
+
+    pub fn caller(&self) -> Option<&Arc<Caller>> {
+        self.requester.caller.as_ref()
+    }
+
+    pub fn limits(&self) -> Limits {
+        self.entry.limits(&self.cache().rules.load())
+    }
+
     pub fn has_replicas(&self) -> bool {
-        !self.origin.replicas.is_empty()
+        !self.requester.origin.replicas.is_empty()
     }
 
-    pub fn at(self, known: Arc<CachedHead>) -> PinnedVersion {
-        PinnedVersion { handle: self, known }
+    /// Whether the store has just said SlowDown.
+    pub fn is_throttled(&self) -> bool {
+        self.requester.origin.upstream.is_throttled()
     }
 
-    /// The rules' verdict, which is matched once and then remembered, and whether the object proved uncacheable.
-    pub fn limits(&self) -> (Limits, bool) {
-        let rules = self.cache.rules.load();
-        let state = self.entry.state.read();
-        let (remembered, is_uncacheable) = (state.limits, state.is_uncacheable);
-        drop(state);
-        if let Some((_, limits)) = remembered.filter(|(generation, _)| *generation == rules.generation) {
-            return (limits, is_uncacheable);
-        }
-        let limits = rules.limits(self.name());
-        self.entry.state.write().limits = Some((rules.generation, limits));
-        (limits, is_uncacheable)
+    pub fn is_uncacheable(&self) -> bool {
+        self.entry.read().is_uncacheable()
     }
 
-    /// Has hits on this name reported to the prefetcher for a while. Other hits skip it, and its lock.
+    /// Whether it was seen to change around the proxy so lately that it may do so again within `allowed`.
+    pub fn is_changing(&self, allowed: Duration) -> bool {
+        let changed = self.entry.read().changed_outside();
+        let (times, longest) = CHANGING_FOR;
+        changed != Moment::NEVER && self.cache().time.now().since(changed) < allowed.saturating_mul(times).min(longest)
+    }
+
+    /// Has hits on this name reported to the prefetcher for a while. Other hits skip it.
     pub fn follow(&self) {
-        self.entry.followed_until.store(self.cache.time.now().after(FOLLOW));
+        self.entry.followed_until.advance(self.cache().time.now().after(FOLLOW));
+    }
+
+    pub fn unfollow(&self) {
+        self.entry.followed_until.reset();
     }
 
     pub fn is_followed(&self) -> bool {
         let until = self.entry.followed_until.load();
-        let is_followed = until != Moment::default() && self.cache.time.now() < until;
-        if !is_followed && until != Moment::default() {
-            self.entry.followed_until.store(Moment::default());
+        if until == Moment::NEVER {
+            return false;
+        }
+        let is_followed = self.cache().time.now() < until;
+        if !is_followed {
+            self.unfollow();
         }
         is_followed
     }
 
-    /// Room for work that is only a guess, if there is some to spare.
-    pub fn spare(&self, bytes: u64) -> Option<[Lease; 2]> {
-        let memory = &self.cache.tiers.memory;
-        Some([memory.lease_prefetch(bytes)?, memory.displace(bytes)])
-    }
-
-    /// The version last heard of, however long ago.
-    pub fn last_known(&self) -> Option<PinnedVersion> {
-        self.entry
-            .state
-            .read()
-            .known
-            .clone()
-            .map(|known| self.clone().at(known))
-    }
-
-    /// The version and its age, for a reader who cannot reach the upstream.
-    pub fn stale(&self, max_age: Duration) -> Option<(Arc<CachedHead>, Duration)> {
-        let now = self.cache.time.now();
-        let state = self.entry.state.read();
-        state
-            .confirmed(&self.terms)
-            .map(|(known, at)| (known.clone(), now.since(at)))
-            .filter(|(_, age)| *age <= max_age)
-    }
-
-    /// Notes that a HEAD or a listing named the object to a client, which excuses one suffix read.
+    /// A HEAD or a listing named the object to a client, so the next read of each of its ends opens nothing.
     pub fn name_to_client(&self, at: Moment) {
-        self.entry.state.write().name_to_client(at);
+        self.entry.update(|state| state.named_to_client(at));
     }
 
-    pub fn take_excuse(&self) -> bool {
-        self.entry.state.write().take_excuse(self.cache.time.mark())
+    /// Notes a read of the object's start or end, and tells whether that opens it.
+    pub fn opens(&self, kind: Opening) -> bool {
+        self.entry.update(|state| state.opens(kind, self.cache().time.mark()))
     }
 
-    /// Takes in what a listing said of the object.
-    pub fn listed(&self, version: Option<&Version>, modified: Option<SystemTime>, exchange: Exchange) {
-        let mut state = self.entry.state.write();
-        match state
-            .known
-            .as_ref()
-            .filter(|known| Some(&known.head.version) == version && known.head.modified == modified)
-        {
-            Some(known) if known.terms == self.terms => state.confirm(exchange),
-            Some(_) => {}
-            None => state.doubt(exchange.answered),
-        }
-    }
-
-    /// Takes in the answer to a read that went around the cache. It confirms nothing, but may show a change.
+    /// Takes in the answer to a read that went around the cache. It confirms nothing, but may show a change or a refusal.
     pub fn relayed(&self, status: StatusCode, reply: &HeaderMap) {
-        let mut state = self.entry.state.write();
-        if state.is_uncacheable {
-            state.is_uncacheable = Version::of_reply(status, reply)
-                .and_then(|(found, _)| Head::new(found, reply))
-                .is_none();
+        let now = self.cache().time.mark();
+        if matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
+            return self.refused();
         }
-        let stands = |known: &Arc<CachedHead>| {
-            [ETAG, LAST_MODIFIED]
-                .iter()
-                .all(|name| known.head.get(name) == reply.get(name))
-        };
-        let tells = status.is_success() || matches!(status, StatusCode::NOT_FOUND | StatusCode::NOT_MODIFIED);
-        let refuses = matches!(
-            status,
-            StatusCode::PRECONDITION_FAILED | StatusCode::RANGE_NOT_SATISFIABLE
-        );
-        if (tells || refuses) && !state.known.as_ref().is_some_and(stands) {
-            state.doubt(self.cache.time.mark());
+        let describes_object = status.is_success() || matches!(status.as_u16(), 304 | 404 | 412 | 416);
+        if !describes_object {
+            return;
         }
-    }
-
-    /// The name no longer has the version that was known. Its bytes go too, unless the news may be the older.
-    pub(in crate::cache) fn lose(&self, exchange: Exchange) {
-        let mut state = self.entry.state.write();
-        let is_certain = state.is_superseded_by(exchange);
-        state.forget(exchange.answered);
-        drop(state);
-        if is_certain {
-            self.cache.tiers.retire(self.name_key());
-        }
-    }
-
-    pub(in crate::cache) fn name_key(&self) -> u64 {
-        self.cache.tiers.addresses.name_key(&self.origin.identity, self.name())
-    }
-
-    /// Stops anything from being relied on under this name until the fence is dropped.
-    pub fn fence(self) -> Fence {
-        self.entry.state.write().begin_write();
-        Fence {
-            handle: self,
-            may_still_land: true,
-        }
-    }
-}
-
-/// A write in progress. Dropped without a verdict, it counts as one that may still land.
-pub struct Fence {
-    handle: NameRef,
-    may_still_land: bool,
-}
-
-impl Fence {
-    /// The upstream has answered, or cannot have acted.
-    pub fn settle(&mut self) {
-        self.may_still_land = false;
-    }
-
-    /// The write replaced or removed the object's bytes.
-    pub fn retire_bytes(&self) {
-        self.handle.cache.tiers.retire(self.handle.name_key());
-    }
-
-    /// Keeps what the write stored, as blocks of `version`. The next read still asks which version is current.
-    pub fn keep_bytes(&self, version: &Version, blocks: Vec<Vec<u8>>) {
-        let NameRef {
-            cache, origin, entry, ..
-        } = &self.handle;
-        let id = cache.tiers.addresses.content_id(&origin.identity, &entry.name, version);
-        let content = cache.tiers.content(id, version.size, true);
-        for (span, data) in span::blocks(0..version.size).zip(blocks) {
-            cache.tiers.persist(
-                &content,
-                &cache.tiers.offer(&content, span.start, data, Source::Memory, None),
-            );
-        }
-    }
-}
-
-impl Drop for Fence {
-    fn drop(&mut self) {
-        let mut state = self.handle.entry.state.write();
-        state.end_write(self.may_still_land, self.handle.cache.time.mark());
-    }
-}
-
-/// One version of an object. Every byte read through it belongs to that version.
-#[derive(Clone)]
-pub struct PinnedVersion {
-    pub handle: NameRef,
-    known: Arc<CachedHead>,
-}
-
-impl PinnedVersion {
-    pub fn name(&self) -> &Name {
-        self.handle.name()
-    }
-
-    pub fn head(&self) -> &Head {
-        &self.known.head
-    }
-
-    pub fn size(&self) -> u64 {
-        self.known.head.version.size
-    }
-
-    /// How many bytes of `span` no tier has yet.
-    pub fn lacking(&self, span: &Span) -> u64 {
-        self.tiers().lacking(self.content(), span)
-    }
-
-    /// Whether every byte of `span` is in a tier or on its way.
-    pub fn expects(&self, span: &Span) -> bool {
-        self.tiers().gaps(self.content(), span).is_empty()
-    }
-
-    /// The parts of `span` that are in no tier, and that neither a flight nor a look-up is bringing.
-    pub(in crate::cache) fn gaps(&self, span: &Span) -> Vec<Span> {
-        let unpromised = lookup::unpromised(&self.handle.entry.state.read(), span, self.size());
-        unpromised
-            .iter()
-            .flat_map(|part| self.tiers().gaps(self.content(), part))
-            .collect()
-    }
-
-    /// Fetches what is missing of one run on a guess, and waits for it. False if there was no spare room.
-    pub async fn prefetch(&self, run: &Span) -> bool {
-        for gap in self.gaps(&span::overlap(run, &(0..self.size()))) {
-            let bytes = span::length(&gap);
-            let Some(lease) = self.tiers().memory.lease_prefetch(bytes + fill::weight(bytes)) else {
-                return false;
-            };
-            if let Some(flight) = Fill::claim(self, &gap, FillBudget::Guess(lease)) {
-                flight.run().await;
+        let head = Version::of_reply(status, reply).and_then(|(version, _)| Head::new(version, reply, Duration::ZERO));
+        let may_keep = head.is_some_and(|head| !head.is_no_store || self.limits().ignore_no_store);
+        self.update(|state| {
+            if may_keep || status == StatusCode::NOT_FOUND {
+                state.cacheable();
             }
+            let is_same = |head: &Head, name| head.get(&name) == reply.get(&name).map(HeaderValue::as_bytes);
+            let head = state.last_head().map(|cached| &cached.head);
+            if !head.is_some_and(|head| is_same(head, ETAG) && is_same(head, LAST_MODIFIED)) {
+                state.invalidate(now);
+            }
+        });
+    }
+
+    /// Applies an event, and removes the name's record from the disk if that outdates it.
+    pub(super) fn update<R>(&self, event: impl FnOnce(&mut State) -> R) -> R {
+        self.entry.update(|state| {
+            let revision = state.revision();
+            let result = event(state);
+            if let Some(disk) = self.tiers().disk.as_ref().filter(|_| state.revision() != revision) {
+                let key = self.name_key();
+                if disk.has_record(key) {
+                    disk.remove_record(key);
+                }
+            }
+            result
+        })
+    }
+
+    pub(super) fn refused(&self) {
+        let directory = self.directory();
+        self.update(|state| state.refused(&directory, self.cache().time.mark()));
+        self.retain();
+    }
+
+    /// Gives up the name's bytes in both tiers, unless the news in `exchange` may be older than they are.
+    pub(super) fn retire_bytes(&self, state: &mut State, exchange: Option<Exchange>) {
+        if exchange.is_some_and(|exchange| !state.is_superseded_by(exchange)) {
+            return;
         }
-        true
-    }
-
-    /// Tells the estimator of hit ratios about a client's read.
-    pub fn note_read(&self, span: &Span) {
-        self.cache()
-            .estimator
-            .record(self.content().id, span.clone(), self.size());
-    }
-
-    pub(in crate::cache) fn cache(&self) -> &Cache {
-        &self.handle.cache
-    }
-
-    pub(in crate::cache) fn tiers(&self) -> &Tiers {
-        &self.handle.cache.tiers
-    }
-
-    pub(in crate::cache) fn content(&self) -> &Arc<BlockMap> {
-        &self.known.content
-    }
-
-    pub(in crate::cache) async fn fetch(&self, span: &Span, first_turn: usize) -> Result<Bytestream, Lost> {
-        self.handle
-            .origin
-            .fetch(self.name(), &self.handle.terms, self.head(), span, first_turn)
-            .await
-    }
-
-    /// The upstream no longer has this version.
-    pub(in crate::cache) fn outdate(&self) {
-        let mut state = self.handle.entry.state.write();
-        if state
-            .known
-            .as_ref()
-            .is_some_and(|known| known.head.version == self.head().version)
-        {
-            state.forget(self.cache().time.mark());
-            drop(state);
-            self.tiers().retire(self.content().id.name);
+        state.replace_blocks(None);
+        if let Some(disk) = &self.tiers().disk {
+            disk.forget_name(self.name_key(), None);
         }
+    }
+
+    /// Keeps the entry in the catalog although it may have no block in memory.
+    pub(super) fn retain(&self) {
+        self.cache().catalog.retain(&self.entry);
+    }
+
+    /// A HEAD, or with `range` a GET.
+    pub(super) fn request(&self, range: Option<ByteRange>) -> Request {
+        let name = self.name().clone();
+        let mut request = match range {
+            Some(_) => self.requester.request(Operation::GetObject, Method::GET, name),
+            None => self.requester.request(Operation::HeadObject, Method::HEAD, name),
+        };
+        request
+            .headers
+            .extend(range.and_then(|range| Some((RANGE, range.to_string().try_into().ok()?))));
+        if let Some(version) = &self.entry.version_id {
+            request.query.set("versionId", &version.id);
+        }
+        request.is_fill = true;
+        request
+    }
+
+    pub(super) fn name_key(&self) -> u64 {
+        self.tiers().addresses.name_key(&self.store(), self.name())
+    }
+
+    pub(super) fn content_id(&self, version: &Version) -> ContentId {
+        self.tiers().addresses.content_id(&self.store(), self.name(), version)
+    }
+
+    /// Each `versionId` has addresses of its own, so that it does not retire the current version's bytes.
+    fn store(&self) -> Cow<'_, str> {
+        let store = &self.requester.origin.identity;
+        match &self.entry.version_id {
+            Some(version) => format!("{store} versionId={}", version.id).into(),
+            None => store.into(),
+        }
+    }
+
+    pub(super) fn directory(&self) -> Arc<Directory> {
+        self.cache().directories.of(self.name(), self.terms())
+    }
+
+    pub(super) fn terms(&self) -> &Terms {
+        &self.requester.terms
+    }
+
+    pub(super) fn cache(&self) -> &Cache {
+        &self.requester.cache
+    }
+
+    pub(super) fn tiers(&self) -> &Tiers {
+        &self.requester.cache.tiers
     }
 }

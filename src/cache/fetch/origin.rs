@@ -3,15 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use http::header::{CACHE_CONTROL, ETAG, IF_MATCH, RANGE};
-use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
+use futures_util::{FutureExt, StreamExt};
+use http::header::{AGE, CACHE_CONTROL, IF_MATCH};
+use http::{HeaderMap, HeaderValue, StatusCode};
 use prometheus::IntCounter;
 
 use crate::cache::base::span::Span;
-use crate::cache::blocks::block::Lost;
-use crate::s3::{Body, ByteRange, Error, Head, Name, Operation, Request, Response, Version, is_outage};
+use crate::cache::blocks::pending::FillError;
+use crate::s3::{Body, Error, Head, Name, Request, Response, Version, header, is_outage};
 use crate::upstream::Upstream;
 
 /// An error document is a few hundred bytes.
@@ -33,40 +33,27 @@ pub struct Replica {
     pub bucket: Option<String>,
 }
 
-/// The request headers that decide whether S3 answers at all. A confirmation holds only for requests on the same terms.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Terms(Option<Arc<[(HeaderName, HeaderValue)]>>);
+/// The client's own bound on the age of its answer, from one `Cache-Control` or `Pragma` header.
+pub fn client_max_age(value: &HeaderValue) -> Option<Duration> {
+    let bound = |directive: &str| {
+        let (name, seconds) = directive.split_once('=').unwrap_or((directive, ""));
+        match name.trim().to_ascii_lowercase().as_str() {
+            "no-cache" | "no-store" => Some(Duration::ZERO),
+            "max-age" => Some(Duration::from_secs(
+                seconds.trim().trim_matches('"').parse().unwrap_or(0),
+            )),
+            _ => None,
+        }
+    };
+    value.to_str().unwrap_or_default().split(',').filter_map(bound).min()
+}
 
-impl Terms {
-    pub const HEADERS: [&str; 2] = ["x-amz-request-payer", "x-amz-expected-bucket-owner"];
-
-    pub fn of(headers: &HeaderMap) -> Self {
-        // Copied, since a request's values keep its connection's buffer alive.
-        let copy = |name| {
-            Some((
-                HeaderName::from_static(name),
-                headers.get(name)?.as_bytes().try_into().ok()?,
-            ))
-        };
-        let terms: Vec<_> = Self::HEADERS.into_iter().filter_map(copy).collect();
-        Self((!terms.is_empty()).then(|| terms.into()))
-    }
-
-    /// A HEAD, or with `range` a GET.
-    pub fn request(&self, name: &Name, range: Option<ByteRange>) -> Request {
-        let mut request = match range {
-            Some(_) => Request::new(Operation::GetObject, Method::GET, name.clone()),
-            None => Request::new(Operation::HeadObject, Method::HEAD, name.clone()),
-        };
-        request
-            .headers
-            .extend(self.0.iter().flat_map(|terms| terms.iter().cloned()));
-        request
-            .headers
-            .extend(range.and_then(|range| Some((RANGE, range.to_string().try_into().ok()?))));
-        request.is_fill = true;
-        request
-    }
+/// How old a reply may be that was allowed `max_age`: `Age` is rounded down, and a cache keeps to its bound.
+pub fn age_of(reply: &HeaderMap, max_age: Duration) -> Duration {
+    let Some(age) = header(reply, AGE).and_then(|age| age.parse::<u64>().ok()) else {
+        return Duration::ZERO;
+    };
+    Duration::from_secs(age.saturating_add(1)).min(max_age.max(Duration::from_secs(age)))
 }
 
 /// Tells a cache further up how old its answer may be, so that ages do not add up.
@@ -88,67 +75,70 @@ pub struct Bytestream {
 }
 
 impl Origin {
-    /// Fetches from the start of `span`, of exactly the version of `head`. Only the primary can say that it is gone.
+    /// Sends `request`, a GET from `offset`, for exactly the version of `head`. Only the primary can say that it is gone.
     pub async fn fetch(
         &self,
-        name: &Name,
-        terms: &Terms,
+        request: impl Fn() -> Request,
         head: &Head,
-        span: &Span,
+        offset: u64,
         first_turn: usize,
-    ) -> Result<Bytestream, Lost> {
-        let ask = async |turn: usize| {
-            let replica = turn.checked_sub(1).and_then(|at| self.replicas.get(at));
-            let bucket = replica.and_then(|replica| replica.bucket.as_deref());
-            let Ok(name) = bucket.map_or_else(|| Ok(name.clone()), |bucket| Name::new(bucket, name.key())) else {
-                return (false, Err(Lost::Dropped));
-            };
-            let mut request = terms.request(&name, Some(ByteRange::of(span)));
-            request
-                .headers
-                .extend(head.get(&ETAG).map(|etag| (IF_MATCH, etag.clone())));
-            self.replica_reads.inc_by(replica.is_some().into());
-            let answer = match replica
-                .map_or(&self.upstream, |replica| &replica.upstream)
-                .send(request)
-                .await
-            {
-                Ok(response) => verify(response, &head.version, span.start, turn).await,
-                Err(failure) => Err(Lost::Failed(failure.error)),
-            };
-            (replica.is_none(), answer)
-        };
+    ) -> Result<Bytestream, FillError> {
         let count = 1 + self.replicas.len();
         let mut turns = (0..count).map(|turn| (first_turn + turn) % count);
-        let (mut asking, mut failure) = (FuturesUnordered::new(), Lost::Dropped);
+        let mut asking = FuturesUnordered::new();
+        let mut failure = FillError::Abandoned;
         loop {
-            asking.extend(turns.next().map(&ask));
+            if let Some(turn) = turns.next() {
+                asking.push(
+                    self.ask(turn, request(), head, offset)
+                        .map(move |answer| (turn, answer)),
+                );
+            }
             match tokio::time::timeout(STRAGGLE, asking.next()).await {
                 Ok(Some((_, Ok(bytes)))) => return Ok(bytes),
-                Ok(Some((true, Err(Lost::Failed(error))))) if is_outage(error.status) => failure = Lost::Failed(error),
-                Ok(Some((true, Err(refusal)))) => return Err(refusal),
+                Ok(Some((0, Err(FillError::Failed(error))))) if is_outage(error.status) => {
+                    failure = FillError::Failed(error)
+                }
+                Ok(Some((0, Err(refusal)))) => return Err(refusal),
                 Ok(None) => return Err(failure),
-                _ => {}
+                Ok(Some((_, Err(_)))) | Err(_) => {}
             }
         }
+    }
+
+    async fn ask(&self, turn: usize, mut request: Request, head: &Head, offset: u64) -> Result<Bytestream, FillError> {
+        request.headers.extend(head.etag().map(|etag| (IF_MATCH, etag)));
+        let mut upstream = &self.upstream;
+        if let Some(replica) = turn.checked_sub(1).and_then(|at| self.replicas.get(at)) {
+            if let Some(bucket) = &replica.bucket {
+                request.name = Name::new(bucket, request.name.key()).map_err(FillError::Failed)?;
+            }
+            upstream = &replica.upstream;
+            self.replica_reads.inc();
+        }
+        let response = upstream
+            .send(request)
+            .await
+            .map_err(|failure| FillError::Failed(failure.error))?;
+        verify(response, &head.version, offset, turn).await
     }
 }
 
 /// Some stores ignore `If-Match` and some ignore `Range`, so the reply itself must name the version and the offset.
-async fn verify(response: Response, version: &Version, offset: u64, turn: usize) -> Result<Bytestream, Lost> {
+async fn verify(response: Response, version: &Version, offset: u64, turn: usize) -> Result<Bytestream, FillError> {
     let (reply, body) = response.into_parts();
     match reply.status {
         StatusCode::OK | StatusCode::PARTIAL_CONTENT => match Version::of_reply(reply.status, &reply.headers) {
             Some((found, span)) if found == *version && span.contains(&offset) => Ok(Bytestream { body, span, turn }),
-            Some((found, _)) if found == *version => Err(Lost::Failed(Error::unavailable(
+            Some((found, _)) if found == *version => Err(FillError::Failed(Error::unavailable(
                 "The upstream sent other bytes than were asked for.",
             ))),
-            _ => Err(Lost::Changed),
+            _ => Err(FillError::Changed),
         },
         StatusCode::PRECONDITION_FAILED | StatusCode::NOT_FOUND | StatusCode::RANGE_NOT_SATISFIABLE => {
-            Err(Lost::Changed)
+            Err(FillError::Changed)
         }
-        status => Err(Lost::Failed(Error::from_reply(
+        status => Err(FillError::Failed(Error::from_reply(
             status,
             &body.read_all(MAX_ERROR_BODY).await.unwrap_or_default(),
         ))),

@@ -1,252 +1,314 @@
-//! One look-up's request, and what its answer does to the catalog. It runs as a task, since readers share it.
+//! One lookup's request, and what its answer does to the catalog. It runs as a task, since readers share it.
 
-use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::header::{AGE, ETAG, IF_NONE_MATCH, VIA};
+use http::header::{IF_NONE_MATCH, RANGE, VIA};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use tokio::sync::watch;
 
-use crate::cache::NameRef;
-use crate::cache::base::budget::{Lease, Use};
-use crate::cache::base::span::{self, Span};
-use crate::cache::base::time::Moment;
-use crate::cache::fetch::fill::{self, Fill, FillBudget};
-use crate::cache::fetch::lookup::{Lookup, LookupOptions};
-use crate::cache::fetch::origin::{Bytestream, MAX_ERROR_BODY, limit_age};
-use crate::cache::names::state::{CachedHead, Exchange, State};
-use crate::s3::{self, ByteRange, Error, Head, Response, Version};
+use super::fill::{Fill, FillBudget};
+use super::name_ref::NameRef;
+use super::origin::{Bytestream, MAX_ERROR_BODY, age_of, limit_age};
+use super::pinned::PinnedVersion;
+use crate::cache::base::budget::{Lease, Priority};
+use crate::cache::base::span::{self, RUN, Span};
+use crate::cache::base::time::{Exchange, Moment};
+use crate::cache::blocks::map::BlockMap;
+use crate::cache::names::lookup::{Answer, CachedHead, Confirmation, Lookup, LookupError, LookupKind};
+use crate::cache::names::record::SMALL;
+use crate::cache::names::state::{Access, State};
+use crate::s3::{ByteRange, Error, Head, Request, Response, Version};
 
-#[derive(Clone, Debug)]
-pub enum LookupKind {
-    Head,
-    Bytes(ByteRange),
-    /// These bytes, unless the object is still this version.
-    IfChanged(Arc<CachedHead>, ByteRange),
+/// How a lookup is to be sent.
+pub struct ProbeOptions {
+    /// The oldest answer that a cache further up may give.
+    pub max_age: Duration,
+    /// Only for a HEAD, or a GET of the object's first run: that is then sent with no `Range`.
+    pub with_checksums: bool,
+    pub is_prefetch: bool,
+    /// The proxies that its request has passed, by which each knows a loop.
+    pub via: Vec<HeaderValue>,
+    /// Covers the request, and the fill that takes over its body.
+    pub lease: Arc<Lease>,
 }
 
-#[derive(Clone, Debug)]
-pub enum Answer {
-    Version {
-        known: Arc<CachedHead>,
-        true_at: Moment,
-        brought: Span,
-        request_id: Option<HeaderValue>,
-    },
-    /// The object is there, but may not be kept or has nothing to key it by.
-    Uncacheable,
-    /// The upstream's own error. One that answered a HEAD has no body.
-    Refused(Arc<http::Response<Bytes>>),
-    Failed(Error),
-    /// The proxy is too full to ask.
-    NoRoom,
+/// A lookup that the name's state knows of, and that has yet to be sent. Nothing may come between the two.
+#[must_use]
+pub struct Registered {
+    pub lookup: Arc<Lookup>,
+    options: ProbeOptions,
 }
 
-pub struct Probe {
-    handle: NameRef,
-    lookup: Arc<Lookup>,
-    is_prefetch: bool,
-    via: Vec<HeaderValue>,
-    /// What a cache further up is allowed.
-    max_age: Duration,
-    _lease: Lease,
-}
-
-impl Probe {
-    pub fn launch(
-        handle: &NameRef,
-        state: &mut State,
-        question: LookupKind,
-        want: LookupOptions<'_>,
-        lease: Lease,
-    ) -> Arc<Lookup> {
-        let sent = handle.cache.time.mark();
-        let listed = if state.known.is_none() {
-            *handle.cache.last_listing.lock()
-        } else {
-            Moment::default()
-        };
-        let unchanged_for = if state.trusts(sent) {
-            sent.since(state.writes.changed.max(listed))
+impl Registered {
+    pub fn new(name: &NameRef, state: &mut State, kind: LookupKind, mut options: ProbeOptions) -> Self {
+        let sent = name.cache().time.mark();
+        let mut last_event = Moment::OPENED.max(state.barrier()).max(state.refused_at(name.terms()));
+        if state.last_head().is_none() {
+            last_event.advance(name.cache().last_listing.load());
+        }
+        let quiet_for = if state.trusts(sent) {
+            sent.since(last_event)
         } else {
             Duration::ZERO
         };
-        let max_age = Duration::from_secs((want.max_age / 2).min(unchanged_for).as_secs());
-        let range = match &question {
-            LookupKind::Head => None,
-            LookupKind::Bytes(range) | LookupKind::IfChanged(_, range) => Some(*range),
-        };
-        let (terms, answer) = (handle.terms.clone(), watch::Sender::new(None));
-        let is_conditional = matches!(question, LookupKind::IfChanged(..));
+        options.max_age = Duration::from_secs(options.max_age.min(quiet_for).as_secs());
         let lookup = Arc::new(Lookup {
-            is_conditional,
+            kind,
+            terms: name.terms().clone(),
             sent,
-            oldest: sent.before(max_age),
-            terms,
-            range,
-            answer,
+            oldest: sent.before(options.max_age),
+            with_checksums: options.with_checksums,
+            is_prefetch: options.is_prefetch,
+            answer: watch::Sender::new(None),
         });
-        state.lookups.push(lookup.clone());
-        let (is_prefetch, via) = (want.is_prefetch, want.via.to_vec());
-        let probe = Self {
-            handle: handle.clone(),
-            lookup: lookup.clone(),
-            is_prefetch,
-            via,
-            max_age,
-            _lease: lease,
-        };
-        tokio::spawn(async move {
-            let answer = probe.ask(question).await;
-            probe.finish(answer);
-        });
-        lookup
+        state.lookup_sent(lookup.clone());
+        Self { lookup, options }
     }
 
-    async fn ask(&self, mut question: LookupKind) -> Answer {
+    /// Outside the state's lock: a runtime that is closing drops the task at once, which takes that lock.
+    pub fn send(self, name: &NameRef) -> Arc<Lookup> {
+        let probe = Probe {
+            name: name.clone(),
+            lookup: self.lookup.clone(),
+            options: self.options,
+        };
+        tokio::spawn(async move {
+            let answer = probe.ask().await;
+            probe.finish(answer);
+        });
+        self.lookup
+    }
+}
+
+struct Probe {
+    name: NameRef,
+    lookup: Arc<Lookup>,
+    options: ProbeOptions,
+}
+
+impl Probe {
+    async fn ask(&self) -> Answer {
+        let mut kind = &self.lookup.kind;
         loop {
-            let range = self.lookup.range.filter(|_| !matches!(question, LookupKind::Head));
-            let mut request = self.handle.terms.request(&self.handle.entry.name, range);
-            limit_age(&mut request, self.max_age);
-            request.headers.extend(self.via.iter().map(|hop| (VIA, hop.clone())));
-            if let LookupKind::IfChanged(known, _) = &question {
-                request
-                    .headers
-                    .extend(known.head.get(&ETAG).map(|etag| (IF_NONE_MATCH, etag.clone())));
-            }
-            let response = match self.handle.origin.upstream.send(request).await {
-                Ok(response) => response,
-                Err(failure) => return Answer::Failed(failure.error),
-            };
+            let sending = self.name.requester.origin.upstream.send(self.request(kind));
+            let response = sending.await.map_err(|failure| LookupError::Failed(failure.error))?;
             let (status, headers) = (response.status(), response.headers());
             let exchange = self.exchange(headers);
-            match (status, &question) {
-                (StatusCode::NOT_MODIFIED, LookupKind::IfChanged(known, _)) if known.head.agrees_with(headers) => {
-                    self.handle.entry.state.write().record(known, exchange);
-                    let (known, request_id) = (known.clone(), request_id(headers));
-                    return Answer::Version {
-                        known,
-                        true_at: exchange.true_at,
-                        brought: 0..0,
-                        request_id,
-                    };
+            let is_get = !matches!(kind, LookupKind::Head);
+            match (status, kind) {
+                (StatusCode::NOT_MODIFIED, LookupKind::IfChanged(cached, _)) if cached.head.agrees_with(headers) => {
+                    let directory = self.name.directory();
+                    self.name
+                        .update(|state| state.found(cached, &directory, Access::Bytes, exchange));
+                    self.name.retain();
+                    self.name.store_record(&cached.blocks, None);
+                    return Ok(confirmation(cached, headers, exchange));
                 }
                 (StatusCode::OK | StatusCode::PARTIAL_CONTENT, _) => match Version::of_reply(status, headers) {
-                    Some((version, span)) => return self.learn(version, span, range, response, exchange),
-                    None if range.is_none() => return self.uncacheable(exchange),
+                    Some((version, span)) => return self.learn(kind, version, span, response, exchange),
+                    None if !is_get => return Err(self.uncacheable(exchange)),
                     // Stores disagree about ranges of an empty object.
                     None => {}
                 },
-                (StatusCode::NOT_MODIFIED | StatusCode::RANGE_NOT_SATISFIABLE, _) if range.is_some() => {}
-                _ => return self.refused(response, exchange).await,
+                (StatusCode::NOT_MODIFIED | StatusCode::RANGE_NOT_SATISFIABLE, _) if is_get => {}
+                _ => return Err(self.refused(response, exchange).await),
             }
-            question = LookupKind::Head;
+            kind = &LookupKind::Head;
         }
+    }
+
+    fn request(&self, kind: &LookupKind) -> Request {
+        let mut request = self.name.request(match kind {
+            LookupKind::Head => None,
+            LookupKind::OneByte => Some(ByteRange::Between(0, 0)),
+            LookupKind::Bytes(range) | LookupKind::IfChanged(_, range) => Some(*range),
+        });
+        if let LookupKind::IfChanged(cached, _) = kind {
+            request
+                .headers
+                .extend(cached.head.etag().map(|etag| (IF_NONE_MATCH, etag)));
+        }
+        if self.options.with_checksums {
+            // A store sends no checksum with a range.
+            request.headers.remove(RANGE);
+            request
+                .headers
+                .insert("x-amz-checksum-mode", HeaderValue::from_static("ENABLED"));
+        }
+        limit_age(&mut request, self.options.max_age);
+        request
+            .headers
+            .extend(self.options.via.iter().map(|hop| (VIA, hop.clone())));
+        request.is_prefetch = self.options.is_prefetch;
+        request
     }
 
     fn exchange(&self, reply: &HeaderMap) -> Exchange {
-        let age = s3::header(reply, AGE).and_then(|age| age.parse::<u64>().ok());
-        // `Age` is rounded down, and a cache that was given `max-age` kept to it.
-        let age = age.map_or(Duration::ZERO, |age| {
-            Duration::from_secs(age.saturating_add(1)).min(self.max_age.max(Duration::from_secs(age)))
-        });
         let sent = self.lookup.sent;
         Exchange {
             sent,
-            answered: self.handle.cache.time.mark(),
-            true_at: sent.before(age),
+            answered: self.name.cache().time.mark(),
+            true_at: sent.before(age_of(reply, self.options.max_age)),
         }
     }
 
-    fn learn(
-        &self,
-        version: Version,
-        span: Span,
-        asked: Option<ByteRange>,
-        response: Response,
-        exchange: Exchange,
-    ) -> Answer {
+    /// Takes in an answer that names a version, and whose body holds `span` of it.
+    fn learn(&self, kind: &LookupKind, version: Version, span: Span, response: Response, exchange: Exchange) -> Answer {
         let (reply, body) = response.into_parts();
-        let (tiers, name) = (&self.handle.cache.tiers, &self.handle.entry.name);
-        let (id, size) = (
-            tiers.addresses.content_id(&self.handle.origin.identity, name, &version),
-            version.size,
-        );
-        let Some(head) = Head::new(version, &reply.headers) else {
-            return self.uncacheable(exchange);
+        let name = &self.name;
+        let mut head = self.head(version, &reply.headers, exchange)?;
+        let size = head.version.size;
+        let wanted = match kind {
+            // Stopping an answer with no range costs its connection, and what is on the way.
+            LookupKind::Bytes(_) if self.options.with_checksums && size <= 2 * RUN => Some(0..size),
+            LookupKind::Bytes(range) | LookupKind::IfChanged(_, range) => range.resolve(size),
+            LookupKind::Head | LookupKind::OneByte => None,
         };
+        let shown = if matches!(kind, LookupKind::Head) {
+            Access::Head
+        } else {
+            Access::Bytes
+        };
+        let budget = self.fill_budget(wanted.as_ref().map_or(0, span::length));
+        let directory = name.directory();
+        let mut stream = Some(Bytestream { body, span, turn: 0 });
 
-        // The bytes are claimed before any reader can learn the version, so none fetches them again.
-        let wanted = asked
-            .and_then(|range| range.resolve(size))
-            .map(|wanted| span::overlap(&wanted, &span));
-        let fare = wanted.as_ref().and_then(|wanted| self.fare(span::length(wanted)));
-        let mut state = self.handle.entry.state.write();
-        let known = Arc::new(CachedHead {
-            content: tiers.content(id, size, state.is_superseded_by(exchange)),
-            terms: self.handle.terms.clone(),
-            learned: exchange.answered,
-            _charge: tiers
-                .memory
-                .budget
-                .charge(Use::Catalog, (size_of::<CachedHead>() + head.weight()) as u64),
-            head,
+        let (cached, fill, may_read) = name.update(|state| {
+            if let Some(earlier) = state.last_head().filter(|_| !head.has_checksums) {
+                head.inherit_checksums(&earlier.head);
+            }
+            let blocks = self.blocks_of(state, &head, exchange);
+            let cached = CachedHead::new(head, blocks, &name.tiers().memory.budget);
+            let object = PinnedVersion {
+                handle: name.clone(),
+                cached: cached.clone(),
+            };
+            // The bytes are claimed before any reader can learn the version, so none fetches them again.
+            let fill = wanted.and_then(|wanted| Fill::adopt(&object, &wanted, stream.take()?, budget));
+            let may_read = state.found(&cached, &directory, shown, exchange);
+            (cached, fill, may_read)
         });
-        let object = self.handle.clone().at(known.clone());
-        let flight = wanted
-            .zip(fare)
-            .and_then(|(wanted, fare)| Fill::adopt(&object, &wanted, Bytestream { body, span, turn: 0 }, fare));
-        state.record(&known, exchange);
-        drop(state);
-
-        let brought = flight.as_ref().map_or(0..0, Fill::span);
-        flight.map(Fill::launch);
-        Answer::Version {
-            known,
-            true_at: exchange.true_at,
-            brought,
-            request_id: request_id(&reply.headers),
+        name.retain();
+        name.tiers().memory.evict(0);
+        // The fill of a small object stores head and body together.
+        if fill.is_none() || size > SMALL {
+            name.store_record(&cached.blocks, None);
         }
-    }
-
-    fn fare(&self, bytes: u64) -> Option<FillBudget> {
-        let memory = &self.handle.cache.tiers.memory;
-        match self.is_prefetch {
-            true => memory
-                .lease_prefetch(bytes + fill::weight(bytes))
-                .map(FillBudget::Guess),
-            false => memory.lease(fill::weight(bytes)).map(Arc::new).map(FillBudget::Read),
+        if let Some(stream) = stream.filter(|stream| stream.span == (0..1) && shown == Access::Bytes) {
+            // Read, so that its connection can be used again.
+            tokio::spawn(stream.body.read_all(1));
         }
+        Ok(Confirmation {
+            may_read,
+            brought: fill.as_ref().map_or(0..0, Fill::span),
+            interest: fill.map(|fill| Arc::new(fill.launch())),
+            ..confirmation(&cached, &reply.headers, exchange)
+        })
     }
 
-    fn uncacheable(&self, exchange: Exchange) -> Answer {
-        self.handle.lose(exchange);
-        self.handle.entry.state.write().is_uncacheable = true;
-        Answer::Uncacheable
+    fn head(&self, version: Version, reply: &HeaderMap, exchange: Exchange) -> Result<Head, LookupError> {
+        static SAID: Once = Once::new();
+        let head = Head::new(version, reply, exchange.sent.since(exchange.true_at));
+        let mut head = head.ok_or_else(|| self.uncacheable(exchange))?;
+        if head.is_no_store && !self.name.limits().ignore_no_store {
+            SAID.call_once(|| {
+                tracing::info!(
+                    name = ?self.name.name(),
+                    "not caching objects that the store marks no-store; a rule with ignore_no_store = true would"
+                );
+            });
+            return Err(self.uncacheable(exchange));
+        }
+        if self.options.with_checksums {
+            head.add_checksums(reply);
+        }
+        Ok(head)
     }
 
-    async fn refused(&self, response: Response, exchange: Exchange) -> Answer {
+    /// The blocks of this version. A newer version retires those of its predecessor; old news displaces nothing.
+    fn blocks_of(&self, state: &mut State, head: &Head, exchange: Exchange) -> Arc<BlockMap> {
+        let id = self.name.content_id(&head.version);
+        let is_newer = state.is_superseded_by(exchange);
+        let blocks = match state.blocks() {
+            Some(blocks) if blocks.id == id => blocks.clone(),
+            current => {
+                let holder = Arc::downgrade(&self.name.entry);
+                let blocks = BlockMap::new(id, head.version.size, holder);
+                if is_newer || current.is_none() {
+                    state.replace_blocks(Some(blocks.clone()));
+                } else {
+                    blocks.retire();
+                }
+                blocks
+            }
+        };
+        if head.is_under_kms && !self.name.cache().disk_is_encrypted {
+            blocks.is_memory_only.store(true, Relaxed);
+        }
+        if let Some(disk) = self.name.tiers().disk.as_ref().filter(|_| is_newer) {
+            disk.forget_name(id.name, Some(id));
+        }
+        blocks
+    }
+
+    fn fill_budget(&self, bytes: u64) -> FillBudget {
+        let mut budget = FillBudget::for_reader(self.options.lease.clone());
+        if self.options.is_prefetch && bytes > 0 {
+            budget.priority = Priority::Prefetch;
+            budget.blocks = self.name.tiers().admission.try_lease(Priority::Prefetch, bytes);
+        }
+        budget
+    }
+
+    fn uncacheable(&self, exchange: Exchange) -> LookupError {
+        self.name.update(|state| {
+            self.name.retire_bytes(state, Some(exchange));
+            state.uncacheable(exchange.answered);
+        });
+        self.name.retain();
+        LookupError::Uncacheable
+    }
+
+    async fn refused(&self, response: Response, exchange: Exchange) -> LookupError {
         let (reply, body) = response.into_parts();
-        if reply.status == StatusCode::NOT_FOUND {
-            self.handle.lose(exchange);
-        } else if reply.status.is_client_error() && reply.status != StatusCode::TOO_MANY_REQUESTS {
-            let mut state = self.handle.entry.state.write();
-            if state.confirmed(&self.handle.terms).is_some() {
-                state.doubt(exchange.answered);
+        let status = reply.status;
+        let is_denial = status.is_client_error() && !matches!(status.as_u16(), 404 | 408 | 429);
+        if is_denial {
+            self.name.refused();
+        }
+        // Copied, since a reply's values keep its connection's buffer alive.
+        let copy =
+            |(name, value): (&http::HeaderName, &HeaderValue)| Some((name.clone(), value.as_bytes().try_into().ok()?));
+        let refusal = body.read_all(MAX_ERROR_BODY).await.ok().map(|body| {
+            let mut refusal = http::Response::new(body);
+            *refusal.status_mut() = status;
+            *refusal.headers_mut() = reply.headers.iter().filter_map(copy).collect();
+            Arc::new(refusal)
+        });
+        if status == StatusCode::NOT_FOUND {
+            let is_kept = !self.name.limits().list_max_age.is_zero() && self.name.entry.version_id.is_none();
+            let directory = is_kept.then(|| self.name.directory());
+            self.name.update(|state| {
+                self.name.retire_bytes(state, Some(exchange));
+                state.missing(refusal.clone().zip(directory.as_ref()), exchange);
+            });
+            if is_kept {
+                self.name.retain();
             }
         }
-        match body.read_all(MAX_ERROR_BODY).await {
-            Ok(body) => Answer::Refused(Arc::new(http::Response::from_parts(reply, body))),
-            Err(_) => Answer::Failed(Error::from_reply(reply.status, &[])),
-        }
+        refusal.map_or_else(
+            || LookupError::Failed(Error::from_reply(status, &[])),
+            LookupError::Refused,
+        )
     }
 
     fn finish(&self, answer: Answer) {
-        let mut state = self.handle.entry.state.write();
-        state.lookups.retain(|lookup| !Arc::ptr_eq(lookup, &self.lookup));
-        state.lookups.shrink_to_fit();
-        self.lookup.answer.send_replace(Some(answer));
+        self.name.entry.update(|state| {
+            state.lookup_ended(&self.lookup);
+            self.lookup.answer.send_replace(Some(answer));
+        });
     }
 }
 
@@ -254,11 +316,22 @@ impl Probe {
 impl Drop for Probe {
     fn drop(&mut self) {
         if self.lookup.answer.borrow().is_none() {
-            self.finish(Answer::Failed(Error::unavailable("The proxy is shutting down.")));
+            self.finish(Err(LookupError::Failed(Error::unavailable(
+                "The proxy is shutting down.",
+            ))));
         }
     }
 }
 
-fn request_id(reply: &HeaderMap) -> Option<HeaderValue> {
-    HeaderValue::from_bytes(reply.get("x-amz-request-id")?.as_bytes()).ok()
+fn confirmation(cached: &Arc<CachedHead>, reply: &HeaderMap, exchange: Exchange) -> Confirmation {
+    Confirmation {
+        cached: cached.clone(),
+        true_at: exchange.true_at,
+        may_read: true,
+        brought: 0..0,
+        interest: None,
+        request_id: reply
+            .get("x-amz-request-id")
+            .and_then(|id| HeaderValue::from_bytes(id.as_bytes()).ok()),
+    }
 }

@@ -1,136 +1,258 @@
-//! The bounded table of names.
+//! The names that the cache knows.
 //!
-//! An entry is never evicted while anyone holds it, so a write's fence and a look-up always meet in the same one.
+//! An entry lives while anyone holds it: a request, a block in memory, or moka, which keeps the most recently used
+//! of the others. A table of weak references gives each name one entry, so a write and a lookup always meet.
 
-use std::collections::VecDeque;
 use std::hash::BuildHasher;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use hashbrown::HashTable;
-use parking_lot::RwLock;
+use moka::policy::EvictionPolicy;
+use moka::sync::Cache;
+use parking_lot::{RwLock, RwLockReadGuard};
 
-use crate::cache::base::budget::{Budget, Use};
-use crate::cache::names::state::{Entry, State, Writes};
+use super::fences::Fences;
+use super::rules::{Limits, Rules, Verdict};
+use super::state::State;
+use crate::cache::base::budget::{Budget, Lease, Use};
+use crate::cache::base::time::{Moment, SharedMoment};
 use crate::s3::Name;
 
 const SHARDS: usize = 64;
-/// The work that one insertion does at most to make room.
-const EVICTION_STEPS: usize = 64;
-/// How many entries it looks over otherwise. So one in this many may be a name that has no object.
-const TIDYING_STEPS: usize = 8;
-/// An entry's places in the table and the queue, and the allocator's rounding.
-const OVERHEAD: usize = 96;
+/// The part of memory that names with no block in memory may take.
+const RETAINED_SHARE: u64 = 8;
+const TIME_TO_IDLE: Duration = Duration::from_secs(3600);
+/// An entry, its map of blocks, and its place in the table.
+const ENTRY_OVERHEAD: u64 = 384;
+const MOKA_OVERHEAD: u64 = 256;
 
-#[derive(Default)]
-struct Shard {
-    table: HashTable<Arc<Entry>>,
-    /// Second-chance eviction: a used entry goes round again.
-    queue: VecDeque<Arc<Entry>>,
-    /// What evicted entries knew of writes. New entries inherit it, which is safe and costs a few more look-ups.
-    evicted: Writes,
+/// What a read with `versionId` asks for.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct VersionId {
+    pub id: String,
+    /// When the name was last written. A write may delete or tag any version, so each starts their entries anew.
+    pub since: Moment,
 }
 
+#[derive(Debug)]
+pub struct Entry {
+    pub name: Name,
+    pub version_id: Option<Box<VersionId>>,
+    /// Until when the prefetcher wants to hear of hits.
+    pub followed_until: SharedMoment,
+    state: RwLock<State>,
+    verdict: AtomicU64,
+    table: Arc<Table>,
+}
+
+impl Entry {
+    pub fn read(&self) -> RwLockReadGuard<'_, State> {
+        self.state.read()
+    }
+
+    pub fn update<R>(&self, event: impl FnOnce(&mut State) -> R) -> R {
+        let mut state = self.state.write();
+        let barrier = state.barrier();
+        let result = event(&mut state);
+        if state.barrier() != barrier {
+            self.table
+                .fences
+                .slot(self.name.as_str())
+                .barrier
+                .advance(state.barrier());
+        }
+        result
+    }
+
+    /// The name is matched once, and the verdict remembered.
+    pub fn limits(&self, rules: &Rules) -> Limits {
+        let mut verdict = Verdict(self.verdict.load(Relaxed));
+        if !rules.is_current(verdict) {
+            verdict = rules.verdict(&self.name);
+            self.verdict.store(verdict.0, Relaxed);
+        }
+        rules.limits(verdict)
+    }
+
+    fn hash(&self) -> u64 {
+        self.table.hash(&self.name, self.version_id.as_deref())
+    }
+
+    fn own_weight(&self) -> u64 {
+        let version_id = self.version_id.as_ref().map_or(0, |version| 48 + version.id.len());
+        ENTRY_OVERHEAD + (self.name.as_str().len() + version_id) as u64
+    }
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        let hash = self.hash();
+        let mut shard = self.table.shard(hash).write();
+        if let Ok(place) = shard.find_entry(hash, |(_, entry)| std::ptr::eq(entry.as_ptr(), self)) {
+            place.remove();
+        }
+        self.table.budget.release(Use::Catalog, self.own_weight());
+    }
+}
+
+type Entries = HashTable<(u64, Weak<Entry>)>;
+
 /// On a cache line of its own.
-#[derive(Default)]
+#[derive(Debug, Default)]
 #[repr(align(128))]
-struct Padded(RwLock<Shard>);
+struct Shard(RwLock<Entries>);
+
+#[derive(Debug)]
+struct Table {
+    shards: [Shard; SHARDS],
+    hasher: foldhash::fast::RandomState,
+    fences: Fences,
+    budget: Arc<Budget>,
+}
+
+impl Table {
+    fn hash(&self, name: &Name, version_id: Option<&VersionId>) -> u64 {
+        self.hasher.hash_one((name.as_str(), version_id))
+    }
+
+    fn shard(&self, hash: u64) -> &RwLock<Entries> {
+        // The table itself uses the lowest and the highest bits.
+        &self.shards[(hash >> 40) as usize % SHARDS].0
+    }
+}
+
+/// Dropping an entry takes its shard's lock, so any other that is met goes in `others`, which must outlive the guard.
+fn find(
+    entries: &Entries,
+    hash: u64,
+    is_wanted: impl Fn(&Entry) -> bool,
+    others: &mut Vec<Arc<Entry>>,
+) -> Option<Arc<Entry>> {
+    let same_hash = entries.iter_hash(hash).filter(|(each, _)| *each == hash);
+    for entry in same_hash.filter_map(|(_, entry)| entry.upgrade()) {
+        if is_wanted(&entry) {
+            return Some(entry);
+        }
+        others.push(entry);
+    }
+    None
+}
+
+struct Retained {
+    entry: Arc<Entry>,
+    weight: u64,
+    _charge: Lease,
+}
 
 pub struct Catalog {
-    shards: [Padded; SHARDS],
-    hasher: foldhash::fast::RandomState,
-    budget: Arc<Budget>,
+    table: Arc<Table>,
+    retained: Cache<u64, Arc<Retained>, foldhash::fast::RandomState>,
 }
 
 impl Catalog {
     pub fn new(budget: Arc<Budget>) -> Self {
-        Self {
-            shards: std::array::from_fn(|_| Padded::default()),
+        let retained = Cache::builder()
+            .max_capacity(budget.capacity() / RETAINED_SHARE)
+            .weigher(|_, retained: &Arc<Retained>| retained.weight.try_into().unwrap_or(u32::MAX))
+            .eviction_policy(EvictionPolicy::lru())
+            .time_to_idle(TIME_TO_IDLE)
+            .build_with_hasher(Default::default());
+        let table = Table {
+            shards: std::array::from_fn(|_| Shard::default()),
             hasher: Default::default(),
+            fences: Fences::new(budget.capacity()),
             budget,
+        };
+        Self {
+            table: Arc::new(table),
+            retained,
         }
     }
 
-    pub fn get(&self, name: &Name) -> Option<Arc<Entry>> {
-        let (hash, shard) = self.place(name);
-        let entry = shard.read().table.find(hash, |entry| entry.name == *name)?.clone();
-        if !entry.was_used.load(Relaxed) {
-            entry.was_used.store(true, Relaxed);
+    pub fn fences(&self) -> &Fences {
+        &self.table.fences
+    }
+
+    pub fn get(&self, name: &Name, version_id: Option<&VersionId>) -> Option<Arc<Entry>> {
+        let hash = self.table.hash(name, version_id);
+        let mut others = Vec::new();
+        let entries = self.table.shard(hash).read();
+        find(
+            &entries,
+            hash,
+            |entry| entry.name == *name && entry.version_id.as_deref() == version_id,
+            &mut others,
+        )
+    }
+
+    pub fn entry(&self, name: &Name, version_id: Option<&VersionId>) -> Arc<Entry> {
+        if let Some(entry) = self.get(name, version_id) {
+            return entry;
         }
-        Some(entry)
-    }
-
-    pub fn entry(&self, name: &Name) -> Arc<Entry> {
-        self.get(name).unwrap_or_else(|| self.insert(name))
-    }
-
-    /// Calls `visit` for each entry whose name starts with `prefix`.
-    pub fn for_each(&self, prefix: &str, mut visit: impl FnMut(&Entry)) {
-        for shard in &self.shards {
-            let shard = shard.0.read();
-            shard
-                .queue
-                .iter()
-                .filter(|entry| entry.name.as_str().starts_with(prefix))
-                .for_each(|entry| visit(entry));
+        let hash = self.table.hash(name, version_id);
+        let mut others = Vec::new();
+        let mut entries = self.table.shard(hash).write();
+        let is_wanted = |entry: &Entry| entry.name == *name && entry.version_id.as_deref() == version_id;
+        if let Some(entry) = find(&entries, hash, is_wanted, &mut others) {
+            return entry;
         }
-    }
-
-    fn place(&self, name: &Name) -> (u64, &RwLock<Shard>) {
-        let hash = self.hasher.hash_one(name.as_str());
-        // The table itself uses the lowest and the highest bits.
-        (hash, &self.shards[(hash >> 40) as usize % SHARDS].0)
-    }
-
-    fn insert(&self, name: &Name) -> Arc<Entry> {
-        let (hash, shard) = self.place(name);
-        let mut shard = shard.write();
-        if let Some(entry) = shard.table.find(hash, |entry| entry.name == *name) {
-            return entry.clone();
-        }
-        self.make_room(&mut shard);
-        let weight = size_of::<Entry>() + name.as_str().len() + OVERHEAD;
+        let slot = self.table.fences.slot(name.as_str());
         let entry = Arc::new(Entry {
             name: name.clone(),
-            state: RwLock::new(State::new(shard.evicted)),
-            was_used: AtomicBool::new(false),
-            followed_until: Default::default(),
-            _charge: self.budget.charge(Use::Catalog, weight as u64),
+            version_id: version_id.cloned().map(Box::new),
+            followed_until: SharedMoment::default(),
+            state: RwLock::new(State::new(slot.barrier.load(), slot.written_until.load())),
+            verdict: AtomicU64::new(0),
+            table: self.table.clone(),
         });
-        shard
-            .table
-            .insert_unique(hash, entry.clone(), |entry| self.hasher.hash_one(entry.name.as_str()));
-        shard.queue.push_back(entry.clone());
+        self.table.budget.add(Use::Catalog, entry.own_weight());
+        entries.insert_unique(hash, (hash, Arc::downgrade(&entry)), |(hash, _)| *hash);
         entry
     }
 
-    /// Names and heads may take two thirds of the memory, as very small objects need. Writes and 404s leave names with
-    /// no head, which go much sooner.
-    fn make_room(&self, shard: &mut Shard) {
-        for step in 0..EVICTION_STEPS.min(shard.queue.len()) {
-            let (used, capacity) = (self.budget.used(Use::Catalog), self.budget.capacity());
-            let is_full = used > capacity / 3 * 2;
-            if !is_full && (used <= capacity / 32 || step >= TIDYING_STEPS) {
-                return;
-            }
-            let Some(oldest) = shard.queue.pop_front() else { return };
-            let stays = match Arc::strong_count(&oldest) > 2 {
-                true => true,
-                false if is_full => oldest.was_used.swap(false, Relaxed) && step < EVICTION_STEPS / 2,
-                false => !oldest.state.read().is_blank(),
-            };
-            if stays {
-                shard.queue.push_back(oldest);
-                continue;
-            }
-            shard.evicted.merge(oldest.state.read().writes);
-            if let Ok(place) = shard
-                .table
-                .find_entry(self.place(&oldest.name).0, |entry| Arc::ptr_eq(entry, &oldest))
-            {
-                place.remove();
-            }
+    /// Keeps an entry that is in use, although no block in memory may hold it.
+    pub fn retain(&self, entry: &Arc<Entry>) {
+        let hash = entry.hash();
+        let weight = entry.own_weight() + entry.read().weight() + MOKA_OVERHEAD;
+        // moka weighs at insertion.
+        let is_kept = |kept: Arc<Retained>| Arc::ptr_eq(&kept.entry, entry) && kept.weight == weight;
+        if !self.retained.get(&hash).is_some_and(is_kept) {
+            let charge = self.table.budget.charge(Use::Catalog, MOKA_OVERHEAD);
+            self.retained.insert(
+                hash,
+                Arc::new(Retained {
+                    entry: entry.clone(),
+                    weight,
+                    _charge: charge,
+                }),
+            );
         }
+    }
+
+    /// Calls `visit` for each entry whose name starts with `prefix`.
+    pub fn for_each(&self, prefix: &str, mut visit: impl FnMut(&Arc<Entry>)) {
+        for shard in &self.table.shards {
+            let entries: Vec<_> = shard.0.read().iter().filter_map(|(_, entry)| entry.upgrade()).collect();
+            entries
+                .iter()
+                .filter(|entry| entry.name.as_str().starts_with(prefix))
+                .for_each(&mut visit);
+        }
+    }
+
+    /// moka expires idle names only when it is called.
+    pub fn expire_idle(&self) {
+        self.retained.run_pending_tasks();
+    }
+
+    #[cfg(test)]
+    pub fn evict_all(&self) {
+        for (hash, _) in &self.retained {
+            self.retained.remove(&*hash);
+        }
+        self.retained.run_pending_tasks();
     }
 }

@@ -1,5 +1,13 @@
 //! Which version a name has: the only part of the cache that can go stale.
 
+pub mod access;
 pub mod catalog;
+pub mod fences;
+pub mod listed;
+pub mod listings;
+pub mod lookup;
+pub mod record;
 pub mod rules;
 pub mod state;
+#[cfg(test)]
+mod tests;

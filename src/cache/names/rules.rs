@@ -35,18 +35,41 @@ pub fn is_commit_log(key: &str) -> bool {
         || key.ends_with("version-hint.text")
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The allowed ages of one name. The default allows none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Limits {
+    /// For a GET that opens the object.
     pub max_age: Duration,
     /// At least `max_age`.
     pub range_max_age: Duration,
+    /// `max_age` without the hour of write-once names. A HEAD is how a table learns that a file was vacuumed.
+    pub configured_max_age: Duration,
+    /// How long ago the store may last have allowed a read.
+    pub access_max_age: Duration,
+    pub list_max_age: Duration,
     pub stale_if_error: Duration,
     pub cache: bool,
+    pub ignore_no_store: bool,
+}
+
+/// What matching a name found, small enough for each entry to remember in one atomic.
+#[derive(Clone, Copy, Debug)]
+pub struct Verdict(pub u64);
+
+impl Verdict {
+    const WRITE_ONCE: u64 = 1 << 31;
+    const COMMIT_LOG: u64 = 1 << 30;
+    const ALIASED: u64 = 1 << 29;
+    const NO_RULE: u64 = Self::ALIASED - 1;
+
+    fn has(self, flag: u64) -> bool {
+        self.0 & flag != 0
+    }
 }
 
 pub struct Rules {
-    /// Tells verdicts of these rules from those of earlier ones.
-    pub generation: u64,
+    /// Tells verdicts of these rules from those of earlier ones. Never 0.
+    generation: u32,
     defaults: Freshness,
     /// Longest pattern first.
     rules: Vec<Rule>,
@@ -58,14 +81,14 @@ impl Rules {
         let shapes = WRITE_ONCE
             .join("|")
             .replace('U', "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}");
-        Ok(Self::of(config, 0, Regex::new(&format!("^({shapes})$"))?))
+        Ok(Self::of(config, 1, Regex::new(&format!("^({shapes})$"))?))
     }
 
     pub fn succeeded_by(&self, config: &Config) -> Self {
         Self::of(config, self.generation + 1, self.write_once.clone())
     }
 
-    fn of(config: &Config, generation: u64, write_once: Regex) -> Self {
+    fn of(config: &Config, generation: u32, write_once: Regex) -> Self {
         let mut rules = config.rules.clone();
         rules.sort_by_key(|rule| std::cmp::Reverse(rule.pattern.glob().glob().len()));
         Self {
@@ -76,39 +99,83 @@ impl Rules {
         }
     }
 
-    pub fn limits(&self, name: &Name) -> Limits {
-        let defaults = &self.defaults;
-        let rule = self.rules.iter().find(|rule| rule.pattern.is_match(name.as_str()));
-        let cache = rule.is_none_or(|rule| rule.cache);
-        // MinIO takes such a key for another, whose writes do not fence this one.
-        if name.key().starts_with('/') {
-            let none = Duration::ZERO;
-            return Limits {
-                max_age: none,
-                range_max_age: none,
-                stale_if_error: none,
-                cache,
-            };
+    /// Whether any name has a `max_age` above zero.
+    pub fn allow_an_age(&self) -> bool {
+        let mut ages = self
+            .rules
+            .iter()
+            .filter_map(|rule| rule.max_age)
+            .chain([self.defaults.max_age]);
+        ages.any(|age| !age.is_zero())
+    }
+
+    pub fn is_current(&self, verdict: Verdict) -> bool {
+        verdict.0 >> 32 == u64::from(self.generation)
+    }
+
+    pub fn verdict(&self, name: &Name) -> Verdict {
+        let key = name.key();
+        let mut verdict = u64::from(self.generation) << 32;
+        verdict |= self.rule_number(name).map_or(Verdict::NO_RULE, |number| number as u64);
+        if self.defaults.table_formats && self.is_write_once(key) {
+            verdict |= Verdict::WRITE_ONCE;
         }
-        let sets_an_age = rule.is_some_and(|rule| rule.max_age.or(rule.range_max_age).is_some());
-        let is_trusted = defaults.table_formats && !sets_an_age && self.is_write_once(name.key());
-        let usual = if is_trusted {
-            defaults.max_age.max(WRITE_ONCE_MAX_AGE)
-        } else {
-            defaults.max_age
+        if is_commit_log(key) {
+            verdict |= Verdict::COMMIT_LOG;
+        }
+        // MinIO takes such a key for another, whose writes do not fence this one.
+        if key.starts_with('/') {
+            verdict |= Verdict::ALIASED;
+        }
+        Verdict(verdict)
+    }
+
+    pub fn limits(&self, verdict: Verdict) -> Limits {
+        let rule = self.rules.get((verdict.0 & Verdict::NO_RULE) as usize);
+        let none = Limits {
+            cache: rule.is_none_or(|rule| rule.cache),
+            ignore_no_store: rule.is_some_and(|rule| rule.ignore_no_store),
+            ..Limits::default()
         };
-        let max_age = rule.and_then(|rule| rule.max_age).unwrap_or(usual);
+        if verdict.has(Verdict::ALIASED) || !none.cache {
+            return none;
+        }
+        let age = |of_rule: fn(&Rule) -> Option<Duration>, default| rule.and_then(of_rule).unwrap_or(default);
+        let configured_max_age = age(|rule| rule.max_age, self.defaults.max_age);
+        let access_max_age = age(|rule| rule.range_max_age, self.defaults.range_max_age).max(configured_max_age);
+        let sets_an_age = rule.is_some_and(|rule| rule.max_age.or(rule.range_max_age).is_some());
+        let mut max_age = configured_max_age;
+        if verdict.has(Verdict::WRITE_ONCE) && !sets_an_age {
+            max_age = max_age.max(WRITE_ONCE_MAX_AGE);
+        }
+        let mut list_max_age = age(|rule| rule.list_max_age, self.defaults.list_max_age);
+        if verdict.has(Verdict::COMMIT_LOG) {
+            list_max_age = Duration::ZERO;
+        }
         Limits {
             max_age,
-            range_max_age: rule
-                .and_then(|rule| rule.range_max_age)
-                .unwrap_or(defaults.range_max_age)
-                .max(max_age),
-            stale_if_error: rule
-                .and_then(|rule| rule.stale_if_error)
-                .unwrap_or(defaults.stale_if_error),
-            cache,
+            range_max_age: access_max_age.max(max_age),
+            configured_max_age,
+            access_max_age,
+            list_max_age,
+            stale_if_error: age(|rule| rule.stale_if_error, self.defaults.stale_if_error),
+            ..none
         }
+    }
+
+    /// How old a listing of this prefix, or one that names this object, may be.
+    pub fn list_max_age(&self, name: &Name) -> Duration {
+        // Iceberg keeps its pointers there, and the first of them may be about to appear.
+        let is_metadata = name.key().rsplit('/').take(2).any(|segment| segment == "metadata");
+        if is_metadata || is_commit_log(name.key()) || name.cleaned().is_some() {
+            return Duration::ZERO;
+        }
+        let rule = self.rule_number(name).map_or(Verdict::NO_RULE, |number| number as u64);
+        self.limits(Verdict(rule)).list_max_age
+    }
+
+    fn rule_number(&self, name: &Name) -> Option<usize> {
+        self.rules.iter().position(|rule| rule.pattern.is_match(name.as_str()))
     }
 
     /// A shape spans the key's last one, two or three segments.
@@ -125,7 +192,8 @@ mod tests {
 
     fn max_age(config: &Config, key: &str) -> u64 {
         let name = Name::new("lake", &key.replace('U', "0b5c2f0e-9d1a-4c57-8a3e-5f6d7c8b9a01")).unwrap();
-        Rules::new(config).unwrap().limits(&name).max_age.as_secs()
+        let rules = Rules::new(config).unwrap();
+        rules.limits(rules.verdict(&name)).max_age.as_secs()
     }
 
     #[test]
@@ -168,5 +236,32 @@ mod tests {
             ..Config::default()
         };
         assert_eq!([max_age(&config, "a"), max_age(&config, "t/U-m0.avro")], [5, 7]);
+    }
+
+    #[test]
+    fn the_hour_of_write_once_names_is_not_for_heads_or_access() {
+        let rules = Rules::new(&Config::default()).unwrap();
+        let name = Name::parse("lake/0b5c2f0e-9d1a-4c57-8a3e-5f6d7c8b9a01-m0.avro").unwrap();
+        let limits = rules.limits(rules.verdict(&name));
+        let ages = [limits.max_age, limits.configured_max_age, limits.access_max_age];
+        assert_eq!(ages.map(|age| age.as_secs()), [3600, 0, 10]);
+    }
+
+    #[test]
+    fn commit_logs_and_pointers_are_always_listed_upstream() {
+        let mut config = Config::default();
+        config.freshness.list_max_age = Duration::from_secs(60);
+        let rules = Rules::new(&config).unwrap();
+        let age = |key| rules.list_max_age(&Name::new("lake", key).unwrap()).as_secs();
+        for key in [
+            "t/_delta_log",
+            "t/_delta_log/1.json",
+            "t/.hoodie/",
+            "t/metadata/",
+            "t/v2.metadata.json",
+        ] {
+            assert_eq!(age(key), 0, "{key}");
+        }
+        assert_eq!(["", "t/data/", "metadata/t/a"].map(age), [60; 3]);
     }
 }

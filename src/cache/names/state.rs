@@ -1,202 +1,525 @@
-//! What is known about one name. This is the only part of the cache that can go stale.
+//! What is known about one name, with one method for each event that changes it.
 //!
 //! Answers overtake each other and overlap with writes, so each is judged by when its request was *sent*: the upstream
-//! cannot have looked earlier than that.
+//! cannot have looked earlier than that. Events also reach the lock out of order, so no moment ever moves back.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use parking_lot::RwLock;
-
-use crate::cache::base::budget::Lease;
-use crate::cache::base::time::{Moment, SharedMoment};
+use super::access::{Directory, Terms};
+use super::lookup::{CachedHead, Lookup, Refusal};
+use crate::cache::base::span::{self, Span};
+use crate::cache::base::time::{Exchange, Moment};
 use crate::cache::blocks::map::BlockMap;
-use crate::cache::fetch::lookup::Lookup;
-use crate::cache::fetch::origin::Terms;
-use crate::cache::names::rules::Limits;
-use crate::s3::{Head, Name};
+use crate::s3::{Head, Version};
 
-/// How long after its outcome was lost a write is taken to be able to land.
-const LINGER: Duration = Duration::from_secs(300);
+/// More sets of terms than this on one name push out the oldest.
+const MAX_VIEWS: usize = 32;
 
-/// A version of an object, as a request on certain terms saw it.
-#[derive(Debug)]
-pub struct CachedHead {
-    pub head: Head,
-    pub content: Arc<BlockMap>,
-    pub terms: Terms,
-    pub learned: Moment,
-    pub _charge: Lease,
+/// What a request takes of an object, and what an answer showed that the store allows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Head,
+    Bytes,
+}
+
+/// The two range reads with which clients open a file.
+#[derive(Clone, Copy, Debug)]
+pub enum Opening {
+    Suffix,
+    Start,
+}
+
+/// A head, and how far it can be relied on.
+pub struct Validity<'a> {
+    pub cached: &'a Arc<CachedHead>,
+    pub directory: &'a Arc<Directory>,
+    /// It was the current version at or after this.
+    pub confirmed: Moment,
+    /// The store allowed this access then, to this object or to another of its directory.
+    pub allowed: Moment,
 }
 
 #[derive(Debug)]
-pub struct Entry {
-    pub name: Name,
-    pub state: RwLock<State>,
-    /// For the catalog's eviction.
-    pub was_used: AtomicBool,
-    pub followed_until: SharedMoment,
-    pub _charge: Lease,
+enum Known {
+    Nothing,
+    Head(Arc<CachedHead>),
+    /// From an answer that overlapped a write, so its metadata may be the old. Only another whole head confirms it.
+    Unverified(Arc<CachedHead>),
+    Missing(Refusal),
+}
+
+/// The name as requests on one set of terms see it. The heads of all views are of one version.
+#[derive(Debug)]
+struct View {
+    directory: Arc<Directory>,
+    known: Known,
+    confirmed: Moment,
+    head_allowed: Moment,
+    bytes_allowed: Moment,
+    refused: Moment,
+}
+
+impl View {
+    fn head(&self) -> Option<&Arc<CachedHead>> {
+        match &self.known {
+            Known::Head(cached) | Known::Unverified(cached) => Some(cached),
+            Known::Nothing | Known::Missing(_) => None,
+        }
+    }
+
+    fn was_refused_last(&self) -> bool {
+        self.refused > self.bytes_allowed
+    }
 }
 
 #[derive(Debug, Default)]
 pub struct State {
-    pub known: Option<Arc<CachedHead>>,
-    is_unverified: bool,
-    /// `known` was the current version at or after this moment.
-    confirmed: Option<Moment>,
-    /// When the latest answer that named `known` arrived.
+    views: Box<[View]>,
+    /// The bytes of the latest version, which outlast its head: a write leaves bytes, and no head.
+    blocks: Option<Arc<BlockMap>>,
+    lookups: Box<[Arc<Lookup>]>,
+    /// When the latest answer that named a version arrived.
     heard: Moment,
-    /// Requests sent before this moment confirm nothing.
+    /// Requests sent before this confirm nothing.
     barrier: Moment,
-    pub writes: Writes,
-    writers: u32,
-    /// A suffix read is excused from `max_age` while the object was named to a client after the last one.
-    named: Moment,
-    suffix_read: Moment,
-    pub is_uncacheable: bool,
-    pub lookups: Vec<Arc<Lookup>>,
-    /// No reconfirmation in the background starts before this, so a failing one is not repeated by every hit.
-    pub next_refresh: Moment,
-    /// The rules' verdict, and which rules gave it.
-    pub limits: Option<(u64, Limits)>,
-}
-
-/// What must outlive an entry's eviction.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Writes {
-    /// When the name was last written through the proxy, or found changed.
-    pub changed: Moment,
     /// Until when a write whose outcome was lost may land.
-    pub fenced_until: Moment,
+    fenced_until: Moment,
+    changed_outside: Moment,
+    /// When a HEAD or a listing last named the object to a client, and the last opening of each kind.
+    named: Moment,
+    opened: [Moment; 2],
+    /// No revalidation in the background starts before this, so a failing one is not repeated by every hit.
+    next_refresh: Moment,
+    writers: u32,
+    /// Changes whenever the name's record on disk stops being true.
+    revision: u16,
+    is_uncacheable: bool,
 }
 
-impl Writes {
-    pub fn merge(&mut self, other: Self) {
-        *self = Self {
-            changed: self.changed.max(other.changed),
-            fenced_until: self.fenced_until.max(other.fenced_until),
-        };
-    }
-}
-
-/// When a request was sent, and when its answer arrived.
-#[derive(Clone, Copy, Debug)]
-pub struct Exchange {
-    pub sent: Moment,
-    pub answered: Moment,
-    /// The answer was true at or after this: earlier than `sent` if it came from a cache further up.
-    pub true_at: Moment,
-}
-
+/// Questions.
 impl State {
-    pub fn new(writes: Writes) -> Self {
+    /// For a name that comes into the catalog, with what the table of fences remembers of it.
+    pub fn new(barrier: Moment, fenced_until: Moment) -> Self {
         Self {
-            writes,
+            barrier,
+            fenced_until,
             ..Self::default()
         }
     }
 
-    /// The version and its confirmation, if there is one on these terms.
-    pub fn confirmed(&self, terms: &Terms) -> Option<(&Arc<CachedHead>, Moment)> {
-        self.known
-            .as_ref()
-            .filter(|known| known.terms == *terms)
-            .zip(self.confirmed)
+    pub fn validity(&self, terms: &Terms, access: Access) -> Option<Validity<'_>> {
+        let view = self.view(terms)?;
+        let Known::Head(cached) = &view.known else { return None };
+        let mut allowed = match access {
+            Access::Head => view.head_allowed,
+            Access::Bytes => view.bytes_allowed,
+        };
+        if allowed <= view.refused {
+            allowed = Moment::NEVER;
+        } else if allowed > view.directory.refused.load() {
+            allowed.advance(view.directory.allowed.load());
+        }
+        Some(Validity {
+            cached,
+            directory: &view.directory,
+            confirmed: view.confirmed,
+            allowed,
+        })
     }
 
-    /// Whether forgetting the name would lose nothing of worth.
-    pub fn is_blank(&self) -> bool {
-        self.known.is_none() && self.writes.fenced_until == Moment::default()
+    /// The store's 404, and when it was true.
+    pub fn not_found(&self, terms: &Terms) -> Option<(&Refusal, Moment)> {
+        let view = self.view(terms)?;
+        let Known::Missing(refusal) = &view.known else {
+            return None;
+        };
+        Some((refusal, view.confirmed))
+    }
+
+    /// The version last heard of, however long ago and on whatever terms.
+    pub fn last_head(&self) -> Option<&Arc<CachedHead>> {
+        self.views.iter().find_map(View::head)
+    }
+
+    pub fn blocks(&self) -> Option<&Arc<BlockMap>> {
+        self.blocks.as_ref()
+    }
+
+    /// Whether only a GET can show that the bytes may be read on these terms.
+    pub fn needs_get(&self, terms: &Terms) -> bool {
+        let view = self.view(terms);
+        let is_first_read = terms.has_identity() && view.is_none_or(|view| view.bytes_allowed == Moment::NEVER);
+        is_first_read
+            || view.is_some_and(View::was_refused_last)
+            || self.last_head().is_some_and(|cached| cached.head.is_under_kms)
     }
 
     /// Whether the answer to a request sent then says anything about now.
     pub fn trusts(&self, sent: Moment) -> bool {
-        self.writers == 0 && sent > self.barrier && sent > self.writes.fenced_until
+        self.writers == 0 && sent > self.barrier && sent > self.fenced_until
     }
 
-    /// Whether no earlier request has been overtaken by a write or a contradiction since it was sent.
-    pub fn still_stands(&self, sent: Moment) -> bool {
-        sent > self.barrier
-    }
-
-    /// Whether an answer that differs from `known` is certainly the newer of the two.
+    /// Whether an answer that differs from what is known is certainly the newer of the two.
     pub fn is_superseded_by(&self, exchange: Exchange) -> bool {
-        exchange.true_at > self.heard && self.still_stands(exchange.sent)
+        exchange.true_at > self.heard && exchange.sent > self.barrier
     }
 
-    /// The version, unless a write may have changed its metadata, which a 304 would not show.
-    pub fn reliable(&self) -> Option<&Arc<CachedHead>> {
-        self.known.as_ref().filter(|_| !self.is_unverified)
+    /// The lookups under way that no write or contradiction has overtaken.
+    pub fn lookups(&self) -> impl Iterator<Item = &Arc<Lookup>> {
+        self.lookups.iter().filter(|lookup| lookup.sent > self.barrier)
     }
 
-    /// Takes in an answer that named `seen`.
-    pub fn record(&mut self, seen: &Arc<CachedHead>, exchange: Exchange) {
+    /// What is left of `span` for fills, so that none fetches the same bytes beside a lookup.
+    pub fn not_in_lookups(&self, span: &Span, size: u64) -> Vec<Span> {
+        let mut coming: Vec<Span> = self.lookups().filter_map(|lookup| lookup.brings(size)).collect();
+        coming.sort_by_key(|span| span.start);
+        span::gaps(span, coming)
+    }
+
+    pub fn may_refresh(&self, now: Moment) -> bool {
+        now >= self.next_refresh && self.lookups.is_empty()
+    }
+
+    pub fn barrier(&self) -> Moment {
+        self.barrier
+    }
+
+    pub fn refused_at(&self, terms: &Terms) -> Moment {
+        self.view(terms).map_or(Moment::NEVER, |view| view.refused)
+    }
+
+    /// When the store last allowed the proxy's own identity to read this very object.
+    pub fn last_allowed(&self) -> Moment {
+        let view = self.view(&Terms::default()).filter(|view| !view.was_refused_last());
+        view.map_or(Moment::NEVER, |view| view.bytes_allowed)
+    }
+
+    /// Whether a read of another object in its directory would show that this one may be read.
+    pub fn is_vouched_for(&self, terms: &Terms) -> bool {
+        self.view(terms)
+            .is_some_and(|view| view.bytes_allowed > view.refused.max(view.directory.refused.load()))
+    }
+
+    pub fn changed_outside(&self) -> Moment {
+        self.changed_outside
+    }
+
+    pub fn revision(&self) -> u16 {
+        self.revision
+    }
+
+    pub fn is_uncacheable(&self) -> bool {
+        self.is_uncacheable
+    }
+
+    /// Whether nothing has been learned of the name since it came into the catalog.
+    pub fn is_blank(&self) -> bool {
+        self.views.is_empty() && !self.is_uncacheable && self.writers == 0
+    }
+
+    /// The memory of what the views hold.
+    pub fn weight(&self) -> u64 {
+        let weigh = |view: &View| match &view.known {
+            Known::Head(cached) | Known::Unverified(cached) => CachedHead::weight_of(&cached.head),
+            Known::Missing(refusal) => (128 * refusal.headers().len() + refusal.body().len() + 256) as u64,
+            Known::Nothing => size_of::<View>() as u64,
+        };
+        self.views.iter().map(weigh).sum()
+    }
+
+    fn view(&self, terms: &Terms) -> Option<&View> {
+        self.views.iter().find(|view| view.directory.terms == *terms)
+    }
+}
+
+/// Answers of the upstream.
+impl State {
+    /// A lookup named this head. Returns whether it also showed that the bytes may be read.
+    pub fn found(
+        &mut self,
+        seen: &Arc<CachedHead>,
+        directory: &Arc<Directory>,
+        shown: Access,
+        exchange: Exchange,
+    ) -> bool {
+        let needs_get = self.needs_get(&directory.terms) || seen.head.is_under_kms;
+        let may_read = shown == Access::Bytes || !needs_get || seen.head.version.size == 0;
+        if shown == Access::Bytes {
+            directory.allowed.advance(exchange.true_at);
+        }
         let is_trusted = self.trusts(exchange.sent);
-        match &self.known {
-            Some(known) if known.head.version == seen.head.version && known.head.modified == seen.head.modified => {
-                self.heard = exchange.answered;
-                if !is_trusted || self.confirmed.is_some_and(|at| at > exchange.true_at) {
-                    return;
-                }
+        let is_same = self.last_head().map(|cached| cached.head.is_same_write(&seen.head));
+        if is_same == Some(false) {
+            self.note_change(exchange);
+            if exchange.true_at < self.heard {
+                // The two answers overlapped, so either may be the newer. A client has seen each: trust neither.
+                self.invalidate(exchange.answered);
+                return may_read;
             }
-            // The two answers overlapped, so either may be the newer. A client has seen each: trust neither.
-            Some(_) if exchange.true_at < self.heard => return self.doubt(exchange.answered),
-            _ => self.heard = exchange.answered,
         }
-        (self.known, self.is_unverified, self.is_uncacheable) = (Some(seen.clone()), !is_trusted, false);
-        self.confirmed = is_trusted.then_some(exchange.true_at);
+        if is_same != Some(true) {
+            self.drop_heads();
+        }
+        self.heard.advance(exchange.answered);
+        self.is_uncacheable = false;
+
+        let view = self.view_mut(directory);
+        view.head_allowed.advance(exchange.true_at);
+        if may_read {
+            view.bytes_allowed.advance(exchange.true_at);
+        }
+        if view.head().is_some() && (!is_trusted || view.confirmed > exchange.true_at) {
+            return may_read;
+        }
+        let has_other_headers = view
+            .head()
+            .is_some_and(|cached| cached.head.lines() != seen.head.lines());
+        if is_trusted {
+            view.known = Known::Head(seen.clone());
+            view.confirmed = exchange.true_at;
+        } else {
+            view.known = Known::Unverified(seen.clone());
+        }
+        if has_other_headers {
+            self.outdate_record();
+        }
+        may_read
     }
 
-    /// Takes in a listing that named `known` again.
-    pub fn confirm(&mut self, exchange: Exchange) {
-        self.heard = exchange.answered;
-        if self.trusts(exchange.sent) && !self.is_unverified {
-            self.confirmed = self.confirmed.max(Some(exchange.true_at));
+    /// A listing named the object, with this version or with none.
+    pub fn listed(
+        &mut self,
+        terms: &Terms,
+        version: Option<&Version>,
+        modified: Option<SystemTime>,
+        exchange: Exchange,
+    ) {
+        let Some(cached) = self.last_head().cloned() else {
+            return self.invalidate(exchange.answered);
+        };
+        if Some(&cached.head.version) != version || cached.head.modified != modified {
+            self.note_change(exchange);
+            return self.invalidate(exchange.answered);
+        }
+        self.heard.advance(exchange.answered);
+        self.confirm(terms, &cached.head, exchange);
+    }
+
+    /// A listing named the version of `head`. It carries no metadata, so only a settled head is confirmed.
+    pub fn confirm(&mut self, terms: &Terms, head: &Head, exchange: Exchange) -> bool {
+        let is_trusted = self.trusts(exchange.sent);
+        let Some(view) = self.views.iter_mut().find(|view| view.directory.terms == *terms) else {
+            return false;
+        };
+        let Known::Head(cached) = &view.known else { return false };
+        if !is_trusted || !cached.head.is_settled || !cached.head.is_same_write(head) {
+            return false;
+        }
+        view.confirmed.advance(exchange.true_at);
+        self.heard.advance(exchange.answered);
+        true
+    }
+
+    /// The store has no such object. With `reply`, that answer is kept for requests on its terms.
+    pub fn missing(&mut self, reply: Option<(Refusal, &Arc<Directory>)>, exchange: Exchange) {
+        let is_certain = self.trusts(exchange.sent) && self.is_superseded_by(exchange);
+        if self.last_head().is_some() {
+            self.note_change(exchange);
+        }
+        if self.views.iter().any(|view| matches!(view.known, Known::Missing(_))) {
+            // Two 404s do not contradict each other, so the first stays.
+            self.barrier.advance(exchange.answered);
+        } else {
+            self.forget(exchange.answered);
+        }
+        if let Some((refusal, directory)) = reply.filter(|_| is_certain) {
+            let view = self.view_mut(directory);
+            view.known = Known::Missing(refusal);
+            view.confirmed = exchange.true_at;
         }
     }
 
-    /// Nothing learned or asked until now may be relied on.
-    pub fn doubt(&mut self, now: Moment) {
-        (self.confirmed, self.barrier) = (None, now);
-        if self.known.is_some() {
-            self.writes.changed = now;
+    /// The object is there, but may not be kept.
+    pub fn uncacheable(&mut self, now: Moment) {
+        self.forget(now);
+        self.is_uncacheable = true;
+    }
+
+    /// A relayed answer showed that it may be kept again.
+    pub fn cacheable(&mut self) {
+        self.is_uncacheable = false;
+    }
+
+    /// The store refused a read. Nothing is served on those terms until it allows one that is sent after `now`.
+    pub fn refused(&mut self, directory: &Arc<Directory>, now: Moment) {
+        if let Some(view) = self.view(&directory.terms)
+            && view.bytes_allowed > view.refused
+        {
+            view.directory.refused.advance(now);
+            directory.refused.advance(now);
+        }
+        let view = self.view_mut(directory);
+        view.refused.advance(now);
+        view.confirmed = Moment::NEVER;
+        if directory.terms.is_default() {
+            self.outdate_record();
         }
     }
 
-    /// Like [`Self::doubt`], and the head goes too: its metadata may have changed under the same ETag.
+    /// A fill found that the upstream no longer has this version. False if another had taken its place already.
+    pub fn version_gone(&mut self, head: &Head, now: Moment) -> bool {
+        let is_current = self
+            .last_head()
+            .is_some_and(|cached| cached.head.version == head.version);
+        if is_current {
+            self.note_change(Exchange {
+                sent: now,
+                answered: now,
+                true_at: now,
+            });
+            self.forget(now);
+        }
+        is_current
+    }
+
+    /// The disk had this head, which `confirmed` and `allowed` held for when it was stored.
+    pub fn restored(
+        &mut self,
+        cached: Arc<CachedHead>,
+        directory: &Arc<Directory>,
+        confirmed: Moment,
+        allowed: Moment,
+    ) {
+        let confirmed = if self.trusts(confirmed) {
+            confirmed
+        } else {
+            Moment::NEVER
+        };
+        self.heard.advance(confirmed);
+        let view = self.view_mut(directory);
+        view.known = Known::Head(cached);
+        view.confirmed = confirmed;
+        view.head_allowed = allowed;
+        view.bytes_allowed = allowed;
+    }
+
+    /// Nothing learned or asked until `now` may be relied on.
+    pub fn invalidate(&mut self, now: Moment) {
+        self.barrier.advance(now);
+        self.outdate_record();
+        for view in &mut self.views {
+            view.confirmed = Moment::NEVER;
+            if view.head().is_none() {
+                view.known = Known::Nothing;
+            }
+        }
+    }
+
+    /// Like [`Self::invalidate`], and the heads go too: the metadata may have changed under the same ETag.
     pub fn forget(&mut self, now: Moment) {
-        self.doubt(now);
-        (self.known, self.is_uncacheable) = (None, false);
+        self.invalidate(now);
+        self.drop_heads();
+        self.is_uncacheable = false;
     }
 
+    fn note_change(&mut self, exchange: Exchange) {
+        // Otherwise the change may be a write through the proxy, or old news.
+        if self.trusts(exchange.sent) && self.views.iter().any(|view| matches!(view.known, Known::Head(_))) {
+            self.changed_outside.advance(exchange.answered);
+        }
+    }
+
+    fn drop_heads(&mut self) {
+        self.outdate_record();
+        for view in &mut self.views {
+            view.known = Known::Nothing;
+            view.confirmed = Moment::NEVER;
+        }
+    }
+
+    fn outdate_record(&mut self) {
+        self.revision = self.revision.wrapping_add(1);
+    }
+
+    fn view_mut(&mut self, directory: &Arc<Directory>) -> &mut View {
+        if let Some(at) = self
+            .views
+            .iter()
+            .position(|view| view.directory.terms == directory.terms)
+        {
+            self.views[at].directory = directory.clone();
+            return &mut self.views[at];
+        }
+        let new = View {
+            directory: directory.clone(),
+            known: Known::Nothing,
+            confirmed: Moment::NEVER,
+            head_allowed: Moment::NEVER,
+            bytes_allowed: Moment::NEVER,
+            refused: Moment::NEVER,
+        };
+        let older = std::mem::take(&mut self.views).into_iter().take(MAX_VIEWS - 1);
+        self.views = std::iter::once(new).chain(older).collect();
+        &mut self.views[0]
+    }
+}
+
+/// What the proxy and its clients do.
+impl State {
     pub fn begin_write(&mut self) {
         self.writers += 1;
-        (self.confirmed, self.is_unverified) = (None, true);
+        self.outdate_record();
+        for view in &mut self.views {
+            view.confirmed = Moment::NEVER;
+            view.known = view.head().cloned().map_or(Known::Nothing, Known::Unverified);
+        }
     }
 
-    pub fn end_write(&mut self, may_still_land: bool, now: Moment) {
+    /// `lands_until` is later than `now` if the write's outcome was lost.
+    pub fn end_write(&mut self, now: Moment, lands_until: Moment) {
         self.writers -= 1;
         self.forget(now);
-        let fenced_until = if may_still_land {
-            now.after(LINGER)
-        } else {
-            Moment::default()
-        };
-        self.writes.merge(Writes {
-            changed: now,
-            fenced_until,
-        });
+        self.fenced_until.advance(lands_until);
     }
 
-    /// A client's HEAD or listing named the object at this moment.
-    pub fn name_to_client(&mut self, at: Moment) {
-        self.named = self.named.max(at);
+    /// Makes these the name's bytes, or with `None` gives them up.
+    pub fn replace_blocks(&mut self, blocks: Option<Arc<BlockMap>>) {
+        if let Some(old) = std::mem::replace(&mut self.blocks, blocks) {
+            old.retire();
+        }
     }
 
-    /// Whether this suffix read is the first since the object was named.
-    pub fn take_excuse(&mut self, now: Moment) -> bool {
-        std::mem::replace(&mut self.suffix_read, now) < self.named
+    pub fn lookup_sent(&mut self, lookup: Arc<Lookup>) {
+        self.lookups = self.lookups.iter().cloned().chain([lookup]).collect();
+    }
+
+    pub fn lookup_ended(&mut self, lookup: &Arc<Lookup>) {
+        self.lookups = self
+            .lookups
+            .iter()
+            .filter(|each| !Arc::ptr_eq(each, lookup))
+            .cloned()
+            .collect();
+    }
+
+    /// True if a revalidation in the background may start. The next may after `pause`.
+    pub fn begin_refresh(&mut self, now: Moment, pause: Duration) -> bool {
+        let may_start = self.may_refresh(now);
+        if may_start {
+            self.next_refresh = now.after(pause);
+        }
+        may_start
+    }
+
+    pub fn named_to_client(&mut self, at: Moment) {
+        self.named.advance(at);
+    }
+
+    /// A client reads the object's start or end. True if that opens it: it is not the first since the object was named.
+    pub fn opens(&mut self, kind: Opening, now: Moment) -> bool {
+        let previous = self.opened[kind as usize];
+        self.opened[kind as usize].advance(now);
+        previous >= self.named
     }
 }

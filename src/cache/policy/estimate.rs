@@ -63,10 +63,6 @@ struct Stripe {
 }
 
 impl Estimator {
-    pub fn new(capacity: u64) -> Self {
-        Self::for_tiers(capacity, 0)
-    }
-
     /// With the capacities of the tiers.
     pub fn for_tiers(memory: u64, disk: u64) -> Self {
         let simulation = Simulation::new(memory.max(disk));

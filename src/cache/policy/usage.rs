@@ -55,14 +55,6 @@ impl Usage {
         self.served.load(Relaxed) == WARMED
     }
 
-    pub fn prize(&self, now: u32) {
-        self.mark_warmed(now);
-    }
-
-    pub fn is_prized(&self) -> bool {
-        self.is_warmed()
-    }
-
     pub(super) fn mark_inserted(&self, now: u32) {
         self.last.store(now, Relaxed);
     }

@@ -7,32 +7,34 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::cache::base::budget::{Budget, Lease, Use};
-use crate::cache::base::span::length;
+use crate::cache::base::budget::{Budget, Lease, Priority, Use};
+use crate::cache::base::span::RUN;
 use crate::cache::blocks::block::Block;
-use crate::cache::blocks::map::BlockMap;
+use crate::cache::blocks::map::{BlockMap, Holder};
 use crate::cache::policy::{Clock, Item, Policy, Usage};
 
-/// When room is short, a block that has waited this long for its reader becomes an ordinary one. So a stalled reader
-/// or a wrong guess holds nobody up.
-pub const PATIENCE: Duration = Duration::from_secs(2);
+/// When memory is short, a block that has waited this long for its reader becomes evictable. So a stalled reader or
+/// a wrong prefetch holds nobody up.
+const RECLAIM_AFTER: Duration = Duration::from_secs(2);
+const RECLAIM_FOR_PREFETCH_AFTER: Duration = Duration::from_secs(10);
 /// After this long it does so in any case.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 /// One ghost for this many bytes of capacity: they cover four times the cache even in blocks of 16 KiB.
 const BYTES_PER_GHOST: u64 = 4 << 10;
 
 struct Resident {
-    content: Arc<BlockMap>,
+    map: Arc<BlockMap>,
     block: Arc<Block>,
+    _name: Option<Arc<Holder>>,
 }
 
 impl Item for Resident {
     fn key(&self) -> u64 {
-        self.content.id.version ^ self.block.start.wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(32)
+        self.map.id.version ^ self.block.start.wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(32)
     }
 
     fn length(&self) -> u32 {
-        length(&self.block.span()) as u32
+        self.block.data.len() as u32
     }
 
     fn weight(&self) -> u64 {
@@ -44,14 +46,15 @@ impl Item for Resident {
     }
 
     fn is_dead(&self) -> bool {
-        self.content.is_retired()
+        self.map.is_retired()
     }
 }
 
-struct Waiting {
+struct Unread {
     since: Instant,
-    content: Arc<BlockMap>,
+    map: Arc<BlockMap>,
     block: Weak<Block>,
+    _name: Option<Arc<Holder>>,
 }
 
 pub struct Memory {
@@ -59,67 +62,71 @@ pub struct Memory {
     pub clock: Clock,
     policy: Mutex<Policy<Resident>>,
     /// Blocks that arrived ahead of their reader, oldest first. Those read since are skipped when they come up.
-    waiting: Mutex<VecDeque<Waiting>>,
+    unread: Mutex<VecDeque<Unread>>,
 }
 
 impl Memory {
     pub fn new(capacity: u64) -> Self {
-        let policy = Mutex::new(Policy::new((capacity / BYTES_PER_GHOST) as usize));
         Self {
             budget: Budget::new(capacity),
             clock: Clock::new(capacity),
-            policy,
-            waiting: Mutex::default(),
+            policy: Mutex::new(Policy::new((capacity / BYTES_PER_GHOST) as usize)),
+            unread: Mutex::default(),
         }
     }
 
-    /// Takes charge of a block that is in its content's map. `is_ahead` as it was before anyone could read it.
-    pub fn keep(&self, content: &Arc<BlockMap>, block: &Arc<Block>, is_ahead: bool) {
-        if is_ahead {
-            let waiting = Waiting {
-                since: Instant::now(),
-                content: content.clone(),
-                block: Arc::downgrade(block),
-            };
-            self.waiting.lock().push_back(waiting);
-            self.end_waits(LONGEST_WAIT);
-            self.make_room(None);
-        } else {
-            self.make_room(Some(Resident {
-                content: content.clone(),
+    /// Takes charge of a block that its maker has put in its map.
+    pub fn keep(&self, map: &Arc<BlockMap>, block: &Arc<Block>) {
+        if !block.awaits_reader() {
+            return self.make_evictable(map, block);
+        }
+        self.unread.lock().push_back(Unread {
+            since: Instant::now(),
+            map: map.clone(),
+            block: Arc::downgrade(block),
+            _name: map.holder.upgrade(),
+        });
+        while self.reclaim_oldest(LONGEST_WAIT) {}
+        self.evict(0);
+    }
+
+    /// Gives a block of `map` to the eviction policy, unless that has it already.
+    pub fn make_evictable(&self, map: &Arc<BlockMap>, block: &Arc<Block>) {
+        if block.give_to_policy() {
+            let resident = Resident {
+                map: map.clone(),
                 block: block.clone(),
-            }));
+                _name: map.holder.upgrade(),
+            };
+            self.policy.lock().insert(resident, &self.clock);
+            self.evict(0);
         }
     }
 
-    /// Makes a block that was waiting for its reader an ordinary one.
-    pub fn end_wait(&self, content: &Arc<BlockMap>, block: &Arc<Block>) {
-        if block.stop_waiting() {
-            self.keep(content, block, false);
+    /// A lease, if eviction and reclaiming can make room for it now.
+    pub fn try_lease(&self, priority: Priority, bytes: u64) -> Option<Lease> {
+        while !self.budget.has_room(priority, bytes) && self.reclaim_oldest(self.reclaim_age(priority)) {}
+        if priority == Priority::Request && self.budget.would_overdraw(bytes) {
+            self.evict(bytes);
+            if self.budget.would_overdraw(bytes) {
+                return None;
+            }
         }
+        self.budget.try_lease(priority, bytes)
     }
 
-    /// Room for a request's own buffers; `None` if the proxy is full.
-    pub fn lease(&self, bytes: u64) -> Option<Lease> {
-        let lease = self.reclaiming(|| self.budget.try_work(bytes))?;
-        if self.budget.is_overdrawn() {
-            self.make_room(None);
-        }
-        (!self.budget.is_overdrawn()).then_some(lease)
+    /// When [`Self::try_lease`] may succeed although no lease has been dropped.
+    pub fn next_reclaim(&self) -> Instant {
+        let oldest = self.unread.lock().front().map(|oldest| oldest.since + RECLAIM_AFTER);
+        oldest
+            .filter(|at| *at > Instant::now())
+            .unwrap_or_else(|| Instant::now() + RECLAIM_AFTER)
     }
 
-    pub fn lease_ahead(&self, bytes: u64) -> Option<Lease> {
-        self.reclaiming(|| self.budget.try_ahead(bytes))
-    }
-
-    pub fn lease_prefetch(&self, bytes: u64) -> Option<Lease> {
-        self.reclaiming(|| self.budget.try_prefetch(bytes))
-    }
-
-    /// Evicts to make room for `bytes` that will become blocks, or be dropped soon.
-    pub fn displace(&self, bytes: u64) -> Lease {
-        let charge = self.budget.charge(Use::Blocks, bytes);
-        self.make_room(None);
+    /// Accounts for memory that is taken in any case, and evicts to make up for it.
+    pub fn charge(&self, purpose: Use, bytes: u64) -> Lease {
+        let charge = self.budget.charge(purpose, bytes);
+        self.evict(0);
         charge
     }
 
@@ -127,51 +134,48 @@ impl Memory {
         self.policy.lock().bytes() + self.budget.used(Use::Catalog)
     }
 
-    /// Frees the blocks of retired versions now, instead of when room is needed.
+    /// Frees the blocks of retired versions now, instead of when memory is needed.
     pub fn sweep(&self) {
-        self.end_waits(Duration::ZERO);
+        while self.reclaim_oldest(Duration::ZERO) {}
         let dead = self.policy.lock().sweep();
-        dead.iter().for_each(|gone| gone.content.vacate(&gone.block.span()));
-    }
-
-    fn reclaiming(&self, take: impl Fn() -> Option<Lease>) -> Option<Lease> {
-        loop {
-            let lease = take();
-            if lease.is_some() || !self.end_oldest_wait(PATIENCE) {
-                return lease;
-            }
+        for gone in dead {
+            gone.map.vacate(&gone.block.span());
         }
     }
 
-    fn end_waits(&self, older_than: Duration) {
-        while self.end_oldest_wait(older_than) {}
-    }
-
-    fn end_oldest_wait(&self, older_than: Duration) -> bool {
-        let is_over = |oldest: &mut Waiting| {
-            oldest.since.elapsed() >= older_than || oldest.block.upgrade().is_none_or(|block| !block.is_ahead())
-        };
-        let Some(oldest) = self.waiting.lock().pop_front_if(is_over) else {
-            return false;
-        };
-        oldest
-            .block
-            .upgrade()
-            .inspect(|block| self.end_wait(&oldest.content, block));
-        true
-    }
-
-    fn make_room(&self, new: Option<Resident>) {
+    /// Evicts until the tier is within its room, with `wanted` bytes to spare for a request.
+    pub fn evict(&self, wanted: u64) {
         let mut policy = self.policy.lock();
-        if let Some(new) = new {
-            policy.insert(new, &self.clock);
-        }
         loop {
-            let room = self.budget.room_for_residents(policy.bytes());
+            let room = self.budget.room_for_residents(policy.bytes(), wanted);
             let Some(gone) = policy.evict(room, &self.clock) else {
                 break;
             };
-            gone.content.vacate(&gone.block.span());
+            gone.map.vacate(&gone.block.span());
         }
+    }
+
+    /// In a full tier a reclaimed block is soon evicted, so one prefetch would only undo another.
+    fn reclaim_age(&self, priority: Priority) -> Duration {
+        let resident = self.policy.lock().bytes();
+        let is_full = resident + RUN > self.budget.room_for_residents(resident, 0);
+        if priority == Priority::Prefetch && is_full {
+            RECLAIM_FOR_PREFETCH_AFTER
+        } else {
+            RECLAIM_AFTER
+        }
+    }
+
+    fn reclaim_oldest(&self, older_than: Duration) -> bool {
+        let is_over = |oldest: &mut Unread| {
+            oldest.since.elapsed() >= older_than || oldest.block.upgrade().is_none_or(|block| !block.awaits_reader())
+        };
+        let Some(oldest) = self.unread.lock().pop_front_if(is_over) else {
+            return false;
+        };
+        if let Some(block) = oldest.block.upgrade() {
+            self.make_evictable(&oldest.map, &block);
+        }
+        true
     }
 }

@@ -48,14 +48,7 @@ impl Client {
 
     /// With little memory, this evicts the entries that nobody holds.
     fn crowd_the_catalog(&self) {
-        for _ in 0..200 {
-            let name = Name::new(BUCKET, &fastrand::u32(..).to_string()).unwrap();
-            self.proxy.cache.handle(
-                &self.proxy.routes.find(&name).unwrap().origin,
-                &name,
-                Default::default(),
-            );
-        }
+        self.proxy.cache.evict_names();
     }
 
     fn question(&self, key: usize) -> Question {

@@ -9,14 +9,13 @@ use bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::cache::span::{self, Span};
-use crate::cache::{LookupOptions, NameRef, PinnedVersion, Reader};
+use crate::cache::{NameRef, PinnedVersion};
 use crate::s3::ByteRange;
 
 const CONNECTIONS: usize = 64;
 const MAX_QUEUED: usize = 4096;
 /// A guess that could not start for this long is out of date.
 const PATIENCE: Duration = Duration::from_secs(5);
-const ROOM_POLL: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
 pub struct Fetcher {
@@ -55,50 +54,21 @@ impl Fetcher {
 
     /// Finds the version, with a confirmation that will still be good when the client comes, and fetches `range` of it.
     pub async fn open(&self, handle: &NameRef, range: ByteRange) -> Option<PinnedVersion> {
-        let (limits, is_uncacheable) = handle.limits();
-        if !limits.cache || is_uncacheable {
-            return None;
-        }
-        let turn = self.turn().await?;
-        let object = handle
-            .find(LookupOptions {
-                max_age: limits.range_max_age / 2,
-                range: Some(range),
-                is_prefetch: true,
-                via: &[],
-            })
-            .await
-            .ok()?
-            .object;
-        drop(turn);
-        self.fetch(&object, &span::first_run(&range.resolve(object.size())?))
-            .await?;
-        Some(object)
-    }
-
-    /// The bytes of `span`, for the prefetcher's own eyes.
-    pub async fn read(&self, object: &PinnedVersion, span: &Span) -> Option<Bytes> {
-        self.fetch(object, span).await?;
-        Reader::admit(object.clone(), span.clone(), span.clone())
-            .await
-            .ok()?
-            .peek()
+        let _turn = self.turn().await?;
+        handle
+            .prefetch(Some(range), handle.limits().range_max_age / 2)
             .await
             .ok()
     }
 
+    /// The bytes of `span`, for the prefetcher's own eyes.
+    pub async fn read(&self, object: &PinnedVersion, span: &Span) -> Option<Bytes> {
+        object.peek(span).await
+    }
+
     async fn fetch(&self, object: &PinnedVersion, span: &Span) -> Option<()> {
-        if object.expects(span) {
-            return Some(());
-        }
         let _turn = self.turn().await?;
-        for _ in 0..PATIENCE.div_duration_f32(ROOM_POLL) as u32 {
-            if object.prefetch(span).await {
-                return Some(());
-            }
-            tokio::time::sleep(ROOM_POLL).await;
-        }
-        None
+        object.prefetch(span).await.then_some(())
     }
 
     async fn turn(&self) -> Option<OwnedSemaphorePermit> {

@@ -217,7 +217,9 @@ impl Prefetcher {
             let Some(listed) = scan.order.files().get(next) else {
                 continue;
             };
-            let handle = object.handle.sibling(&listed.name);
+            let Some(handle) = object.handle.sibling(&listed.name) else {
+                continue;
+            };
             handle.name_to_client(scan.listed);
             self.open_ahead(handle, range);
         }
@@ -259,7 +261,9 @@ impl Prefetcher {
         for name in from_here.iter().take(1 + (2 * depth).min(MAX_FILES_AHEAD)) {
             let (file, _) = history.of(name);
             file.expected.extend(&columns);
-            self.guess_expected(file, &handle.sibling(name));
+            if let Some(sibling) = handle.sibling(name) {
+                self.guess_expected(file, &sibling);
+            }
         }
     }
 
@@ -305,7 +309,7 @@ impl Prefetcher {
         let size = object.size();
         let span = format.locate(&self.fetcher.read(object, &(size - TRAILER..size)).await?, size)?;
         self.history.lock().of(object.name()).1.footer = span::length(&span);
-        let _room = object.handle.spare(span::length(&span))?;
+        let _room = object.handle.lease_prefetch(span::length(&span))?;
         let footer = self
             .fetcher
             .read(object, &span)

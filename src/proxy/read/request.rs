@@ -4,116 +4,120 @@ use std::time::Duration;
 
 use http::HeaderValue;
 
-use crate::cache::Terms;
-use crate::s3::{ByteRange, Conditions, Operation, Request};
-
-/// Why a read is relayed uncached. Each is a label of `bypassed_total`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Bypass {
-    CustomerKey,
-    Version,
-    Part,
-    /// `response-*` overrides, and parameters that S3 does not define.
-    Query,
-    /// A range or a condition about which stores disagree.
-    Range,
-    Condition,
-    /// The answer needs the store's CORS headers.
-    Origin,
-    Rule,
-    /// `no-store`, an archived object, or a weak or missing ETag.
-    Uncacheable,
-    /// The cache's own HEAD was refused, and only a GET gets the reason.
-    Refused,
-    /// The object changed again each time that the read started over.
-    Changing,
-}
-
-impl Bypass {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::CustomerKey => "customer_key",
-            Self::Version => "version_id",
-            Self::Part => "part_number",
-            Self::Query => "query",
-            Self::Range => "range",
-            Self::Condition => "condition",
-            Self::Origin => "origin",
-            Self::Rule => "rule",
-            Self::Uncacheable => "uncacheable",
-            Self::Refused => "refused",
-            Self::Changing => "changing",
-        }
-    }
-}
+use super::bypass::Bypass;
+use crate::cache::{Limits, LookupOptions, NameRef, Opening, Requester, Terms, client_max_age};
+use crate::s3::{ByteRange, Conditions, HeaderKind, Name, Operation, Request};
 
 #[derive(Debug, Default)]
 pub struct ReadRequest<'a> {
     pub is_head: bool,
     pub range: Option<ByteRange>,
     pub conditions: Option<Conditions<'a>>,
+    pub version_id: Option<&'a str>,
+    /// It is in checksum mode, and for the whole object.
+    pub wants_checksums: bool,
     /// The client's own bound on the age of its answer.
     pub max_age: Option<Duration>,
     pub terms: Terms,
-    pub via: Vec<HeaderValue>,
+    via: Vec<HeaderValue>,
 }
 
 impl<'a> ReadRequest<'a> {
-    /// One pass over the headers, since a dozen look-ups would cost a hit more.
+    /// One pass over the headers, since a dozen lookups would cost a hit more.
     pub fn of(request: &'a Request) -> Result<Self, Bypass> {
-        match request
-            .query
-            .iter()
-            .map(|(name, _)| name)
-            .find(|name| !name.starts_with("x-"))
-        {
-            Some(_) if request.query.has("versionId") => return Err(Bypass::Version),
-            Some(_) if request.query.has("partNumber") => return Err(Bypass::Part),
-            Some(_) => return Err(Bypass::Query),
-            None => {}
-        }
-        let mut ask = Self {
+        let mut read = Self {
             is_head: request.operation == Operation::HeadObject,
             ..Self::default()
         };
+        for (name, value) in request.query.iter() {
+            match name {
+                "versionId" if value.is_empty() || value == "null" => return Err(Bypass::Version),
+                "versionId" => read.version_id = Some(value),
+                "partNumber" => return Err(Bypass::Part),
+                _ if !name.starts_with("x-") => return Err(Bypass::Query),
+                _ => {}
+            }
+        }
+        let mut has_terms = request.caller.as_ref().is_some_and(|caller| caller.identity.is_some());
         for (name, value) in &request.headers {
             match name.as_str() {
-                "range" if ask.is_head || ask.range.is_some() => return Err(Bypass::Range),
-                "range" => ask.range = Some(value.to_str().ok().and_then(ByteRange::parse).ok_or(Bypass::Range)?),
+                "host" | "authorization" | "user-agent" | "x-amz-date" | "x-amz-content-sha256" => {}
+                "range" if read.is_head || read.range.is_some() => return Err(Bypass::Range),
+                "range" => read.range = Some(value.to_str().ok().and_then(ByteRange::parse).ok_or(Bypass::Range)?),
                 "if-match" | "if-none-match" | "if-modified-since" | "if-unmodified-since" => {
                     if value.to_str().is_err() || request.headers.get_all(name).iter().count() > 1 {
                         return Err(Bypass::Condition);
                     }
-                    ask.conditions = Some(Conditions::of(&request.headers));
+                    read.conditions = Some(Conditions::of(&request.headers));
                 }
                 "if-range" => return Err(Bypass::Condition),
-                "via" => ask.via.push(value.clone()),
+                "via" => read.via.push(value.clone()),
                 "origin" => return Err(Bypass::Origin),
                 "cache-control" | "pragma" => {
-                    let directives = value.to_str().unwrap_or_default().split(',');
-                    ask.max_age = directives.filter_map(age_bound).chain(ask.max_age).min();
+                    read.max_age = client_max_age(value).into_iter().chain(read.max_age).min()
                 }
-                name if Terms::HEADERS.contains(&name) => ask.terms = Terms::of(&request.headers),
-                name if name.starts_with("x-amz-server-side-encryption") => return Err(Bypass::CustomerKey),
+                "x-amz-checksum-mode" => read.wants_checksums = value.as_bytes().eq_ignore_ascii_case(b"enabled"),
+                text if Terms::HEADERS.contains(&text) => has_terms = true,
+                text if text.starts_with("x-amz-server-side-encryption") => return Err(Bypass::CustomerKey),
+                text if HeaderKind::of(text) == HeaderKind::StoreSpecific => return Err(Bypass::Header),
                 _ => {}
             }
         }
-        Ok(ask)
+        read.wants_checksums &= read.range.is_none();
+        if has_terms {
+            read.terms = Terms::of(request);
+        }
+        Ok(read)
     }
 
     /// The bytes that the client will read.
     pub fn bytes(&self) -> Option<ByteRange> {
         (!self.is_head).then(|| self.range.unwrap_or(ByteRange::From(0)))
     }
-}
 
-fn age_bound(directive: &str) -> Option<Duration> {
-    let (name, seconds) = directive.split_once('=').unwrap_or((directive, ""));
-    match name.trim().to_ascii_lowercase().as_str() {
-        "no-cache" | "no-store" => Some(Duration::ZERO),
-        "max-age" => Some(Duration::from_secs(
-            seconds.trim().trim_matches('"').parse().unwrap_or(0),
-        )),
-        _ => None,
+    pub fn name_ref(&self, requester: Requester, name: &Name) -> Result<NameRef, Bypass> {
+        match self.version_id {
+            Some(id) => NameRef::of_version(requester, name, id).ok_or(Bypass::Version),
+            None => Ok(NameRef::new(requester, name)),
+        }
+    }
+
+    pub fn lookup_options(&self, name: &NameRef) -> Result<LookupOptions<'_>, Bypass> {
+        let limits = name.limits();
+        if !limits.cache {
+            return Err(Bypass::Rule);
+        }
+        let bound = self.max_age.unwrap_or(Duration::MAX);
+        Ok(LookupOptions {
+            max_age: self.allowed_age(name, &limits).min(bound),
+            missing_max_age: limits.list_max_age.min(bound),
+            limits,
+            range: self.bytes(),
+            wants_checksums: self.wants_checksums,
+            is_prefetch: false,
+            via: &self.via,
+        })
+    }
+
+    /// Close-to-open: whatever opens an object relies on `max_age`, and the range reads that follow on `range_max_age`.
+    fn allowed_age(&self, name: &NameRef, limits: &Limits) -> Duration {
+        if self.is_head || limits.range_max_age == limits.configured_max_age {
+            return limits.configured_max_age;
+        }
+        let is_pinned = self.conditions.is_some_and(|conditions| conditions.if_match.is_some());
+        let opens = match self.range {
+            None => true,
+            Some(_) if limits.range_max_age == limits.max_age => false,
+            Some(ByteRange::Suffix(_)) => name.opens(Opening::Suffix) && !is_pinned,
+            Some(ByteRange::From(0) | ByteRange::Between(0, _)) => name.opens(Opening::Start) && !is_pinned,
+            Some(_) => false,
+        };
+        if !is_pinned && name.is_changing(limits.range_max_age) {
+            limits.configured_max_age
+        } else if opens {
+            limits.max_age
+        } else {
+            limits.range_max_age
+        }
     }
 }

@@ -9,15 +9,13 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use crate::cache::span::{self, Span};
 use crate::s3::{Body, Head, Response};
 
-/// The length, the range, `Accept-Ranges`, `Age`, `X-Cache` and the request's id.
-const OWN_HEADERS: usize = 6;
+/// Six of the object's, the length, the range, `Accept-Ranges`, `Age`, `X-Cache` and the request's id.
+const USUAL_HEADERS: usize = 12;
 
 /// A 200, or with `is_range` a 206, for `span` of the object.
 pub fn object(head: &Head, span: &Span, is_range: bool, age: Duration, body: Body) -> Response {
-    let mut headers = HeaderMap::with_capacity(head.headers().len() + OWN_HEADERS);
-    for (name, value) in head.headers() {
-        headers.append(name, value.clone());
-    }
+    let mut headers = HeaderMap::with_capacity(USUAL_HEADERS);
+    head.write_to(&mut headers);
     headers.insert(ACCEPT_RANGES, const { HeaderValue::from_static("bytes") });
 
     // The numbers share one allocation.
@@ -51,20 +49,25 @@ pub fn object(head: &Head, span: &Span, is_range: bool, age: Duration, body: Bod
 }
 
 pub fn not_modified(head: &Head, age: Duration) -> Response {
-    let is_kept =
-        |name: &HeaderName| [ETAG, LAST_MODIFIED, CACHE_CONTROL, EXPIRES].contains(name) || name == "x-amz-version-id";
-    let mut headers: HeaderMap = head
-        .headers()
-        .iter()
-        .filter(|(name, _)| is_kept(name))
-        .cloned()
-        .collect();
+    let mut headers = HeaderMap::new();
+    for name in [
+        ETAG,
+        LAST_MODIFIED,
+        CACHE_CONTROL,
+        EXPIRES,
+        HeaderName::from_static("x-amz-version-id"),
+    ] {
+        if let Some(Ok(value)) = head.get(&name).map(HeaderValue::from_bytes) {
+            headers.insert(name, value);
+        }
+    }
     headers.insert(AGE, age.as_secs().into());
     assemble(StatusCode::NOT_MODIFIED, headers, Body::Empty)
 }
 
 pub fn assemble(status: StatusCode, headers: HeaderMap, body: Body) -> Response {
     let mut response = Response::new(body);
-    (*response.status_mut(), *response.headers_mut()) = (status, headers);
+    *response.status_mut() = status;
+    *response.headers_mut() = headers;
     response
 }

@@ -7,7 +7,7 @@ use chrono::{DateTime, SecondsFormat, Utc};
 use http::header::{CACHE_CONTROL, CONTENT_LENGTH, CONTENT_RANGE, DATE, ETAG, LAST_MODIFIED, RANGE};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 
-use crate::proxy::Proxy;
+use crate::proxy::shared::Proxy;
 use crate::s3::copy::{self, bad_range, replaces};
 use crate::s3::xml::{self, Element};
 use crate::s3::{
@@ -31,6 +31,9 @@ impl Proxy {
         if Arc::ptr_eq(&from, &to) {
             return to.send(request).await;
         }
+        if let Some(name) = request.store_specific_header() {
+            return Err(Error::not_implemented(format!("A copy between two upstreams cannot honour {name}.")).into());
+        }
         let lease = self.cache.admit(WEIGHT).await?;
         keep_client_waiting(async move {
             let _lease = lease;
@@ -51,7 +54,7 @@ async fn copy(
     let keeps_tags = !is_part && !replaces(&request.headers, "x-amz-tagging-directive")?;
     let range = if is_part { copy::range(&request.headers)? } else { None };
 
-    let mut read = about_source(Operation::GetObject, source, &request.headers);
+    let mut read = about_source(Operation::GetObject, source, &request);
     read.headers.extend(request.headers.iter().filter_map(condition_or_key));
     read.headers
         .extend(range.and_then(|range| Some((RANGE, range.to_string().try_into().ok()?))));
@@ -71,7 +74,8 @@ async fn copy(
     headers.extend(asked.chain(kept).map(|(name, value)| (name.clone(), value.clone())));
     headers.insert(CONTENT_LENGTH, size.into());
     if keeps_tags && header(&found.headers, "x-amz-tagging-count").is_some_and(|count| count != "0") {
-        headers.insert(TAGGING, tags_of(from, source, &request.headers).await?);
+        let read_tags = about_source(Operation::GetObjectTagging, source, &request);
+        headers.insert(TAGGING, tags_of(from, read_tags).await?);
     }
     let operation = if is_part {
         Operation::UploadPart
@@ -140,8 +144,10 @@ fn condition_or_key((name, value): (&HeaderName, &HeaderValue)) -> Option<(Heade
     Some((name.try_into().ok()?, value.clone()))
 }
 
-fn about_source(operation: Operation, source: &CopySource, asked: &HeaderMap) -> Request {
+fn about_source(operation: Operation, source: &CopySource, copy: &Request) -> Request {
+    let asked = &copy.headers;
     let mut request = Request::new(operation, Method::GET, source.name.clone());
+    request.caller.clone_from(&copy.caller);
     if let Some(version) = &source.version_id {
         request.query.set("versionId", version);
     }
@@ -190,8 +196,7 @@ fn size_of(found: &HeaderMap, range: Option<ByteRange>) -> Result<u64, Error> {
     copy::check_size(size.ok_or_else(|| Error::unavailable("The source's store did not say how large it is."))?)
 }
 
-async fn tags_of(from: &dyn Upstream, source: &CopySource, asked: &HeaderMap) -> Result<HeaderValue, Error> {
-    let mut request = about_source(Operation::GetObjectTagging, source, asked);
+async fn tags_of(from: &dyn Upstream, mut request: Request) -> Result<HeaderValue, Error> {
     request.query.set("tagging", "");
     let document = xml::parse(&fetch(from, request).await?.into_body().read_all(xml::MAX_BODY).await?)?;
     let mut tags = Query::default();

@@ -1,0 +1,123 @@
+//! One version of an object. Every byte read through it belongs to that version.
+
+use std::sync::Arc;
+
+use super::name_ref::NameRef;
+use crate::cache::base::span::{self, Span};
+use crate::cache::blocks::block::{Block, Source};
+use crate::cache::blocks::map::{BlockMap, Slot};
+use crate::cache::names::lookup::CachedHead;
+use crate::cache::tiers::hybrid::Tiers;
+use crate::s3::{Body, Head, Name};
+
+/// The most that a reader holds: one fill, and the blocks in its connection's buffer. A longer hit is streamed, so
+/// that a stalled client keeps no more from being evicted than any other.
+pub const READER_MEMORY: u64 = 1 << 20;
+
+#[derive(Clone)]
+pub struct PinnedVersion {
+    pub handle: NameRef,
+    pub(super) cached: Arc<CachedHead>,
+}
+
+impl NameRef {
+    /// The version last heard of, however long ago.
+    pub fn last_known(&self) -> Option<PinnedVersion> {
+        let cached = self.entry.read().last_head()?.clone();
+        Some(PinnedVersion {
+            handle: self.clone(),
+            cached,
+        })
+    }
+}
+
+impl PinnedVersion {
+    pub fn name(&self) -> &Name {
+        self.handle.name()
+    }
+
+    pub fn head(&self) -> &Head {
+        &self.cached.head
+    }
+
+    pub fn size(&self) -> u64 {
+        self.cached.head.version.size
+    }
+
+    /// How many bytes of `span` no tier has yet.
+    pub fn lacking(&self, span: &Span) -> u64 {
+        self.tiers().lacking(self.blocks(), span)
+    }
+
+    /// Whether every byte of `span` is in a tier or on its way.
+    pub fn expects(&self, span: &Span) -> bool {
+        self.tiers().gaps(self.blocks(), span).is_empty()
+    }
+
+    /// The body, if all of `span` is in memory. It takes no lease, as it allocates no block.
+    pub fn try_from_memory(&self, span: &Span) -> Option<Body> {
+        if span.is_empty() {
+            return Some(Body::Empty);
+        }
+        let Slot::Here(first) = self.blocks().slot_at(span.start)? else {
+            return None;
+        };
+        let mut end = first.span().end;
+        if end >= span.end {
+            return Some(Body::Whole(self.serve(&first, span, None)));
+        }
+        if span::length(span) > READER_MEMORY {
+            return None;
+        }
+        let mut blocks = vec![first];
+        for slot in self.blocks().slots_in(&(end..span.end)) {
+            let Slot::Here(block) = slot else { return None };
+            if block.start != end {
+                return None;
+            }
+            end = block.span().end;
+            blocks.push(block);
+        }
+        if end < span.end {
+            return None;
+        }
+        Some(Body::from_pieces(
+            blocks.iter().map(|block| self.serve(block, span, None)).collect(),
+        ))
+    }
+
+    /// Keeps the name in the catalog for a client that reads only its head.
+    pub fn note_head(&self) {
+        self.handle.name_to_client(self.handle.cache().time.mark());
+        self.handle.retain();
+    }
+
+    /// The part of `block` that lies in `wanted`, counted as served from `source` or else from where the block was.
+    pub(super) fn serve(&self, block: &Arc<Block>, wanted: &Span, source: Option<Source>) -> bytes::Bytes {
+        let (data, found_in) = self.tiers().serve(self.blocks(), block, wanted);
+        self.tiers().count_served(source.unwrap_or(found_in), data.len() as u64);
+        let read = span::overlap(wanted, &block.span());
+        self.handle
+            .cache()
+            .estimator
+            .record(self.blocks().id, read, self.size());
+        data
+    }
+
+    /// The parts of `span` that are in no tier, and that neither a fill nor a lookup is bringing.
+    pub(super) fn gaps(&self, span: &Span) -> Vec<Span> {
+        let parts = self.handle.entry.read().not_in_lookups(span, self.size());
+        parts
+            .iter()
+            .flat_map(|part| self.tiers().gaps(self.blocks(), part))
+            .collect()
+    }
+
+    pub(super) fn tiers(&self) -> &Tiers {
+        self.handle.tiers()
+    }
+
+    pub(super) fn blocks(&self) -> &Arc<BlockMap> {
+        &self.cached.blocks
+    }
+}

@@ -1,0 +1,185 @@
+//! Which range to fetch: with the lookup that opens an object, and ahead of its reader.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::name_ref::NameRef;
+use crate::cache::base::span::{self, GRAIN, RUN, Span};
+use crate::cache::names::lookup::LookupKind;
+use crate::cache::names::state::{Access, State};
+use crate::s3::{ByteRange, Head};
+
+/// Four runs are under way while one is being read.
+const FIRST_WINDOW: u64 = 5 * RUN;
+const LARGEST_WINDOW: u64 = 48 * RUN;
+/// A slow client's window is what it takes in this time, and a run. More might be evicted before it is read.
+const LEAD: Duration = Duration::from_secs(1);
+/// Headers that a store changes without moving `Last-Modified`, so that a 304 does not vouch for them.
+const VOLATILE: [&[u8]; 5] = [
+    b"x-amz-tagging-count",
+    b"x-amz-object-lock-",
+    b"x-amz-expiration",
+    b"x-amz-replication-status",
+    b"x-amz-restore",
+];
+
+/// What a lookup has to find out beside the version.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Purpose {
+    /// That reading is allowed, by a real GET.
+    pub shows_access: bool,
+    /// Checksums, say: anything that a 304 would not bring.
+    pub brings_whole_head: bool,
+}
+
+/// The one request that both confirms the version and brings the first bytes of `range` that are missing.
+pub fn lookup_kind(name: &NameRef, state: &State, range: Option<ByteRange>, purpose: Purpose) -> LookupKind {
+    let needs_get = purpose.shows_access || range.is_some() && state.needs_get(name.terms());
+    let no_bytes = if needs_get {
+        LookupKind::OneByte
+    } else {
+        LookupKind::Head
+    };
+    let Some(range) = range else { return no_bytes };
+    if state
+        .lookups()
+        .any(|lookup| lookup.may_bring(range, state.blocks().map(|blocks| blocks.size)))
+    {
+        return no_bytes;
+    }
+    let Some(blocks) = state.blocks() else {
+        let start = match range {
+            ByteRange::Between(first, _) | ByteRange::From(first) => Some(first),
+            ByteRange::Suffix(_) => None,
+        };
+        // The log may have bytes whose head is gone: a GET would download them again.
+        let is_on_disk = name
+            .tiers()
+            .disk
+            .as_ref()
+            .is_some_and(|disk| disk.has_name(name.name_key(), start));
+        return if is_on_disk {
+            no_bytes
+        } else {
+            LookupKind::Bytes(first_fetch(range))
+        };
+    };
+    let Some(wanted) = range.resolve(blocks.size) else {
+        return no_bytes;
+    };
+    let near = span::widen(&(wanted.start..wanted.end.min(wanted.start + 4 * RUN)), blocks.size);
+    match name
+        .tiers()
+        .gaps(blocks, &near)
+        .iter()
+        .find(|gap| !span::overlap(gap, &wanted).is_empty())
+    {
+        Some(gap) if *gap == near => LookupKind::Bytes(first_fetch(range)),
+        Some(gap) => LookupKind::Bytes(ByteRange::of(&span::first_run(gap))),
+        None if needs_get || purpose.brings_whole_head => no_bytes,
+        None => match state.validity(name.terms(), Access::Bytes) {
+            Some(validity) if survives_a_304(&validity.cached.head) => {
+                LookupKind::IfChanged(validity.cached.clone(), first_fetch(range))
+            }
+            _ => no_bytes,
+        },
+    }
+}
+
+fn survives_a_304(head: &Head) -> bool {
+    let mut lines = head.lines().split(|byte| *byte == b'\n');
+    head.is_settled && !lines.any(|line| VOLATILE.iter().any(|name| line.starts_with(name)))
+}
+
+/// The range to ask of an object whose size is not known.
+pub fn first_fetch(range: ByteRange) -> ByteRange {
+    if let ByteRange::Suffix(length) = range {
+        return ByteRange::Suffix(length.clamp(GRAIN, RUN));
+    }
+    let limit = i64::MAX.unsigned_abs();
+    let wanted = range.resolve(limit).unwrap_or(limit - 1..limit);
+    ByteRange::of(&span::first_run(&span::widen(&wanted, limit)))
+}
+
+/// How sure it is that a client will read all that it asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extent {
+    Certain,
+    /// A long range that reaches the object's end. Hadoop and others ask so, and hang up when they have enough.
+    OpenEnded,
+}
+
+impl Extent {
+    pub fn of_range(span: &Span, size: u64) -> Self {
+        if span.end == size && span::length(span) > 2 * RUN {
+            Self::OpenEnded
+        } else {
+            Self::Certain
+        }
+    }
+}
+
+/// How far a read fetches ahead of its client. It doubles while the client has to wait.
+#[derive(Debug)]
+pub struct Window {
+    bytes: u64,
+    start: u64,
+    doubled_at: u64,
+    /// When the read would have begun had it never waited for the upstream.
+    began: Instant,
+}
+
+impl Window {
+    pub fn new(start: u64, extent: Extent) -> Self {
+        let bytes = match extent {
+            Extent::Certain => FIRST_WINDOW,
+            Extent::OpenEnded => RUN,
+        };
+        Self {
+            bytes,
+            start,
+            doubled_at: start,
+            began: Instant::now(),
+        }
+    }
+
+    /// The client waited this long for the block at `offset`.
+    pub fn waited(&mut self, offset: u64, time: Duration) {
+        self.began += time;
+        if offset >= self.doubled_at + RUN / 2 {
+            self.bytes = (2 * self.bytes).min(LARGEST_WINDOW);
+            self.doubled_at = offset;
+        }
+    }
+
+    /// For a client that has come to `offset`, and may take `share` of the memory for read-ahead.
+    pub fn bytes(&self, offset: u64, share: u64) -> u64 {
+        let bytes = self.bytes.min(share.max(FIRST_WINDOW));
+        let spent = self.began.elapsed();
+        if spent < LEAD {
+            return bytes;
+        }
+        let taken_in_lead = (offset - self.start) as f64 * LEAD.div_duration_f64(spent);
+        bytes.min(RUN + taken_in_lead as u64)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn the_window_doubles_while_the_client_waits_and_shrinks_to_a_slow_clients_pace() {
+        let mut window = Window::new(0, Extent::OpenEnded);
+        let mut sizes = Vec::new();
+        for offset in (0..5 * RUN).step_by(RUN as usize / 2) {
+            window.waited(offset, Duration::ZERO);
+            sizes.push(window.bytes(offset, u64::MAX) / RUN);
+        }
+        assert_eq!(sizes, [1, 2, 4, 8, 16, 32, 48, 48, 48, 48]);
+        assert_eq!([0, 7 * RUN].map(|share| window.bytes(0, share) / RUN), [5, 7]);
+        tokio::time::advance(4 * LEAD).await;
+        assert_eq!(window.bytes(8 * RUN, u64::MAX), 3 * RUN);
+    }
+}

@@ -1,0 +1,132 @@
+//! What the prefetcher may have the cache do. It takes the same lookups and fills as a read, on the reader's terms, so
+//! it can make no answer older and no object more readable. A prefetch that waits for memory has claimed nothing.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Method, StatusCode};
+use tokio::time::timeout;
+
+use super::fill::{self, Fill, FillBudget};
+use super::find::{Found, LookupOptions, PREFETCH_TIMEOUT};
+use super::listing::Lister;
+use super::name_ref::NameRef;
+use super::pinned::PinnedVersion;
+use super::plan::Extent;
+use super::reader::Reader;
+use crate::cache::base::budget::{Lease, Priority};
+use crate::cache::base::span::{self, Span};
+use crate::cache::blocks::map::Slot;
+use crate::cache::names::lookup::LookupError;
+use crate::s3::{ByteRange, Listing, Name, Operation, Query};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PrefetchError {
+    Missing,
+    /// Refused, uncacheable, or no answer.
+    Failed,
+}
+
+impl NameRef {
+    /// Finds the version, confirmed within `max_age`, and waits for the first run of `range`, if any.
+    pub async fn prefetch(&self, range: Option<ByteRange>, max_age: Duration) -> Result<PinnedVersion, PrefetchError> {
+        let limits = self.limits();
+        if !limits.cache || self.is_uncacheable() {
+            return Err(PrefetchError::Failed);
+        }
+        let options = LookupOptions {
+            max_age,
+            missing_max_age: limits.list_max_age,
+            limits,
+            range,
+            is_prefetch: true,
+            ..LookupOptions::default()
+        };
+        let object = match self.find(&options).await {
+            Ok(found) => found.object,
+            Err(LookupError::Missing(_)) => return Err(PrefetchError::Missing),
+            Err(LookupError::Refused(reply)) if reply.status() == StatusCode::NOT_FOUND => {
+                return Err(PrefetchError::Missing);
+            }
+            Err(_) => return Err(PrefetchError::Failed),
+        };
+        if let Some(span) = range.and_then(|range| range.resolve(object.size())) {
+            object.prefetch(&span::first_run(&span)).await;
+        }
+        Ok(object)
+    }
+
+    /// Brings a listing of this name's bucket into the cache, if it may be cached.
+    pub async fn prefetch_listing(&self, query: &Query) -> Option<Listing> {
+        let prefix = Name::new(self.name().bucket(), query.get("prefix").unwrap_or_default()).ok()?;
+        if !self.requester.may_reach(&prefix) || self.cache().rules.load().list_max_age(&prefix).is_zero() {
+            return None;
+        }
+        let operation = if query.has("list-type") {
+            Operation::ListObjectsV2
+        } else {
+            Operation::ListObjects
+        };
+        let mut request = self
+            .requester
+            .request(operation, Method::GET, Name::new(prefix.bucket(), "").ok()?);
+        request.query = query.clone();
+        request.is_prefetch = true;
+        self.requester.list(request, Lister::Prefetcher).await.ok()?.listing
+    }
+
+    /// Memory for the prefetcher's own work, if there is some to spare.
+    pub fn lease_prefetch(&self, bytes: u64) -> Option<Lease> {
+        self.tiers().admission.try_lease(Priority::Prefetch, bytes)
+    }
+}
+
+impl PinnedVersion {
+    /// Fetches what is missing of `span`, one run after another. False if some of it did not come.
+    pub async fn prefetch(&self, span: &Span) -> bool {
+        for run in span::runs(span::overlap(span, &(0..self.size()))) {
+            for gap in self.gaps(&run) {
+                let bytes = span::length(&gap);
+                let leasing = self
+                    .tiers()
+                    .admission
+                    .lease(Priority::Prefetch, bytes + fill::weight(bytes));
+                let Ok(mut own) = timeout(PREFETCH_TIMEOUT, leasing).await else {
+                    return false;
+                };
+                let budget = FillBudget {
+                    priority: Priority::Prefetch,
+                    blocks: own.split(bytes),
+                    _own: own.into(),
+                };
+                // The disk may have got some of it during the wait, and readers some more.
+                if let Some(fill) = self.gaps(&gap).first().and_then(|gap| Fill::claim(self, gap, budget)) {
+                    fill.launch();
+                }
+            }
+            for slot in self.blocks().slots_in(&run) {
+                if let Slot::Coming(pending) = slot
+                    && pending.outcome().await.is_err()
+                {
+                    return false;
+                }
+            }
+        }
+        true
+    }
+
+    /// The bytes of `span`, for the prefetcher's own use.
+    pub async fn peek(&self, span: &Span) -> Option<Bytes> {
+        if !self.prefetch(span).await {
+            return None;
+        }
+        let mut found = Found::in_catalog(self.clone(), Duration::ZERO);
+        found.brought = span.clone();
+        Reader::admit(found, span.clone(), Extent::Certain)
+            .await
+            .ok()?
+            .peek()
+            .await
+            .ok()
+    }
+}

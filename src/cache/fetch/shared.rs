@@ -1,0 +1,171 @@
+//! What all requests share: the tiers, the catalog and the rules.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use arc_swap::ArcSwap;
+
+use crate::cache::base::budget::{Lease, Priority, Use};
+use crate::cache::base::time::{Moment, SharedMoment, Timeline};
+use crate::cache::blocks::block::Source;
+use crate::cache::names::access::Directories;
+use crate::cache::names::catalog::Catalog;
+use crate::cache::names::listed::ListedVersions;
+use crate::cache::names::listings::Listings;
+use crate::cache::names::rules::Rules;
+use crate::cache::policy::estimate::Estimator;
+use crate::cache::tiers::hybrid::Tiers;
+use crate::cache::tiers::upload::UploadCopy;
+use crate::config::Config;
+use crate::metrics::Metrics;
+use crate::s3::Error;
+
+pub struct Cache {
+    pub(super) tiers: Tiers,
+    pub(super) catalog: Catalog,
+    pub(super) directories: Directories,
+    pub(super) listed: ListedVersions,
+    pub(super) listings: Listings,
+    pub(super) rules: ArcSwap<Rules>,
+    pub(super) time: Timeline,
+    /// A listing also opens names that are not in the catalog, so no answer from before it may bring one in.
+    pub(super) last_listing: SharedMoment,
+    /// No listing that was sent before this is relied on.
+    pub(super) listings_barrier: SharedMoment,
+    pub(super) estimator: Estimator,
+    /// Readers that are long enough to read ahead, and so share the memory for it.
+    pub(super) long_readers: AtomicU64,
+    /// Tells this process's records from earlier ones'.
+    pub(super) run: u64,
+    pub(super) disk_is_encrypted: bool,
+    metrics: Arc<Metrics>,
+}
+
+impl Cache {
+    pub async fn open(config: &Config, metrics: Arc<Metrics>) -> anyhow::Result<Arc<Self>> {
+        let tiers = Tiers::open(&config.cache, &metrics).await?;
+        let disk = config.cache.disk.as_ref().map_or(0, |disk| disk.capacity);
+        for (tier, capacity) in [("memory", config.cache.memory), ("disk", disk)] {
+            metrics
+                .cache_capacity_bytes
+                .with_label_values(&[tier])
+                .set(capacity.cast_signed());
+        }
+        let budget = &tiers.memory.budget;
+        Ok(Arc::new(Self {
+            catalog: Catalog::new(budget.clone()),
+            directories: Directories::new(budget.clone()),
+            listed: ListedVersions::new(budget.clone()),
+            listings: Listings::new(config.cache.memory),
+            rules: ArcSwap::from_pointee(Rules::new(config)?),
+            time: Timeline::default(),
+            last_listing: SharedMoment::default(),
+            listings_barrier: SharedMoment::default(),
+            estimator: Estimator::for_tiers(config.cache.memory, disk),
+            long_readers: AtomicU64::new(0),
+            run: fastrand::u64(..),
+            disk_is_encrypted: config.cache.disk_is_encrypted,
+            tiers,
+            metrics,
+        }))
+    }
+
+    pub fn reload(&self, config: &Config) {
+        let rules = self.rules.load();
+        self.rules.store(Arc::new(rules.succeeded_by(config)));
+        self.listings_barrier.advance(self.time.mark());
+    }
+
+    /// A moment later than everything that has happened so far.
+    pub fn mark(&self) -> Moment {
+        self.time.mark()
+    }
+
+    /// Withdraws the confirmation of every name that starts with `prefix`, and all listings.
+    pub fn invalidate_all(&self, prefix: &str) {
+        self.listings_barrier.advance(self.time.mark());
+        self.last_listing.advance(self.time.mark());
+        self.catalog
+            .for_each(prefix, |entry| entry.update(|state| state.invalidate(self.time.mark())));
+    }
+
+    /// Forgets every name that starts with `prefix`, and its bytes.
+    pub async fn purge(&self, prefix: &str) -> std::io::Result<()> {
+        let storing = self.tiers.addresses.purge(prefix);
+        self.listings_barrier.advance(self.time.mark());
+        self.catalog.for_each(prefix, |entry| {
+            entry.update(|state| {
+                if let Some((disk, blocks)) = self.tiers.disk.as_ref().zip(state.blocks()) {
+                    disk.forget_name(blocks.id.name, None);
+                }
+                state.replace_blocks(None);
+                state.forget(self.time.mark());
+            });
+        });
+        self.tiers.memory.sweep();
+        storing.await
+    }
+
+    /// Memory for a request's own buffers; `None` if the proxy is full.
+    pub fn lease(&self, bytes: u64) -> Option<Lease> {
+        self.tiers.admission.try_lease(Priority::Request, bytes)
+    }
+
+    /// Like [`Self::lease`], after a short wait in the admission queue if need be.
+    pub async fn admit(&self, bytes: u64) -> Result<Lease, Error> {
+        self.tiers.admission.admit(bytes).await.ok_or_else(Error::slow_down)
+    }
+
+    /// Keeps a response's bytes on the budget until a client, however slow, has taken them.
+    pub(super) fn hold(&self, data: Vec<u8>, purpose: Use) -> bytes::Bytes {
+        self.tiers.memory.charge(purpose, data.capacity() as u64).cover(data)
+    }
+
+    /// Starts a copy of an upload of this size.
+    pub fn copy_upload(&self, size: u64) -> Arc<UploadCopy> {
+        self.tiers.admission.uploads.start(size)
+    }
+
+    pub fn append_to_copy(&self, copy: &UploadCopy, data: &[u8]) {
+        copy.append(data, &self.tiers.memory);
+    }
+
+    pub fn count_relayed(&self, bytes: u64) {
+        self.tiers.count_served(Source::Upstream, bytes);
+    }
+
+    pub fn update_gauges(&self) {
+        self.catalog.expire_idle();
+        self.listed.expire_idle();
+        self.listings.expire_idle();
+        let disk = self.tiers.disk.as_ref().map_or(0, |disk| disk.bytes());
+        for (tier, bytes) in [("memory", self.tiers.memory.bytes()), ("disk", disk)] {
+            self.metrics
+                .cache_bytes
+                .with_label_values(&[tier])
+                .set(bytes.cast_signed());
+        }
+        for (size, ratio) in self.estimator.ratios() {
+            self.metrics.estimated_hit_ratio.with_label_values(&[size]).set(ratio);
+        }
+    }
+
+    pub async fn close(&self) {
+        if let Some(disk) = &self.tiers.disk {
+            disk.close().await;
+        }
+    }
+
+    /// What requests and blocks ahead of readers hold. It returns to zero when all is quiet.
+    #[cfg(test)]
+    pub fn bytes_in_transit(&self) -> u64 {
+        self.tiers.memory.sweep();
+        self.tiers.memory.budget.used(Use::Work) + self.tiers.memory.budget.used(Use::Ahead)
+    }
+
+    /// Does what a shortage of memory would, since moka does not follow a paused clock.
+    #[cfg(test)]
+    pub fn evict_names(&self) {
+        self.catalog.evict_all();
+    }
+}

@@ -1,0 +1,115 @@
+//! Whom the store has allowed to read. The right to list is not the right to read, so a listing never adds to it.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+use moka::policy::EvictionPolicy;
+use moka::sync::Cache;
+
+use crate::cache::base::budget::{Budget, Lease, Use};
+use crate::cache::base::time::SharedMoment;
+use crate::s3::{Name, Request};
+
+/// The struct, and its place in moka.
+const DIRECTORY_WEIGHT: u64 = 384;
+const DIRECTORIES_SHARE: u64 = 32;
+
+/// What decides whether the store answers a request at all: the upstream identity, and two headers. An answer holds
+/// only for requests on the same terms.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Terms(Option<Arc<Particulars>>);
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Particulars {
+    identity: Option<Arc<str>>,
+    headers: Vec<(HeaderName, HeaderValue)>,
+}
+
+impl Terms {
+    pub const HEADERS: [&str; 2] = ["x-amz-request-payer", "x-amz-expected-bucket-owner"];
+
+    pub fn of(request: &Request) -> Self {
+        Self::new(
+            request.caller.as_ref().and_then(|caller| caller.principal()),
+            &request.headers,
+        )
+    }
+
+    pub fn new(identity: Option<Arc<str>>, headers: &HeaderMap) -> Self {
+        // Copied, since a request's values keep its connection's buffer alive.
+        let copy = |name| {
+            Some((
+                HeaderName::from_static(name),
+                headers.get(name)?.as_bytes().try_into().ok()?,
+            ))
+        };
+        let headers: Vec<_> = Self::HEADERS.into_iter().filter_map(copy).collect();
+        if identity.is_none() && headers.is_empty() {
+            return Self::default();
+        }
+        Self(Some(Arc::new(Particulars { identity, headers })))
+    }
+
+    pub fn is_default(&self) -> bool {
+        self.0.is_none()
+    }
+
+    pub fn has_identity(&self) -> bool {
+        self.0.as_ref().is_some_and(|terms| terms.identity.is_some())
+    }
+
+    pub fn write_to(&self, headers: &mut HeaderMap) {
+        headers.extend(self.0.iter().flat_map(|terms| terms.headers.iter().cloned()));
+    }
+}
+
+/// Reads of one directory on certain terms. One real read vouches for every object there that was read before.
+#[derive(Debug)]
+pub struct Directory {
+    pub terms: Terms,
+    /// When the store last allowed a GET here.
+    pub allowed: SharedMoment,
+    /// When it last refused an object that it had allowed. Nothing read before then is vouched for.
+    pub refused: SharedMoment,
+    /// No check in the background starts before this.
+    pub next_check: SharedMoment,
+    /// Held by the reader whose request the others wait for after an idle spell.
+    pub checking: Arc<tokio::sync::Mutex<()>>,
+    _charge: Lease,
+}
+
+/// A directory that is evicted here lives on in the names that hold it, and vouches for those alone.
+pub struct Directories {
+    by_hash: Cache<u64, Arc<Directory>, foldhash::fast::RandomState>,
+    /// SipHash with a secret key, so that no client can choose two directories with one hash.
+    hasher: RandomState,
+    budget: Arc<Budget>,
+}
+
+impl Directories {
+    pub fn new(budget: Arc<Budget>) -> Self {
+        let by_hash = Cache::builder()
+            .max_capacity((budget.capacity() / DIRECTORIES_SHARE / DIRECTORY_WEIGHT).max(16))
+            .eviction_policy(EvictionPolicy::lru())
+            .build_with_hasher(Default::default());
+        Self {
+            by_hash,
+            hasher: RandomState::new(),
+            budget,
+        }
+    }
+
+    pub fn of(&self, name: &Name, terms: &Terms) -> Arc<Directory> {
+        self.by_hash.get_with(self.hasher.hash_one((name.folder(), terms)), || {
+            Arc::new(Directory {
+                terms: terms.clone(),
+                allowed: SharedMoment::default(),
+                refused: SharedMoment::default(),
+                next_check: SharedMoment::default(),
+                checking: Arc::default(),
+                _charge: self.budget.charge(Use::Catalog, DIRECTORY_WEIGHT),
+            })
+        })
+    }
+}

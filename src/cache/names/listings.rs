@@ -1,0 +1,85 @@
+//! Answers to listings, kept for `list_max_age`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::HeaderMap;
+use moka::policy::EvictionPolicy;
+use moka::sync::Cache;
+
+use super::access::Terms;
+use crate::cache::base::time::Exchange;
+
+const SHARE: u64 = 16;
+const OVERHEAD: usize = 1024;
+const TIME_TO_IDLE: Duration = Duration::from_secs(3600);
+const MAX_UNDER_WAY: u64 = 1024;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ListingKey {
+    pub bucket: String,
+    /// With its parameters in order.
+    pub query: Vec<(String, String)>,
+    pub terms: Terms,
+}
+
+#[derive(Debug)]
+pub struct CachedListing {
+    pub headers: HeaderMap,
+    /// On the memory budget.
+    pub body: Bytes,
+    pub exchange: Exchange,
+    /// The shortest `list_max_age` of the names in it.
+    pub max_age: Duration,
+}
+
+pub struct Listings {
+    answers: Cache<ListingKey, Arc<CachedListing>>,
+    under_way: Cache<ListingKey, Arc<tokio::sync::Mutex<()>>>,
+}
+
+impl Listings {
+    pub fn new(memory: u64) -> Self {
+        let weigh = |key: &ListingKey, listing: &Arc<CachedListing>| {
+            let query: usize = key.query.iter().map(|(name, value)| name.len() + value.len()).sum();
+            (OVERHEAD + query + listing.body.len()) as u32
+        };
+        let answers = Cache::builder()
+            .max_capacity(memory / SHARE)
+            .weigher(weigh)
+            .eviction_policy(EvictionPolicy::lru())
+            .time_to_idle(TIME_TO_IDLE)
+            .build();
+        let under_way = Cache::builder()
+            .max_capacity(MAX_UNDER_WAY)
+            .eviction_policy(EvictionPolicy::lru())
+            .build();
+        Self { answers, under_way }
+    }
+
+    pub fn get(&self, key: &ListingKey) -> Option<Arc<CachedListing>> {
+        self.answers.get(key)
+    }
+
+    /// Keeps the later of this and what is there.
+    pub fn insert(&self, key: ListingKey, listing: CachedListing) {
+        let sent = listing.exchange.sent;
+        self.answers
+            .entry(key)
+            .or_insert_with_if(|| Arc::new(listing), |old| old.exchange.sent < sent);
+    }
+
+    pub fn remove(&self, key: &ListingKey) {
+        self.answers.invalidate(key);
+    }
+
+    /// Held while this listing is being fetched, so that others can wait for it.
+    pub fn lock_of(&self, key: &ListingKey) -> Arc<tokio::sync::Mutex<()>> {
+        self.under_way.get_with_by_ref(key, Arc::default)
+    }
+
+    pub fn expire_idle(&self) {
+        self.answers.run_pending_tasks();
+    }
+}

@@ -1,0 +1,161 @@
+//! The one queue for memory: requests first, then read-ahead, then prefetching, each in order of arrival.
+//!
+//! Dropping a lease wakes the head of each priority. Nothing polls.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Duration;
+
+use tokio::sync::Mutex;
+use tokio::time::{timeout, timeout_at};
+
+use super::memory::Memory;
+use super::upload::UploadCopies;
+use crate::cache::base::budget::{Budget, Lease, Priority};
+
+/// A request is refused once the queue has not moved for this long. A burst is let in as earlier requests finish.
+const STANDSTILL: Duration = Duration::from_millis(500);
+/// It is refused after this many such periods even if the queue moves.
+const MOST_PERIODS: u32 = 10;
+
+pub struct Admission {
+    memory: Arc<Memory>,
+    pub uploads: UploadCopies,
+    /// Whoever holds one is the head of its priority. Tokio's mutex is fair.
+    heads: [Mutex<()>; 3],
+    admitted_from_queue: AtomicU64,
+}
+
+impl Admission {
+    pub fn new(memory: Arc<Memory>) -> Self {
+        Self {
+            memory,
+            uploads: UploadCopies::default(),
+            heads: Default::default(),
+            admitted_from_queue: 0.into(),
+        }
+    }
+
+    /// A lease without waiting, if there is room and nobody more important waits for it.
+    pub fn try_lease(&self, priority: Priority, bytes: u64) -> Option<Lease> {
+        if self.memory.budget.is_outranked(priority) {
+            return None;
+        }
+        loop {
+            let lease = self.memory.try_lease(priority, bytes);
+            if lease.is_some() || priority == Priority::Prefetch || !self.uploads.drop_oldest() {
+                return lease;
+            }
+        }
+    }
+
+    /// Waits for a lease, for as long as the caller does.
+    pub async fn lease(&self, priority: Priority, bytes: u64) -> Lease {
+        let budget = &self.memory.budget;
+        if budget.waiting[priority as usize].load(Relaxed) == 0
+            && let Some(lease) = self.try_lease(priority, bytes)
+        {
+            return lease;
+        }
+        let _waiting = Waiting::new(budget, priority);
+        let _head = self.heads[priority as usize].lock().await;
+        loop {
+            let released = budget.released.notified();
+            if let Some(lease) = self.try_lease(priority, bytes) {
+                self.admitted_from_queue
+                    .fetch_add((priority == Priority::Request).into(), Relaxed);
+                return lease;
+            }
+            let _ = timeout_at(self.memory.next_reclaim(), released).await;
+        }
+    }
+
+    /// A lease for a request, or `None` if the shortage lasts.
+    pub async fn admit(&self, bytes: u64) -> Option<Lease> {
+        let mut queued = pin!(self.lease(Priority::Request, bytes));
+        for _ in 0..MOST_PERIODS {
+            let before = self.admitted_from_queue.load(Relaxed);
+            if let Ok(lease) = timeout(STANDSTILL, &mut queued).await {
+                return Some(lease);
+            }
+            if self.admitted_from_queue.load(Relaxed) == before {
+                break;
+            }
+        }
+        None
+    }
+}
+
+struct Waiting<'a> {
+    budget: &'a Budget,
+    priority: Priority,
+}
+
+impl<'a> Waiting<'a> {
+    fn new(budget: &'a Budget, priority: Priority) -> Self {
+        budget.waiting[priority as usize].fetch_add(1, SeqCst);
+        Self { budget, priority }
+    }
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        // The last to leave lets the lower priorities go on.
+        if self.budget.waiting[self.priority as usize].fetch_sub(1, SeqCst) == 1 {
+            self.budget.released.notify_waiters();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use tokio::time::Instant;
+
+    use super::*;
+
+    const MIB: u64 = 1 << 20;
+
+    fn full() -> (Admission, Vec<Lease>) {
+        let admission = Admission::new(Arc::new(Memory::new(0)));
+        let leases = std::iter::from_fn(|| admission.try_lease(Priority::Request, MIB)).collect();
+        (admission, leases)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_dropped_lease_wakes_requests_in_order_and_before_prefetches() {
+        let (admission, mut leases) = full();
+        let mut prefetch = pin!(admission.lease(Priority::Prefetch, MIB));
+        let mut first = pin!(admission.lease(Priority::Request, 2 * MIB));
+        let mut second = pin!(admission.lease(Priority::Request, MIB));
+        assert!((&mut prefetch).now_or_never().is_none());
+        assert!((&mut first).now_or_never().is_none());
+        leases.pop();
+        assert!((&mut second).now_or_never().is_none(), "it may not pass the first");
+        leases.clear();
+        assert!((&mut prefetch).now_or_never().is_none(), "requests are waiting");
+        let began = Instant::now();
+        let _all = (first.await, second.await, prefetch.await);
+        assert_eq!(began.elapsed(), Duration::ZERO);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_request_is_refused_when_the_queue_stands_still() {
+        let (admission, _leases) = full();
+        let began = Instant::now();
+        assert!(admission.admit(MIB).await.is_none());
+        assert_eq!(began.elapsed(), STANDSTILL);
+    }
+
+    #[test]
+    fn copies_of_uploads_give_way_to_requests() {
+        let admission = Admission::new(Arc::new(Memory::new(0)));
+        let copy = admission.uploads.start(MIB);
+        copy.append(&[0; MIB as usize], &admission.memory);
+        let leases = Vec::from_iter(std::iter::from_fn(|| admission.try_lease(Priority::Request, MIB)));
+        assert_eq!(leases.len(), 160);
+        assert!(copy.finish().is_none());
+    }
+}

@@ -1,0 +1,131 @@
+//! Memory over disk: where a version's bytes are, and the account of what is served from them.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytes::Bytes;
+use prometheus::IntCounter;
+
+use super::admission::Admission;
+use super::memory::Memory;
+use crate::cache::base::address::Addresses;
+use crate::cache::base::span::{self, Span};
+use crate::cache::blocks::block::{Block, Owner, Source};
+use crate::cache::blocks::map::{BlockMap, Slot};
+use crate::cache::disk::Disk;
+use crate::config;
+use crate::metrics::Metrics;
+
+pub struct Tiers {
+    pub memory: Arc<Memory>,
+    pub admission: Admission,
+    pub disk: Option<Disk>,
+    pub addresses: Addresses,
+    served: [IntCounter; 3],
+    pub coalesced: IntCounter,
+    pub prefetched: IntCounter,
+    prefetched_and_used: IntCounter,
+}
+
+impl Tiers {
+    pub async fn open(settings: &config::Cache, metrics: &Arc<Metrics>) -> anyhow::Result<Self> {
+        let (disk, addresses) = match &settings.disk {
+            Some(disk) => {
+                let (disk, addresses) = Disk::open(disk, metrics.clone()).await?;
+                (Some(disk), addresses)
+            }
+            None => (None, Addresses::in_memory()),
+        };
+        let memory = Arc::new(Memory::new(settings.memory));
+        Ok(Self {
+            admission: Admission::new(memory.clone()),
+            memory,
+            disk,
+            addresses,
+            served: ["memory", "disk", "upstream"].map(|source| metrics.served_bytes.with_label_values(&[source])),
+            coalesced: metrics.coalesced.clone(),
+            prefetched: metrics.prefetch_bytes.with_label_values(&["fetched"]),
+            prefetched_and_used: metrics.prefetch_bytes.with_label_values(&["used"]),
+        })
+    }
+
+    /// The parts of `span` that are in neither tier, and that no fill is bringing.
+    pub fn gaps(&self, map: &BlockMap, span: &Span) -> Vec<Span> {
+        self.not_on_disk(map, map.gaps(span))
+    }
+
+    /// How many bytes of `span` no tier has yet.
+    pub fn lacking(&self, map: &BlockMap, span: &Span) -> u64 {
+        let here = map
+            .slots_in(span)
+            .into_iter()
+            .filter(|slot| matches!(slot, Slot::Here(_)));
+        let not_in_memory = span::gaps(span, here.map(|slot| slot.span()));
+        self.not_on_disk(map, not_in_memory).iter().map(span::length).sum()
+    }
+
+    fn not_on_disk(&self, map: &BlockMap, spans: Vec<Span>) -> Vec<Span> {
+        let Some(disk) = &self.disk else { return spans };
+        if map.is_in_record.load(Relaxed) && disk.has_record(map.id.name) {
+            return Vec::new();
+        }
+        spans
+            .iter()
+            .flat_map(|span| span::gaps(span, disk.spans(map.id, span.clone())))
+            .collect()
+    }
+
+    /// The disk, if the bytes of `map` are to be written to it.
+    pub fn disk_for(&self, map: &BlockMap) -> Option<&Disk> {
+        self.disk
+            .as_ref()
+            .filter(|_| !map.is_retired() && !map.is_memory_only.load(Relaxed))
+    }
+
+    /// Copies a block to the disk's log as it arrives, so that a crash does not lose the hottest.
+    pub fn persist(&self, map: &BlockMap, block: &Block) {
+        let Some(disk) = self.disk_for(map) else { return };
+        if block.usage.is_warmed() {
+            disk.warm_block(map.id, block.start, block.data.clone());
+        } else {
+            disk.put_block(map.id, block.start, block.data.clone());
+        }
+    }
+
+    /// Adds bytes that no fill had claimed.
+    pub fn offer(&self, map: &Arc<BlockMap>, start: u64, data: Vec<u8>, source: Source, owner: Owner) -> Arc<Block> {
+        let block = Arc::new(Block::new(start, data, source, owner, &self.memory.budget));
+        if map.offer(&block) {
+            self.memory.keep(map, &block);
+        } else {
+            // It is in no map, so it must never reach the policy, which would vacate another block's slot.
+            block.give_to_policy();
+        }
+        block
+    }
+
+    /// The part of `block` that lies in `wanted`, for a client. Gives where the block came from, too.
+    pub fn serve(&self, map: &Arc<BlockMap>, block: &Arc<Block>, wanted: &Span) -> (Bytes, Source) {
+        let data = block.slice(&span::overlap(wanted, &block.span()));
+        let length = data.len() as u32;
+        let first_read = block.first_read();
+        if first_read.is_some() {
+            self.memory.make_evictable(map, block);
+        }
+        let is_read_anew = block
+            .usage
+            .touch(self.memory.clock.now(), length, block.data.len() as u32);
+        if let Some(disk) = self.disk.as_ref().filter(|_| is_read_anew && first_read.is_none()) {
+            disk.touch(map.id, block.start);
+        }
+        let use_up = |left: u32| (left > 0).then(|| left.saturating_sub(length));
+        if let Ok(left) = block.prefetched.fetch_update(Relaxed, Relaxed, use_up) {
+            self.prefetched_and_used.inc_by(left.min(length).into());
+        }
+        (data, first_read.unwrap_or(Source::Memory))
+    }
+
+    pub fn count_served(&self, source: Source, bytes: u64) {
+        self.served[source as usize].inc_by(bytes);
+    }
+}

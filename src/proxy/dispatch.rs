@@ -1,0 +1,52 @@
+//! Where every authorised request comes in.
+
+use std::sync::Arc;
+
+use super::outcome::Outcome;
+use super::shared::Proxy;
+use crate::cache::Lister;
+use crate::s3::{Error, Operation, Request, Response};
+
+impl Proxy {
+    /// Object reads have an outcome.
+    pub async fn handle(self: &Arc<Self>, request: Request) -> (Response, Option<Outcome>) {
+        if !matches!(request.operation, Operation::GetObject | Operation::HeadObject) {
+            let answer = Box::pin(self.dispatch(request)).await;
+            return (answer.unwrap_or_else(Error::into_response), None);
+        }
+        let (mut response, outcome) = match self.read(request).await {
+            Ok(served) => served,
+            Err(error) => (error.into_response(), Outcome::Miss),
+        };
+        outcome.label(&mut response);
+        (response, Some(outcome))
+    }
+
+    async fn dispatch(self: &Arc<Self>, request: Request) -> Result<Response, Error> {
+        match request.operation {
+            Operation::ListObjects | Operation::ListObjectsV2 | Operation::ListObjectVersions => {
+                self.list(request, Lister::Client).await
+            }
+            Operation::ListBuckets => self.list_buckets(request).await,
+            Operation::CreateBucket | Operation::DeleteBucket => self.change_bucket(request).await,
+            Operation::DeleteObjects => self.write(request).await,
+            Operation::UploadPartCopy => self.send_write(request).await.map_err(|failure| failure.error),
+            operation if operation.changes_object() => self.write(request).await,
+            _ => self.relay(request).await,
+        }
+    }
+
+    /// A store may delete a bucket with its objects, and its 404s and listings change in any case.
+    async fn change_bucket(&self, request: Request) -> Result<Response, Error> {
+        let (bucket, operation) = (request.name.clone(), request.operation);
+        let answer = self.relay(request).await;
+        let changed_nothing = match &answer {
+            Ok(response) => response.status().is_client_error(),
+            Err(_) => operation == Operation::CreateBucket,
+        };
+        if !changed_nothing {
+            self.cache.invalidate_all(bucket.as_str());
+        }
+        answer
+    }
+}

@@ -1,0 +1,164 @@
+//! The life of a write: fence its names, let the upstream decide, and forget what was known of them.
+
+use std::sync::Arc;
+
+use http::StatusCode;
+use http::header::CONTENT_LENGTH;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::cache::{Fence, NameRef, Requester, Terms};
+use crate::proxy::shared::Proxy;
+use crate::s3::{self, Body, Error, Name, Operation, Request, Response, xml};
+
+/// The task and the upstream's answer, which outlive a client that leaves.
+const WEIGHT: u64 = 32 << 10;
+
+impl Proxy {
+    pub(in crate::proxy) async fn write(self: &Arc<Self>, request: Request) -> Result<Response, Error> {
+        let lease = self.cache.admit(WEIGHT).await?;
+        let fences = self.fence(&request)?;
+        let (answer, answered) = oneshot::channel();
+        let proxy = self.clone();
+        // A task, so that a client that leaves neither cuts the write short nor lifts its fences early.
+        tokio::spawn(async move {
+            proxy.carry_out(request, fences, answer).await;
+            drop(lease);
+        });
+        answered
+            .await
+            .unwrap_or_else(|_| Err(Error::internal("The write's outcome is unknown.")))
+    }
+
+    /// The first fence is for the name that the client used.
+    fn fence(&self, request: &Request) -> Result<Vec<Fence>, Error> {
+        let mut aliases = Vec::new();
+        for name in written_names(request)? {
+            aliases.extend(self.routes.aliases(&name)?);
+            if let Some(cleaned) = name.cleaned() {
+                aliases.extend(self.routes.aliases(&cleaned)?);
+            }
+        }
+        let fences = aliases.iter().map(|(route, name)| {
+            let requester = Requester::new(&self.cache, &route.origin, Terms::default(), None);
+            Fence::new(NameRef::new(requester, name))
+        });
+        Ok(fences.collect())
+    }
+
+    async fn carry_out(
+        &self,
+        mut request: Request,
+        fences: Vec<Fence>,
+        answer: oneshot::Sender<Result<Response, Error>>,
+    ) {
+        let operation = request.operation;
+        let replaces_bytes = replaces_bytes(operation) && !request.query.has("versionId");
+        let asks_for_kms = s3::is_under_kms(&request.headers);
+        let copy = self.copy_upload(&mut request);
+        let (reply, body) = match self.send_write(request).await {
+            Ok(response) => response.into_parts(),
+            Err(failure) => {
+                lift(fences, failure.may_land);
+                let _ = answer.send(Err(failure.error));
+                return;
+            }
+        };
+        let status = reply.status;
+        if status.is_success() && replaces_bytes {
+            fences.iter().for_each(Fence::retire_bytes);
+            // A store that took the key and does not name it in its answer would have the copy written in the clear.
+            let is_labelled = s3::is_under_kms(&reply.headers) || !asks_for_kms;
+            if let Some((fence, copy)) = fences.first().zip(copy).filter(|_| is_labelled) {
+                fence.keep_bytes(&copy, &reply.headers);
+            }
+        }
+        // A gateway's error says nothing of what the store behind it goes on to do.
+        let is_unclear = status.is_server_error() && status != StatusCode::NOT_IMPLEMENTED;
+        let fails_within =
+            |body: &[u8]| status.is_success() && operation != Operation::DeleteObjects && has_error(body);
+        if reply.headers.contains_key(CONTENT_LENGTH) || http_body::Body::is_end_stream(&body) {
+            let body = body.read_all(xml::MAX_BODY).await;
+            lift(
+                fences,
+                is_unclear || body.as_ref().map_or(true, |body| fails_within(body)),
+            );
+            let _ = answer.send(match body {
+                Ok(body) => Ok(Response::from_parts(reply, body.into())),
+                Err(error) => Err(Error::unavailable(format!(
+                    "The write's outcome is unknown: {}",
+                    error.message
+                ))),
+            });
+            return;
+        }
+        let (pieces, mut passed_on) = mpsc::channel(1);
+        let passed_on = Body::from_stream(futures_util::stream::poll_fn(move |context| {
+            passed_on.poll_recv(context)
+        }));
+        let _ = answer.send(Ok(Response::from_parts(reply, passed_on)));
+        let opening = pass_on(body, &pieces).await;
+        lift(
+            fences,
+            is_unclear || opening.is_none_or(|opening| fails_within(&opening)),
+        );
+    }
+}
+
+fn lift(fences: Vec<Fence>, may_still_land: bool) {
+    if !may_still_land {
+        fences.into_iter().for_each(Fence::finish);
+    }
+}
+
+fn written_names(request: &Request) -> Result<Vec<Name>, Error> {
+    if request.operation != Operation::DeleteObjects {
+        return Ok(vec![request.name.clone()]);
+    }
+    let Body::Whole(body) = &request.payload.body else {
+        return Err(xml::malformed("the body is empty"));
+    };
+    let document = xml::parse(body)?;
+    // The upstream reports a key that is too long, beside the others' results.
+    Ok(xml::keys_to_delete(&document)?
+        .into_iter()
+        .filter_map(|key| Name::new(request.name.bucket(), key).ok())
+        .collect())
+}
+
+fn replaces_bytes(operation: Operation) -> bool {
+    use Operation::*;
+    matches!(
+        operation,
+        PutObject | CopyObject | CompleteMultipartUpload | DeleteObject | DeleteObjects
+    )
+}
+
+fn has_error(body: &[u8]) -> bool {
+    body.windows(7).any(|window| window == b"<Error>")
+}
+
+/// S3 answers a long copy or completion with 200 at once, sends spaces while it works, and only then the result. So
+/// the body is passed on as it comes, and read to its end even if the client has left. Returns how it began, or
+/// `None` if it broke.
+async fn pass_on(mut body: Body, client: &mpsc::Sender<Result<bytes::Bytes, Error>>) -> Option<Vec<u8>> {
+    const OPENING: usize = 256;
+    let mut opening = Vec::new();
+    loop {
+        match body.next_piece().await {
+            Ok(None) => return Some(opening),
+            Ok(Some(piece)) => {
+                opening.extend(
+                    piece
+                        .iter()
+                        .filter(|byte| !byte.is_ascii_whitespace())
+                        .take(OPENING - opening.len()),
+                );
+                let _ = client.send(Ok(piece)).await;
+            }
+            Err(error) => {
+                let _ = client.send(Err(error)).await;
+                return None;
+            }
+        }
+    }
+}
