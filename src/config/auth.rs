@@ -7,7 +7,7 @@ use secrecy::SecretString;
 
 use super::field::{self, table};
 use super::origins::{Origins, dotted};
-use super::settings::{Auth, Key};
+use super::settings::{Auth, Identity, Key};
 use super::values::Access;
 
 table! {
@@ -25,6 +25,8 @@ table! {
         secret_file: Option<SecretString> as "field::secret_file",
         access: Access as "field::key_access",
         paths: Option<Vec<String>> as "field::prefixes",
+        role_arn: Option<String> as "field::role_arn",
+        passthrough: bool as "field::boolean",
     }
 }
 
@@ -41,12 +43,21 @@ impl AuthTable {
                 let problem = format!("auth.keys.{owner} has the same; each key needs its own");
                 return Err(error("access_key_id", &problem));
             }
+            let identity = match key.role_arn {
+                Some(_) if key.passthrough => {
+                    return Err(error("passthrough", "give either this or role_arn, not both"));
+                }
+                Some(arn) => Identity::Role(arn),
+                None if key.passthrough => Identity::Passthrough,
+                None => Identity::Proxy,
+            };
             keys.push(Key {
                 name,
                 access_key_id,
                 secret_access_key,
                 access: key.access,
                 paths: key.paths,
+                identity,
             });
         }
         Ok(Auth {

@@ -50,7 +50,7 @@ readers! {
     size: u64, duration: Duration, boolean: bool, address: SocketAddr, domain: String, path: PathBuf, trace: Trace,
     glob: globset::GlobMatcher, log_format: LogFormat, location: Location, endpoint: http::Uri, bucket: String,
     region: String, access_key_id: String, secret: SecretString, secret_file: SecretString,
-    token: Option<SecretString>, verbatim: SecretString, any_access: Access, key_access: Access
+    token: Option<SecretString>, verbatim: SecretString, any_access: Access, key_access: Access, role_arn: String
 }
 
 /// A list may also be one text with commas, or with brackets and quotes, since a variable can hold nothing else.

@@ -171,6 +171,18 @@ pub struct Key {
     pub access: Access,
     /// Prefixes of `BUCKET/KEY`, each with a `/` after its bucket; `None` for everything.
     pub paths: Option<Vec<String>>,
+    pub identity: Identity,
+}
+
+/// Whose rights a key's requests have at the store.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Identity {
+    #[default]
+    Proxy,
+    /// The role's ARN.
+    Role(String),
+    /// The key itself, which the store knows too.
+    Passthrough,
 }
 
 table! {

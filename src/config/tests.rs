@@ -356,6 +356,12 @@ fn a_refusal_names_the_key_and_what_is_valid_and_no_secret() {
             "10s",
         ),
         ("prefetch.trace = 's3://jobs'", "prefetch.trace", "s3://BUCKET/KEY"),
+        ("auth.keys.a.role_arn = 'etl'", "a.role_arn", "arn:aws:iam"),
+        (
+            "[auth.keys.a]\naccess_key_id = 'a'\nsecret_access_key = 'b'\npassthrough = true\nrole_arn = 'arn:aws:iam::1:role/etl'",
+            "a.passthrough",
+            "not both",
+        ),
         ("hunter2==", "line 2", "TOML"),
         (
             "auth.keys.a = { access_key_id = 'a', secret_file = '/absent' }",

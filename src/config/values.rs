@@ -183,6 +183,16 @@ pub fn access_key_id(text: &str) -> Parsed<String> {
     }
 }
 
+/// The lengths are those that STS takes.
+pub fn role_arn(text: &str) -> Parsed<String> {
+    let arn = text.trim();
+    if !arn.starts_with("arn:") || !(20..=2048).contains(&arn.len()) || !arn.bytes().all(|byte| byte.is_ascii_graphic())
+    {
+        return Err("expected a role's ARN, as in arn:aws:iam::111122223333:role/etl".into());
+    }
+    Ok(arn.to_owned())
+}
+
 /// The names that a request can carry.
 pub fn bucket(text: &str) -> Parsed<String> {
     match text.len() <= 255 && text.starts_with(|first: char| first.is_ascii_alphanumeric()) && is_word(text, b"-._:") {

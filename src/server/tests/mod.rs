@@ -60,6 +60,7 @@ fn config_with(anonymous: Option<Access>, keys: &[(&str, Access, Option<&str>)])
         secret_access_key: "secret".into(),
         access,
         paths: path.map(|path| vec![path.into()]),
+        ..Default::default()
     };
     let mut config = Config {
         upstreams: vec![config::Upstream::default()],
