@@ -19,7 +19,7 @@ use crate::s3::{Error, Name, Operation, Request, xml};
 use crate::{server, upstream};
 
 /// Longer than an upstream's own timeouts, whose messages say more.
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// What was found when nothing needs fixing.
 enum Finding {
@@ -45,30 +45,26 @@ pub async fn run(sources: Sources) -> Result<()> {
         say(harmless(&format!("{mark:<8} {subject}: {text}")));
     };
 
-    report(
-        "settings",
-        Ok(Finding::Fine(format!(
-            "valid, with {} of memory",
-            ByteSize(config.cache.memory)
-        ))),
-    );
-    warnings
-        .into_iter()
-        .for_each(|warning| report("settings", Ok(Finding::Warning(warning))));
+    let memory = ByteSize(config.cache.memory);
+    report("settings", Ok(Finding::Fine(format!("valid, with {memory} of memory"))));
+    for warning in warnings {
+        report("settings", Ok(Finding::Warning(warning)));
+    }
     report("server.listen", listener(config.server.listen));
     report("server.admin_listen", listener(config.server.admin_listen));
     if let Some(tls) = &config.server.tls {
+        let loaded = server::load_tls(tls);
         report(
             "TLS",
-            server::load_tls(tls).map(|_| Finding::Fine("the certificate and its key match".into())),
+            loaded.map(|_| Finding::Fine("the certificate and its key match".into())),
         );
     }
     if let Some(settings) = config.cache.disk.clone() {
-        let outcome = timeout(PATIENCE, tokio::task::spawn_blocking(move || disk(&settings))).await;
-        report(
-            "cache.disk_path",
-            outcome.unwrap_or_else(|_| Ok(Err(anyhow!("the disk does not answer"))))?,
-        );
+        let outcome = match timeout(TIMEOUT, tokio::task::spawn_blocking(move || disk(&settings))).await {
+            Ok(outcome) => outcome?,
+            Err(_) => Err(anyhow!("the disk does not answer")),
+        };
+        report("cache.disk_path", outcome);
     }
     let metrics = Metrics::new()?;
     let outcomes = join_all(config.upstreams.iter().map(|each| store(each, &metrics))).await;
@@ -96,28 +92,26 @@ fn listener(address: SocketAddr) -> Result<Finding> {
     }
 }
 
-/// Writes one file of its own to the folder, or to where `serve` would make the folder, and removes it.
+/// Writes one file of its own to the directory, or to where `serve` would make the directory, and removes it.
 fn disk(Disk { path, capacity }: &Disk) -> Result<Finding> {
     let path = std::path::absolute(path)?;
-    let folder = path
+    let directory = path
         .ancestors()
-        .find(|folder| folder.symlink_metadata().is_ok())
+        .find(|directory| directory.symlink_metadata().is_ok())
         .unwrap_or(&path);
     let unusable = || {
         format!(
-            "cannot use {}; choose a folder that this user may write to",
+            "cannot use {}; choose a directory that this user may write to",
             path.display()
         )
     };
-    let trial = folder.join(format!(".nearside-check-{:x}", fastrand::u64(..)));
+    let trial = directory.join(format!(".nearside-check-{:x}", fastrand::u64(..)));
     let written = File::create_new(&trial).with_context(unusable)?.write_all(b"trial");
     written.and(fs::remove_file(&trial)).with_context(unusable)?;
 
-    let space = rustix::fs::statvfs(folder).with_context(unusable)?;
-    let (free, wanted) = (
-        ByteSize(space.f_bavail.saturating_mul(space.f_frsize)),
-        ByteSize(*capacity),
-    );
+    let space = rustix::fs::statvfs(directory).with_context(unusable)?;
+    let free = ByteSize(space.f_bavail.saturating_mul(space.f_frsize));
+    let wanted = ByteSize(*capacity);
     let text = format!(
         "{} is writable, with {free} free for a cache of {wanted}",
         path.display()
@@ -131,9 +125,10 @@ fn disk(Disk { path, capacity }: &Disk) -> Result<Finding> {
 }
 
 async fn store(settings: &Upstream, metrics: &Metrics) -> Result<Finding> {
-    let (place, started) = (place(settings), Instant::now());
+    let place = place(settings);
+    let started = Instant::now();
     let store = upstream::connect(settings, metrics).await?;
-    let answer = timeout(PATIENCE, list(&*store, settings.bucket.as_deref())).await;
+    let answer = timeout(TIMEOUT, list(&*store, settings.bucket.as_deref())).await;
     match answer.unwrap_or_else(|_| Err(Error::unavailable("There was no answer in time."))) {
         Ok(()) => Ok(Finding::Fine(format!(
             "{place} answered a listing in {} ms",
@@ -146,6 +141,8 @@ async fn store(settings: &Upstream, metrics: &Metrics) -> Result<Finding> {
                 error.code
             )))
         }
+        // That message names the way round for the profile's own kind of credentials.
+        Err(error) if error.message.contains("no AWS credentials") => bail!("{place}: {error}"),
         Err(error) => bail!("{place}: {error} To fix: {}.", remedy(&error, settings)),
     }
 }
@@ -171,9 +168,10 @@ async fn list(store: &dyn upstream::Upstream, bucket: Option<&str>) -> Result<()
         return Err(Error::from_reply(head.status, &body));
     }
     let is_listing = xml::parse(&body).is_ok_and(|document| document.name.starts_with("List"));
-    is_listing
-        .then_some(())
-        .ok_or_else(|| Error::bad_request("NotS3", "The answer is not an S3 listing."))
+    if !is_listing {
+        return Err(Error::bad_request("NotS3", "The answer is not an S3 listing."));
+    }
+    Ok(())
 }
 
 fn place(settings: &Upstream) -> String {
@@ -186,7 +184,7 @@ fn place(settings: &Upstream) -> String {
         Store::S3 => format!("s3://{path}"),
         Store::Gcs => format!("gs://{path}"),
         Store::Azure => format!("az://{path}"),
-        Store::File(folder) => format!("file://{}", folder.display()),
+        Store::File(directory) => format!("file://{}", directory.display()),
         Store::Memory => "memory://".into(),
     };
     settings
@@ -200,7 +198,9 @@ fn remedy(error: &Error, settings: &Upstream) -> &'static str {
         ("NoSuchBucket", ..) => "correct the bucket's name in url, or create the bucket",
         ("RequestTimeTooSkewed", ..) => "set this machine's clock",
         ("AuthorizationHeaderMalformed" | "PermanentRedirect", ..) => "set region to the bucket's region",
-        _ if matches!(settings.store, Store::File(_)) => "make sure that the folder exists and this user may read it",
+        _ if matches!(settings.store, Store::File(_)) => {
+            "make sure that the directory exists and this user may read it"
+        }
         (_, 401 | 403, Credentials::Anonymous) => "give this upstream credentials, since the store is not public",
         ("AccessDenied", ..) => "give it valid credentials that may list and read the bucket",
         ("InvalidAccessKeyId" | "SignatureDoesNotMatch", _, Credentials::Static { .. }) => {

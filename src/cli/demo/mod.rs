@@ -1,4 +1,4 @@
-//! `nearside demo`: the real proxy, with its default settings, before a built-in store that seems far away.
+//! `nearside demo`: the real proxy, with its default settings, in front of a built-in store that seems far away.
 
 mod far;
 mod samples;
@@ -45,7 +45,8 @@ pub async fn run(listeners: Listeners, exit: bool) -> Result<()> {
     let settings = &config.upstreams[0];
     let store = bridge::open(settings).await?;
     let (first, second) = stock(&*store).await?;
-    let (far, metrics) = (Arc::new(Far::new(store)), Arc::new(Metrics::new()?));
+    let far = Arc::new(Far::new(store));
+    let metrics = Arc::new(Metrics::new()?);
     let upstreams = vec![upstream::with_layers(far.clone(), &settings.name, &metrics)];
     let running = Running::start(config, upstreams, metrics).await?;
     let address = reachable(running.address);
@@ -104,7 +105,8 @@ async fn compare(far: &Far, proxy: SocketAddr, first: &Object, second: &Object) 
         Ok(request.send().await?.error_for_status()?.bytes().await?)
     };
 
-    let (size, milliseconds) = (ByteSize((PIECES * PIECE) as u64), ROUND_TRIP.as_millis());
+    let size = ByteSize((PIECES * PIECE) as u64);
+    let milliseconds = ROUND_TRIP.as_millis();
     say(format!(
         "Reading {size} in {PIECES} ranges, one after another, from a store {milliseconds} ms away.\n"
     ));
@@ -134,7 +136,8 @@ async fn read(object: &Object, get: &impl AsyncFn(&Name, String) -> Result<Bytes
 async fn row(title: &str, far: &Far, work: impl Future<Output = Result<()>>) -> Result<()> {
     let started = Instant::now();
     work.await?;
-    let (milliseconds, (requests, bytes)) = (1000.0 * started.elapsed().as_secs_f64(), far.take_counts());
+    let milliseconds = 1000.0 * started.elapsed().as_secs_f64();
+    let (requests, bytes) = far.take_counts();
     say(format!(
         "{title:<40}{milliseconds:>7.1} ms{requests:>17}{:>14}",
         ByteSize(bytes).to_string()
