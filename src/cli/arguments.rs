@@ -100,10 +100,10 @@ pub struct Settings {
     /// The memory tier's size [default: 1GiB, or half of the cgroup's limit if that is less]
     #[arg(long, value_name = "SIZE")]
     memory: Option<String>,
-    /// The disk tier's folder [default: no disk tier]
+    /// The disk tier's directory; repeat it for each drive [default: no disk tier]
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
-    disk_path: Option<String>,
-    /// The disk tier's size [default: 10GiB]
+    disk_path: Vec<String>,
+    /// The disk tier's size, on all drives together [default: 10GiB]
     #[arg(long, value_name = "SIZE")]
     disk: Option<String>,
     /// How old an answer any read may rely on, such as 10s, 1h or forever [default: 0s]
@@ -143,23 +143,20 @@ impl Settings {
             ("--listen", "server.listen", self.listeners.listen),
             ("--admin-listen", "server.admin_listen", self.listeners.admin_listen),
             ("--memory", "cache.memory", self.memory),
-            ("--disk-path", "cache.disk_path", self.disk_path),
             ("--disk", "cache.disk", self.disk),
             ("--max-age", "freshness.max_age", self.max_age),
             ("--list-max-age", "freshness.list_max_age", self.list_max_age),
             ("--trace", "prefetch.trace", self.trace),
         ];
-        let flags = flags.into_iter().filter_map(|(name, setting, value)| {
-            Some(Flag {
-                name,
-                setting,
-                value: value?,
-            })
-        });
+        let given = |(name, setting, value): (_, _, Option<String>)| Some(Flag::new(name, setting, value?));
+        let mut flags = Vec::from_iter(flags.into_iter().filter_map(given));
+        if !self.disk_path.is_empty() {
+            flags.push(Flag::new("--disk-path", "cache.disk_path", self.disk_path));
+        }
         Sources {
             file: self.config,
             variables: std::env::vars_os().collect(),
-            flags: flags.collect(),
+            flags,
         }
     }
 }
@@ -174,7 +171,8 @@ mod tests {
     fn every_flag_sets_a_setting() {
         Arguments::command().debug_assert();
         let line = "nearside serve --upstream s3://lake --endpoint http://127.0.0.1:1 --listen 127.0.0.1:2 \
-                    --admin-listen 127.0.0.1:3 --memory 4MiB --disk-path five --disk 6MiB --max-age 7s";
+                    --admin-listen 127.0.0.1:3 --memory 4MiB --disk-path five --disk 6MiB --max-age 7s \
+                    --list-max-age 8s --trace nine --disk-path 1,0";
         let Command::Serve(settings) = Arguments::parse_from(line.split(' ')).command else {
             panic!("not serve")
         };
@@ -194,10 +192,12 @@ mod tests {
         );
         assert_eq!((config.server.listen.port(), config.server.admin_listen.port()), (2, 3));
         assert_eq!(
-            (config.cache.memory, disk.path, disk.capacity),
-            (4 << 20, "five".into(), 6 << 20)
+            (config.cache.memory, disk.paths, disk.capacity),
+            (4 << 20, vec!["five".into(), "1,0".into()], 6 << 20)
         );
         assert_eq!(config.freshness.max_age.as_secs(), 7);
+        assert_eq!(config.freshness.list_max_age.as_secs(), 8);
+        assert_eq!(config.prefetch.trace, Some(crate::config::Trace::File("nine".into())));
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::net::SocketAddr;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -59,12 +60,13 @@ pub async fn run(sources: Sources) -> Result<()> {
             loaded.map(|_| Finding::Fine("the certificate and its key match".into())),
         );
     }
-    if let Some(settings) = config.cache.disk.clone() {
-        let outcome = match timeout(TIMEOUT, tokio::task::spawn_blocking(move || disk(&settings))).await {
-            Ok(outcome) => outcome?,
-            Err(_) => Err(anyhow!("the disk does not answer")),
-        };
-        report("cache.disk_path", outcome);
+    if let Some(Disk { paths, capacity }) = config.cache.disk {
+        let share = capacity / paths.len() as u64;
+        for path in paths {
+            let silent = anyhow!("{} does not answer", path.display());
+            let trial = timeout(TIMEOUT, tokio::task::spawn_blocking(move || disk(&path, share))).await;
+            report("cache.disk_path", trial.unwrap_or(Ok(Err(silent)))?);
+        }
     }
     let metrics = Metrics::new()?;
     let outcomes = join_all(config.upstreams.iter().map(|each| store(each, &metrics))).await;
@@ -93,7 +95,7 @@ fn listener(address: SocketAddr) -> Result<Finding> {
 }
 
 /// Writes one file of its own to the directory, or to where `serve` would make the directory, and removes it.
-fn disk(Disk { path, capacity }: &Disk) -> Result<Finding> {
+fn disk(path: &Path, capacity: u64) -> Result<Finding> {
     let path = std::path::absolute(path)?;
     let directory = path
         .ancestors()
@@ -111,7 +113,7 @@ fn disk(Disk { path, capacity }: &Disk) -> Result<Finding> {
 
     let space = rustix::fs::statvfs(directory).with_context(unusable)?;
     let free = ByteSize(space.f_bavail.saturating_mul(space.f_frsize));
-    let wanted = ByteSize(*capacity);
+    let wanted = ByteSize(capacity);
     let text = format!(
         "{} is writable, with {free} free for a cache of {wanted}",
         path.display()
@@ -220,12 +222,7 @@ mod tests {
     #[test]
     fn trying_a_disk_leaves_nothing_behind() {
         let home = tempfile::tempdir().unwrap();
-        let try_disk = |name: &str, capacity| {
-            disk(&Disk {
-                path: home.path().join(name),
-                capacity,
-            })
-        };
+        let try_disk = |name: &str, capacity| disk(&home.path().join(name), capacity);
         assert!(matches!(try_disk("not/yet", 1), Ok(Finding::Fine(_))));
         assert!(matches!(try_disk("", u64::MAX), Ok(Finding::Warning(_))));
         assert_eq!(fs::read_dir(&home).unwrap().count(), 0);

@@ -58,16 +58,37 @@ pub fn list<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error
     let value = Value::deserialize(input)?;
     let items = match value.clone().into_string() {
         Err(_) => value.try_deserialize().ok(),
-        Ok(text) if text.trim().starts_with('[') => {
-            let list = toml::de::ValueDeserializer::parse(text.trim());
-            list.and_then(Vec::deserialize).ok()
-        }
+        Ok(text) if text.trim().starts_with('[') => toml_list(&text),
         Ok(text) => {
             let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
             Some(items.map(str::to_owned).collect())
         }
     };
     items.ok_or_else(|| D::Error::custom(r#"expected a list, such as ["one", "two"] or one,two"#))
+}
+
+/// One directory or a list of them. A comma is part of a name.
+pub fn directories<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<PathBuf>, D::Error> {
+    let value = Value::deserialize(input)?;
+    let names = match value.clone().into_string() {
+        Ok(text) => toml_list(&text).or(Some(vec![text])),
+        Err(_) => value.try_deserialize().ok(),
+    };
+    let names = names.ok_or_else(|| D::Error::custom(r#"expected a path, or a list such as ["/mnt/a", "/mnt/b"]"#))?;
+    let mut paths = Vec::new();
+    for name in names {
+        let path = values::path(&name).map_err(D::Error::custom)?;
+        if paths.contains(&path) {
+            return Err(D::Error::custom(format!("names {name:?} twice; give each drive once")));
+        }
+        paths.push(path);
+    }
+    Ok(paths)
+}
+
+fn toml_list(text: &str) -> Option<Vec<String>> {
+    let list = toml::de::ValueDeserializer::parse(text.trim());
+    list.and_then(Vec::deserialize).ok()
 }
 
 pub fn prefixes<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Vec<String>>, D::Error> {

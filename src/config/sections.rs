@@ -71,7 +71,7 @@ fn server(mut server: Server, origins: &Origins) -> Result<Server> {
 table! {
     pub struct CacheTable {
         memory: Option<u64> as "field::size",
-        disk_path: Option<PathBuf> as "field::path",
+        disk_path: Vec<PathBuf> as "field::directories",
         disk: Option<u64> as "field::size",
         disk_is_encrypted: bool as "field::boolean",
     }
@@ -87,13 +87,14 @@ impl CacheTable {
             let problem = format!("is over the cgroup's limit of {limit}: a full cache gets the process killed");
             warnings.push(origins.error("cache", "memory", problem).to_string());
         }
-        if self.disk.is_some() && self.disk_path.is_none() {
+        if self.disk.is_some() && self.disk_path.is_empty() {
             return Err(origins.error("cache", "disk", "needs cache.disk_path (--disk-path), its directory"));
         }
         let capacity = self.disk.unwrap_or(DEFAULT_DISK);
+        let paths = self.disk_path;
         Ok(Cache {
             memory,
-            disk: self.disk_path.map(|path| Disk { path, capacity }),
+            disk: (!paths.is_empty()).then_some(Disk { paths, capacity }),
             disk_is_encrypted: self.disk_is_encrypted,
         })
     }

@@ -63,7 +63,9 @@ impl Default for Cache {
 
 #[derive(Clone, Debug)]
 pub struct Disk {
-    pub path: PathBuf,
+    /// One for each drive, and at least one.
+    pub paths: Vec<PathBuf>,
+    /// Of all drives together.
     pub capacity: u64,
 }
 

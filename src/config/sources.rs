@@ -26,10 +26,17 @@ pub struct Sources {
 
 #[derive(Clone)]
 pub struct Flag {
-    pub name: &'static str,
+    name: &'static str,
     /// The dotted name of the setting that it overrides.
-    pub setting: &'static str,
-    pub value: String,
+    setting: &'static str,
+    value: Value,
+}
+
+impl Flag {
+    pub fn new(name: &'static str, setting: &'static str, value: impl Into<Value>) -> Self {
+        let value = value.into();
+        Self { name, setting, value }
+    }
 }
 
 impl Sources {
@@ -53,7 +60,7 @@ impl Sources {
             }
         }
         for Flag { name, setting, value } in &self.flags {
-            layers.push(layer(setting.split('.'), value.clone().into(), name, &mut origins)?);
+            layers.push(layer(setting.split('.'), value.clone(), name, &mut origins)?);
         }
         let sections = merge(layers)?.try_deserialize::<Sections>();
         let sections = sections.map_err(|error| origins.explain(error))?;

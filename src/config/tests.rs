@@ -46,16 +46,27 @@ fn flags_beat_variables_beat_the_file() {
     std::fs::write(&file, format!("{UPSTREAM}cache.memory = '10MiB'\nserver.drain = '1s'")).unwrap();
     let mut sources = sources(file.path(), &[("NEARSIDE_CACHE__MEMORY", "20MiB")]);
     assert_eq!(sources.load().unwrap().0.cache.memory, 20 << 20);
-    sources.flags.push(Flag {
-        name: "--memory",
-        setting: "cache.memory",
-        value: "30MiB".into(),
-    });
+    sources.flags.push(Flag::new("--memory", "cache.memory", "30MiB"));
     let (config, _) = sources.load().unwrap();
     assert_eq!(
         (config.cache.memory, config.server.drain),
         (30 << 20, Duration::from_secs(1))
     );
+}
+
+#[test]
+fn the_disk_tier_takes_one_directory_or_a_list() {
+    let paths = |file, variable: Option<&str>| {
+        let variables = Vec::from_iter(variable.map(|value| ("NEARSIDE_CACHE__DISK_PATH", value)));
+        let disk = load(file, &variables).cache.disk;
+        disk.map(|disk| format!("{:?}", disk.paths))
+    };
+    let list = "cache.disk_path = ['/a', '/b']";
+    assert_eq!(paths(list, None).unwrap(), r#"["/a", "/b"]"#);
+    assert_eq!(paths("cache.disk_path = '/a,b'", None).unwrap(), r#"["/a,b"]"#);
+    assert_eq!(paths(list, Some("[c], d")).unwrap(), r#"["[c], d"]"#);
+    assert_eq!(paths(list, Some(r#"["/c"]"#)).unwrap(), r#"["/c"]"#);
+    assert_eq!(paths(list, Some("[]")), None);
 }
 
 #[test]
@@ -274,6 +285,8 @@ fn a_refusal_names_the_key_and_what_is_valid_and_no_secret() {
         ("cache.memory = \u{201c}1GiB\u{201d}", "line 2", "U+201C"),
         ("cache.memory = ['1GiB']", "cache.memory", "one value"),
         ("cache = '1GiB'", "cache", "[cache]"),
+        ("cache.disk_path = ['/a', '/a/']", "cache.disk_path", "each drive once"),
+        ("cache.disk_path = [['/a']]", "cache.disk_path", "a list such as"),
         ("cache.disk = '1GiB'", "cache.disk", "disk_path"),
         ("server.listen = '0.0.0.0:9800'", "server.listen", "auth.anonymous"),
         (

@@ -36,8 +36,7 @@ pub struct Disk {
 impl Disk {
     /// Fails if a path cannot be a directory or another process owns it. A faulty disk is no reason.
     pub async fn open(config: &config::Disk, metrics: Arc<Metrics>) -> anyhow::Result<(Self, Addresses)> {
-        let paths = std::slice::from_ref(&config.path);
-        Self::open_with(paths, config.capacity, Directory::new, &metrics, ATTACH_TIMEOUT).await
+        Self::open_with(&config.paths, config.capacity, Directory::new, &metrics, ATTACH_TIMEOUT).await
     }
 
     pub(super) async fn open_with(

@@ -95,7 +95,7 @@ impl World {
         };
         let capacity = pick([200 << 10, 1 << 20, 64 << 20]);
         let disk = self.disk.as_ref().map(|folder| config::Disk {
-            path: folder.path().into(),
+            paths: vec![folder.path().into()],
             capacity,
         });
         let memory = pick([
