@@ -2,7 +2,8 @@
 
 use prometheus::core::Collector;
 use prometheus::{
-    GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, Result,
+    CounterVec, GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts,
+    Registry, Result,
 };
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -23,6 +24,14 @@ pub struct Metrics {
     pub requests: IntCounterVec,
     pub request_duration: HistogramVec,
     pub connections: IntGauge,
+    pub broken_responses: IntCounterVec,
+    pub wait_seconds: CounterVec,
+
+    pub key_requests: IntCounterVec,
+    pub key_sent_bytes: IntCounterVec,
+    pub key_wait_seconds: CounterVec,
+    pub key_upstream_requests: IntCounterVec,
+    pub key_upstream_bytes: IntCounterVec,
 
     pub served_bytes: IntCounterVec,
     pub bypassed: IntCounterVec,
@@ -66,6 +75,38 @@ impl Metrics {
                 &["operation", "cache"],
             )?,
             connections: add.add(IntGauge::with_opts(opts("connections", "Open client connections."))?)?,
+            broken_responses: add.counters(
+                "broken_responses_total",
+                "Answers whose body failed after their head was sent.",
+                &["cache"],
+            )?,
+            wait_seconds: add.seconds(
+                "wait_seconds_total",
+                "Time that clients spent waiting for the upstream, added up over requests.",
+                &["cause"],
+            )?,
+
+            key_requests: add.counters("key_requests_total", "Requests served to a configured key.", &["key"])?,
+            key_sent_bytes: add.counters(
+                "key_sent_bytes_total",
+                "Bytes of bodies sent to a configured key.",
+                &["key"],
+            )?,
+            key_wait_seconds: add.seconds(
+                "key_wait_seconds_total",
+                "Time that a configured key spent waiting for the upstream.",
+                &["key"],
+            )?,
+            key_upstream_requests: add.counters(
+                "key_upstream_requests_total",
+                "Requests sent to an upstream on behalf of a configured key.",
+                &["key"],
+            )?,
+            key_upstream_bytes: add.counters(
+                "key_upstream_bytes_total",
+                "Bytes received from an upstream on behalf of a configured key.",
+                &["key"],
+            )?,
 
             served_bytes: add.counters(
                 "served_bytes_total",
@@ -80,7 +121,7 @@ impl Metrics {
             coalesced: add.counter("coalesced_total", "Blocks that a read found already on their way.")?,
             prefetch_bytes: add.counters(
                 "prefetch_bytes_total",
-                "Bytes fetched on a guess, and used.",
+                "Bytes that were prefetched, and those of them that were used.",
                 &["outcome"],
             )?,
 
@@ -139,6 +180,10 @@ impl Adder {
 
     fn counters(&self, name: &str, help: &str, labels: &[&str]) -> Result<IntCounterVec> {
         self.add(IntCounterVec::new(opts(name, help), labels)?)
+    }
+
+    fn seconds(&self, name: &str, help: &str, labels: &[&str]) -> Result<CounterVec> {
+        self.add(CounterVec::new(opts(name, help), labels)?)
     }
 
     fn gauges(&self, name: &str, help: &str, labels: &[&str]) -> Result<IntGaugeVec> {

@@ -49,6 +49,14 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Say what a running proxy's clients waited for, and which setting would end it
+    Explain {
+        #[command(flatten)]
+        admin: AdminUrl,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
     /// Print the man page

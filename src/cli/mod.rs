@@ -3,6 +3,7 @@
 mod arguments;
 mod check;
 mod demo;
+mod explain;
 mod logs;
 mod output;
 mod remote;
@@ -68,6 +69,7 @@ async fn execute(command: Command) -> Result<()> {
         Command::Warm(Target { prefix, admin }) => warm::run(&Remote::new(admin.url)?, &prefix).await,
         Command::Purge(target) => purge(target).await,
         Command::Stats { admin, json } => stats::run(&Remote::new(admin.url)?, json).await,
+        Command::Explain { admin, json } => explain::run(&Remote::new(admin.url)?, json).await,
         Command::Completions { shell } => completions(shell),
         Command::Man { out } => manual(out.as_deref()),
     }

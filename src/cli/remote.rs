@@ -14,9 +14,9 @@ use crate::s3::{Name, header};
 
 const TOKEN_VARIABLE: &str = "NEARSIDE_AUTH__ADMIN_TOKEN";
 const LISTEN_VARIABLE: &str = "NEARSIDE_SERVER__ADMIN_LISTEN";
-const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A warm reports several times a second, so this much silence means that the proxy is gone.
-const READ_PATIENCE: Duration = Duration::from_secs(60);
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Remote {
     base: Url,
@@ -57,7 +57,8 @@ impl Remote {
         let mut request = self.client.request(method, url);
         let token = std::env::var(TOKEN_VARIABLE).ok();
         if let Some(token) = &token {
-            request = request.bearer_auth(token.trim());
+            // As a password, which may hold any letter.
+            request = request.basic_auth("", Some(token.trim()));
         }
         let base = &self.base;
         let response = request.send().await.map_err(|error| {
@@ -80,7 +81,7 @@ impl Remote {
 /// A token goes to the address that was named and to no other: no redirects, and no `HTTP_PROXY`.
 fn direct_client() -> ClientBuilder {
     let client = Client::builder().no_proxy().redirect(redirect::Policy::none());
-    client.connect_timeout(CONNECT_PATIENCE).read_timeout(READ_PATIENCE)
+    client.connect_timeout(CONNECT_TIMEOUT).read_timeout(READ_TIMEOUT)
 }
 
 /// For `http://`, which must work on a machine with no CA certificates.

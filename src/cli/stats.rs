@@ -8,7 +8,7 @@ use bytesize::ByteSize;
 use http::Method;
 use indicatif::HumanCount;
 
-use super::output::{counted, harmless, say};
+use super::output::{counted, harmless, say, seconds};
 use super::remote::Remote;
 use crate::server::admin::Stats;
 
@@ -42,10 +42,20 @@ fn rows(stats: &Stats) -> Vec<(&str, String)> {
                 counted(stats.connections, "connection")
             ),
         ),
+        ("endpoint", stats.endpoint.clone()),
+        ("saved", saved(stats)),
+        ("waited", seconds(stats.waited_seconds)),
         ("reads", breakdown(&stats.reads, |count| HumanCount(*count).to_string())),
         ("served", breakdown(&stats.served_bytes, size)),
         ("prefetch", breakdown(&stats.prefetch_bytes, size)),
     ];
+    if let Some(last) = &stats.last_failure {
+        let failed = counted(stats.failed_requests, "request");
+        rows.push((
+            "failed",
+            format!("{failed}; {} s ago, {}", last.seconds_ago, last.cause),
+        ));
+    }
     if let Some(ratio) = &stats.hit_ratio {
         rows.push(("hit ratio", format!("{} of bytes", percent(ratio))));
         rows.push(("by size", breakdown(&stats.estimated_hit_ratio, percent)));
@@ -67,6 +77,10 @@ fn rows(stats: &Stats) -> Vec<(&str, String)> {
             "upstream",
             format!("{name}: {health}, {requests}, {errors}, {received} received{mean}"),
         ));
+        rows.push(("", each.store.clone()));
+        if let Some(last) = &each.last_error {
+            rows.push(("", format!("{} s ago: {}", last.seconds_ago, last.cause)));
+        }
     }
     for (rank, each) in stats.busiest_prefixes.iter().enumerate() {
         rows.push((
@@ -75,6 +89,19 @@ fn rows(stats: &Stats) -> Vec<(&str, String)> {
         ));
     }
     rows
+}
+
+/// What clients got without the store's help, or what prefetching has cost beyond that.
+pub fn saved(stats: &Stats) -> String {
+    let sign = |number: i64| if number < 0 { "-" } else { "" };
+    let (bytes, requests) = (stats.saved.bytes, stats.saved.requests);
+    format!(
+        "{}{} and {}{}",
+        sign(bytes),
+        ByteSize(bytes.unsigned_abs()),
+        sign(requests),
+        counted(requests.unsigned_abs(), "request")
+    )
 }
 
 fn breakdown<T>(parts: &BTreeMap<String, T>, spell: impl Fn(&T) -> String) -> String {

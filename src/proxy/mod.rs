@@ -1,7 +1,6 @@
 //! What each operation means: which upstream it goes to, and what the cache does about it.
 
 mod buckets;
-mod busiest;
 mod dispatch;
 mod list;
 #[cfg(test)]

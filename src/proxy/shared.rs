@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use super::busiest::Busiest;
 use super::prefetch::Prefetcher;
 use super::route::Routes;
-use crate::cache::{Cache, Lease, Requester, Terms};
+use crate::cache::{Cache, Lease, Limits, Requester, Terms};
 use crate::config::Config;
 use crate::metrics::Metrics;
-use crate::s3::{Error, Request, Response};
+use crate::s3::{Error, Name, Request, Response};
 use crate::upstream::Upstream;
 
 /// The copy of an upload is in memory until the upstream names its ETag.
@@ -22,7 +21,6 @@ pub struct Proxy {
     pub(super) prefetcher: Option<Arc<Prefetcher>>,
     /// The largest upload that is kept for later reads.
     pub(super) write_through: u64,
-    pub(super) busiest: Busiest,
     pub(super) metrics: Arc<Metrics>,
 }
 
@@ -38,7 +36,6 @@ impl Proxy {
             cache: Cache::open(config, metrics.clone()).await?,
             prefetcher: config.prefetch.enabled.then(Arc::default),
             write_through: write_through_limit(config),
-            busiest: Busiest::default(),
             metrics,
         }))
     }
@@ -64,10 +61,13 @@ impl Proxy {
         self.cache.update_gauges();
     }
 
-    /// The folders that served most, with an estimate of their bytes.
-    pub fn busiest_prefixes(&self) -> Vec<(String, u64)> {
-        self.busiest.top()
+    /// The ages that the settings allow for a name.
+    pub fn limits(&self, name: &Name) -> Limits {
+        self.cache.limits(name)
     }
+
+    /// Starts what runs in the background, once the proxy is sure to serve.
+    pub fn start(&self) {}
 
     /// Flushes the disk tier.
     pub async fn close(&self) {

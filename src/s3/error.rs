@@ -38,6 +38,10 @@ impl Error {
         Self::bad_request("InvalidArgument", message)
     }
 
+    pub fn wrong_length() -> Self {
+        Self::bad_request("IncompleteBody", "The body does not have its declared length.")
+    }
+
     pub fn access_denied(message: impl Into<Text>) -> Self {
         Self::new(StatusCode::FORBIDDEN, "AccessDenied", message)
     }

@@ -19,13 +19,13 @@ macro_rules! operations {
 }
 
 operations! {
-    ListBuckets,
+    ListBuckets, Preflight,
     HeadBucket, CreateBucket, DeleteBucket, GetBucketLocation,
     GetBucketConfiguration, PutBucketConfiguration, DeleteBucketConfiguration,
     ListObjects, ListObjectsV2, ListObjectVersions, ListMultipartUploads, DeleteObjects,
     GetObject, HeadObject, PutObject, CopyObject, DeleteObject,
     CreateMultipartUpload, UploadPart, UploadPartCopy, ListParts, CompleteMultipartUpload, AbortMultipartUpload,
-    GetObjectTagging, PutObjectTagging, DeleteObjectTagging, GetObjectAcl, PutObjectAcl,
+    GetPart, GetObjectTagging, PutObjectTagging, DeleteObjectTagging, GetObjectAcl, PutObjectAcl,
     GetObjectRetention, PutObjectRetention, GetObjectLegalHold, PutObjectLegalHold,
     GetObjectAnnotation, PutObjectAnnotation, DeleteObjectAnnotation, ListObjectAnnotations,
     GetObjectAttributes, GetObjectTorrent, RestoreObject, SelectObjectContent, UpdateObjectEncryption,
@@ -33,10 +33,10 @@ operations! {
 
 #[rustfmt::skip]
 const BUCKET_CONFIGURATIONS: &[&str] = &[
-    "abac", "accelerate", "acl", "analytics", "cors", "encryption", "intelligent-tiering", "inventory", "lifecycle",
-    "logging", "metadataAnnotationTable", "metadataConfiguration", "metadataInventoryTable", "metadataJournalTable",
-    "metadataTable", "metrics", "notification", "object-lock", "ownershipControls", "policy", "policyStatus",
-    "publicAccessBlock", "replication", "requestPayment", "tagging", "versioning", "website",
+    "abac", "accelerate", "acl", "analytics", "cors", "default-storage-class", "encryption", "intelligent-tiering",
+    "inventory", "lifecycle", "logging", "metadataAnnotationTable", "metadataConfiguration", "metadataInventoryTable",
+    "metadataJournalTable", "metadataTable", "metrics", "notification", "object-lock", "ownershipControls", "policy",
+    "policyStatus", "publicAccessBlock", "replication", "requestPayment", "tagging", "versioning", "website",
 ];
 
 #[rustfmt::skip]
@@ -48,9 +48,9 @@ const OTHER_SUBRESOURCES: &[&str] = &[
 #[rustfmt::skip]
 const ARGUMENTS: &[&str] = &[
     "annotation-prefix", "annotationName", "bucket-region", "continuation-token", "delimiter", "encoding-type",
-    "fetch-owner", "id", "key-marker", "marker", "max-annotation-results", "max-buckets", "max-keys", "max-parts",
-    "max-uploads", "part-number-marker", "partNumber", "prefix", "select-type", "start-after", "upload-id-marker",
-    "version-id-marker", "versionId",
+    "fetch-owner", "id", "key-marker", "marker", "max-annotation-results", "max-buckets", "max-directory-buckets",
+    "max-keys", "max-parts", "max-uploads", "part", "part-number-marker", "partNumber", "prefix", "select-type",
+    "start-after", "upload-id-marker", "version-id-marker", "versionId",
 ];
 
 fn is_subresource(name: &str) -> bool {
@@ -64,6 +64,9 @@ pub(super) fn is_familiar(name: &str) -> bool {
 
 impl Operation {
     pub(super) fn identify(method: &Method, name: &Name, query: &Query, copies: bool) -> Result<Self, Error> {
+        if method == Method::OPTIONS && !name.bucket().is_empty() {
+            return Ok(Self::Preflight);
+        }
         let mut subresources = query.iter().map(|(name, _)| name).filter(|name| is_subresource(name));
         let subresource = subresources.next().unwrap_or_default();
         if let Some(second) = subresources.next() {
@@ -82,6 +85,7 @@ impl Operation {
             Some(Self::UploadPart | Self::UploadPartCopy) if !query.has("partNumber") => {
                 Err(Error::invalid_argument("An upload of a part needs partNumber."))
             }
+            Some(Self::ListParts) if query.has("part") => Ok(Self::GetPart),
             Some(Self::GetObjectAnnotation) if !query.has("annotationName") => Ok(Self::ListObjectAnnotations),
             Some(operation) => Ok(operation),
             None if ["GET", "HEAD", "PUT", "POST", "DELETE", "OPTIONS"].contains(&verb) => Err(Error::not_implemented(

@@ -209,6 +209,8 @@ mod tests {
             ("GET /", "ListBuckets"),
             ("GET /b/?list-type=2&prefix=a", "ListObjectsV2"),
             ("GET /b?policy", "GetBucketConfiguration"),
+            ("PUT /b?default-storage-class", "PutBucketConfiguration"),
+            ("GET /b/k?part&uploadId=1&partNumber=2", "GetPart"),
             ("POST /b?delete", "DeleteObjects"),
             ("GET /b/k?x-id=GetObject", "GetObject"),
             ("GET /b/k?tagging", "GetObjectTagging"),

@@ -1,6 +1,6 @@
 //! One connection, from its handshake to its close.
 //!
-//! It has hyper's buffers only while it is active. Before its first request, and after an idle second, it rests.
+//! It has hyper's buffers only while it is active. Before its first request, and after an idle second, it is parked.
 
 use std::convert::Infallible;
 use std::mem::MaybeUninit;
@@ -18,13 +18,16 @@ use tokio::io::{AsyncWriteExt, ReadBuf};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use super::activity::{Activity, MAX_BUFFER, Running};
+use super::auth::User;
 use super::endpoint::Endpoint;
-use super::socket::{Socket, Stream};
+use super::transport::activity::{Activity, MAX_BUFFER, Running};
+use super::transport::socket::{Socket, Stream};
 use crate::s3::{Body, Error};
 
 const MAX_HEAD: usize = 64 << 10;
-const HANDSHAKE: Duration = Duration::from_secs(10);
+/// As many as fit into S3's 8 KB, if each is a field of metadata.
+const MAX_HEADERS: usize = 512;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a refused client may pause before we stop listening to it. The watchdog bounds the total.
 const LINGER: Duration = Duration::from_secs(2);
 
@@ -44,104 +47,108 @@ enum End {
     Idle(Bytes),
 }
 
-pub(super) async fn serve_tls(
-    stream: impl Stream,
-    tls: Arc<rustls::ServerConfig>,
-    endpoint: Arc<Endpoint>,
-    activity: Arc<Activity>,
-) {
-    let lease = |bytes| endpoint.proxy.lease(bytes);
-    let (Some(_state), Some(queue)) = (lease(TLS_BYTES), lease(TLS_QUEUE_BYTES)) else {
-        return;
-    };
-    let handshake = timeout(HANDSHAKE, TlsAcceptor::from(tls).accept(stream)).await;
-    drop(queue);
-    match handshake.unwrap_or_else(|late| Err(late.into())) {
-        Ok(stream) => serve(stream, ACTIVE_BYTES + TLS_QUEUE_BYTES, endpoint, activity).await,
-        Err(error) => tracing::debug!(peer = %activity.peer, %error, "TLS handshake failed"),
-    }
+pub(super) struct Connection {
+    pub endpoint: Arc<Endpoint>,
+    pub activity: Arc<Activity>,
+    pub user: User,
 }
 
-pub(super) async fn serve(
-    mut stream: impl Stream,
-    active_bytes: u64,
-    endpoint: Arc<Endpoint>,
-    activity: Arc<Activity>,
-) {
-    activity.register_task().await;
-    while let Some(mut input) = rest(&mut stream, &activity).await {
-        let Some(buffers) = endpoint.proxy.lease(active_bytes) else {
-            drop(input);
-            return Box::pin(refuse(stream, &endpoint)).await;
+impl Connection {
+    pub async fn serve_plain(&self, stream: impl Stream) {
+        self.serve(stream, ACTIVE_BYTES).await;
+    }
+
+    pub async fn serve_tls(&self, stream: impl Stream, tls: Arc<rustls::ServerConfig>) {
+        let Some(_state) = self.endpoint.proxy.lease(TLS_BYTES) else {
+            return;
         };
-        // Boxed, so that a resting connection's task is small.
-        let end = loop {
-            match Box::pin(speak_http(
-                Socket::new(&mut stream, input, &activity),
-                &endpoint,
-                &activity,
-            ))
-            .await
-            {
-                End::Idle(unparsed) if !unparsed.is_empty() => input = unparsed,
-                end => break end,
+        let Some(queue) = self.endpoint.proxy.lease(TLS_QUEUE_BYTES) else {
+            return;
+        };
+        let handshake = timeout(HANDSHAKE_TIMEOUT, TlsAcceptor::from(tls).accept(stream)).await;
+        drop(queue);
+        match handshake.unwrap_or_else(|late| Err(late.into())) {
+            Ok(stream) => self.serve(stream, ACTIVE_BYTES + TLS_QUEUE_BYTES).await,
+            Err(error) => tracing::debug!(peer = %self.activity.peer, %error, "TLS handshake failed"),
+        }
+    }
+
+    /// The futures of an active connection are boxed, so that a parked connection's task is small.
+    async fn serve(&self, mut stream: impl Stream, active_bytes: u64) {
+        self.activity.register_task().await;
+        while let Some(mut input) = self.park(&mut stream).await {
+            let Some(buffers) = self.endpoint.proxy.lease(active_bytes) else {
+                drop(input);
+                return Box::pin(refuse(stream, &self.endpoint)).await;
+            };
+            let end = loop {
+                let socket = Socket::new(&mut stream, input, &self.activity);
+                match Box::pin(self.speak_http(socket)).await {
+                    End::Idle(unparsed) if !unparsed.is_empty() => input = unparsed,
+                    end => break end,
+                }
+            };
+            drop(buffers);
+            self.activity.note_buffers_freed();
+            match end {
+                End::Idle(_) => {}
+                End::Closed => return,
+                End::Refused => return Box::pin(linger(stream)).await,
             }
-        };
-        drop(buffers);
-        activity.note_buffers_freed();
-        match end {
-            End::Idle(_) => {}
-            End::Closed => return,
-            End::Refused => return Box::pin(linger(stream)).await,
         }
+        let _ = stream.shutdown().await;
     }
-    let _ = stream.shutdown().await;
-}
 
-/// Waits for the first bytes of a request; `None` if the client closes or a drain begins.
-async fn rest(stream: &mut impl Stream, activity: &Activity) -> Option<Bytes> {
-    std::future::poll_fn(|cx| match poll_input::<1024, _>(stream, cx, Bytes::copy_from_slice) {
-        Poll::Pending if activity.is_draining() => Poll::Ready(None),
-        input => input,
-    })
-    .await
-}
+    /// Waits for the first bytes of a request; `None` if the client closes or a drain begins.
+    async fn park(&self, stream: &mut impl Stream) -> Option<Bytes> {
+        std::future::poll_fn(|cx| match poll_input::<1024, _>(stream, cx, Bytes::copy_from_slice) {
+            Poll::Pending if self.activity.is_draining() => Poll::Ready(None),
+            input => input,
+        })
+        .await
+    }
 
-async fn speak_http(socket: Socket<'_, impl Stream>, endpoint: &Endpoint, activity: &Arc<Activity>) -> End {
-    let service = service_fn(|request| async move {
-        let running = activity.begin_request();
-        let response = endpoint.answer(request, activity).await;
-        Ok::<_, Infallible>(response.map(|body| Reply {
-            body,
-            _running: running,
-        }))
-    });
-    let mut connection = http1::Builder::new()
-        .header_read_timeout(None)
-        .max_header_size(MAX_HEAD)
-        .max_buf_size(MAX_BUFFER)
-        .serve_connection(TokioIo::new(socket), service);
-    let mut is_closing = false;
-    let result = std::future::poll_fn(|cx| {
-        // Polled first, so that a request that has already arrived is answered.
-        let mut state = Pin::new(&mut connection).poll(cx);
-        if state.is_pending() && activity.is_draining() && !std::mem::replace(&mut is_closing, true) {
-            Pin::new(&mut connection).graceful_shutdown();
-            state = Pin::new(&mut connection).poll(cx);
-        }
-        if state.is_pending() && !is_closing && activity.should_rest() {
-            Poll::Ready(None)
-        } else {
-            state.map(Some)
-        }
-    });
-    match result.await {
-        None => End::Idle(connection.into_parts().read_buf),
-        Some(Ok(())) if activity.has_unread_body() => End::Refused,
-        Some(Ok(())) => End::Closed,
-        Some(Err(error)) => {
-            tracing::debug!(peer = %activity.peer, %error, "connection broke");
-            if error.is_parse() { End::Refused } else { End::Closed }
+    async fn speak_http(&self, socket: Socket<'_, impl Stream>) -> End {
+        let activity = &self.activity;
+        let service = service_fn(|request| async move {
+            let running = activity.begin_request();
+            let response = self.endpoint.answer(request, self.user, activity).await;
+            activity.note_new_head();
+            Ok::<_, Infallible>(response.map(|body| Reply {
+                body,
+                _running: running,
+            }))
+        });
+        let mut connection = http1::Builder::new()
+            .header_read_timeout(None)
+            .max_header_size(MAX_HEAD)
+            .max_headers(MAX_HEADERS)
+            .max_buf_size(MAX_BUFFER)
+            .writev(true)
+            .serve_connection(TokioIo::new(socket), service);
+        let mut is_closing = false;
+        let result = std::future::poll_fn(|cx| {
+            // Polled first, so that a request that has already arrived is answered.
+            let mut state = Pin::new(&mut connection).poll(cx);
+            if state.is_pending() && activity.is_draining() && !is_closing {
+                is_closing = true;
+                Pin::new(&mut connection).graceful_shutdown();
+                state = Pin::new(&mut connection).poll(cx);
+            }
+            if state.is_pending() && !is_closing && activity.should_park() {
+                Poll::Ready(None)
+            } else {
+                state.map(Some)
+            }
+        });
+        match result.await {
+            None => End::Idle(connection.into_parts().read_buf),
+            Some(Ok(())) if activity.has_unread_body() => End::Refused,
+            Some(Ok(())) => End::Closed,
+            Some(Err(error)) => {
+                tracing::debug!(peer = %activity.peer, %error, "connection broke");
+                if error.is_parse() { End::Refused } else { End::Closed }
+            }
         }
     }
 }
@@ -160,7 +167,7 @@ async fn refuse(mut stream: impl Stream, endpoint: &Endpoint) {
         .unwrap_or_default();
     let length = document.len();
     let head = format!(
-        "HTTP/1.1 {status}\r\ncontent-type: application/xml\r\ncontent-length: {length}\r\nconnection: close\r\n\r\n"
+        "HTTP/1.1 {status}\r\nContent-Type: application/xml\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n"
     );
     if stream.write_all(&[head.as_bytes(), &document].concat()).await.is_ok() {
         linger(stream).await;
@@ -187,7 +194,10 @@ fn poll_input<const SIZE: usize, T>(
     let mut space = [MaybeUninit::uninit(); SIZE];
     let mut buffer = ReadBuf::uninit(&mut space);
     let result = ready!(Pin::new(stream).poll_read(cx, &mut buffer));
-    Poll::Ready((result.is_ok() && !buffer.filled().is_empty()).then(|| take(buffer.filled())))
+    if result.is_err() || buffer.filled().is_empty() {
+        return Poll::Ready(None);
+    }
+    Poll::Ready(Some(take(buffer.filled())))
 }
 
 /// A response's body, which keeps its request running until hyper has taken all of it.

@@ -4,20 +4,29 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use http::header::{CONNECTION, CONTENT_SECURITY_POLICY, EXPECT};
+use http::request::Parts;
 use http::{HeaderValue, Method, Version};
 use http_body::Body as _;
 use hyper::body::Incoming;
 
-use super::activity::Activity;
-use super::gate::{Admitted, Gate};
+use super::auth::{Admitted, Gate, Paths, User};
 use super::receive::receive;
-use super::record::Recorder;
+use super::transport::activity::Activity;
+use super::usage::{Recorder, Visit};
+use crate::cache::Lease;
+use crate::config::Log;
 use crate::metrics::Metrics;
 use crate::proxy::{Outcome, Proxy};
-use crate::s3::{Error, Operation, Response};
+use crate::s3::{Body, Error, Operation, Request, Response, xml};
 
-/// What a head takes, once parsed and copied, if it has more headers or a longer target than SDKs send.
-const BULKY_HEAD_BYTES: u64 = 32 << 10;
+/// More headers than this, or a longer target, is more than SDKs send, and than a connection's own lease covers.
+const USUAL_HEADERS: usize = 24;
+const USUAL_TARGET: usize = 512;
+/// What such a head takes, once parsed and copied.
+const BULKY_HEAD_BYTES: u64 = 24 << 10;
+const BYTES_PER_HEADER: u64 = 320;
+
+type Answer = (Response, Option<Outcome>);
 
 pub(super) struct Endpoint {
     pub proxy: Arc<Proxy>,
@@ -26,86 +35,123 @@ pub(super) struct Endpoint {
 }
 
 impl Endpoint {
-    pub fn new(gate: Gate, proxy: Arc<Proxy>, metrics: Arc<Metrics>, logs_access: bool) -> Self {
+    pub fn new(gate: Gate, proxy: Arc<Proxy>, metrics: Arc<Metrics>, log: &Log) -> Self {
         Self {
             proxy,
-            recorder: Recorder::new(metrics, logs_access),
+            recorder: Recorder::new(metrics, log),
             gate: ArcSwap::from_pointee(gate),
         }
     }
 
-    pub fn reload(&self, gate: Gate, logs_access: bool) {
+    pub fn reload(&self, gate: Gate, log: &Log) {
         self.gate.store(Arc::new(gate));
-        self.recorder.set_access_log(logs_access);
+        self.recorder.reload(log);
     }
 
-    pub async fn answer(&self, request: http::Request<Incoming>, activity: &Arc<Activity>) -> Response {
-        let mut visit = self.recorder.begin();
-        let (head, body) = request.into_parts();
-        let is_plain_read = matches!(head.method, Method::GET | Method::HEAD) && body.is_end_stream();
-        let awaits_continue = !is_plain_read
-            && head.version == Version::HTTP_11
-            && head
-                .headers
-                .get(EXPECT)
-                .is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"100-continue"));
-        activity.set_unread_body(!body.is_end_stream());
+    pub fn is_open(&self) -> bool {
+        self.gate.load().is_open()
+    }
 
-        let is_bulky = head.headers.len() > 24 || head.uri.path_and_query().is_some_and(|all| all.as_str().len() > 512);
-        let lease = is_bulky.then(|| self.proxy.lease(BULKY_HEAD_BYTES));
+    pub async fn answer(&self, request: http::Request<Incoming>, user: User, activity: &Arc<Activity>) -> Response {
+        let mut visit = Visit::begin();
+        let (head, body) = request.into_parts();
+        activity.note_body(&body);
+        // Anyone may send a preflight, so its body is never read.
+        let is_plain_read = match head.method {
+            Method::GET | Method::HEAD => body.is_end_stream(),
+            Method::OPTIONS => true,
+            _ => false,
+        };
+        let owes_continue = !is_plain_read && body.is_end_stream() && expects_continue(&head);
+
+        let lease = self.lease_for(&head);
         let gate = self.gate.load();
         let needs_sandbox = gate.needs_sandbox(&head.headers);
-        let admitted = match lease {
-            Some(None) => Err(Error::slow_down()),
-            _ => gate.admit(head, &mut visit),
+        let admitted = match &lease {
+            Ok(_) => gate.admit(head, user, &mut visit),
+            Err(error) => Err(error.clone()),
         };
         drop(gate);
         let (mut response, outcome) = match admitted {
-            Ok(Admitted {
-                request, paths: None, ..
-            }) if is_plain_read => self.proxy.handle(request).await,
-            // Boxed, so that a hit does not carry this future's size.
-            Ok(admitted) => Box::pin(self.answer_with_body(admitted, body, awaits_continue, activity))
-                .await
-                .unwrap_or_else(|error| (error.into_response(), None)),
+            Ok(admitted) if is_plain_read && admitted.paths.is_none() => {
+                visit.note_handled();
+                self.proxy.handle(admitted.request).await
+            }
+            Ok(admitted) => {
+                if owes_continue {
+                    activity.send_continue().await;
+                }
+                // Boxed, so that a hit does not carry this future's size.
+                let answer = Box::pin(self.answer_with_body(admitted, body, activity, &mut visit)).await;
+                visit.note_upload_time(activity.take_upload_time());
+                answer.unwrap_or_else(|error| (error.into_response(), None))
+            }
             Err(error) => (error.into_response(), None),
         };
+
+        let headers = response.headers_mut();
         if needs_sandbox {
-            response
-                .headers_mut()
-                .append(CONTENT_SECURITY_POLICY, HeaderValue::from_static("sandbox"));
+            headers.append(CONTENT_SECURITY_POLICY, HeaderValue::from_static("sandbox"));
         }
         if activity.has_unread_body() {
-            response
-                .headers_mut()
-                .insert(CONNECTION, HeaderValue::from_static("close"));
+            headers.insert(CONNECTION, HeaderValue::from_static("close"));
         }
         self.recorder.end(visit, &mut response, outcome, activity.peer);
         response
     }
 
+    fn lease_for(&self, head: &Parts) -> Result<Option<Lease>, Error> {
+        let target = head.uri.path_and_query().map_or(0, |target| target.as_str().len());
+        if head.headers.len() <= USUAL_HEADERS && target <= USUAL_TARGET {
+            return Ok(None);
+        }
+        let bytes = BULKY_HEAD_BYTES + BYTES_PER_HEADER * head.headers.len() as u64;
+        self.proxy.lease(bytes).map(Some).ok_or_else(Error::slow_down)
+    }
+
     /// For requests that have a body, or whose body or answer is bounded by a key's `paths`.
     async fn answer_with_body(
         &self,
-        Admitted {
-            mut request,
-            chunk_signatures,
-            paths,
-        }: Admitted,
+        admitted: Admitted,
         body: Incoming,
-        awaits_continue: bool,
         activity: &Arc<Activity>,
-    ) -> Result<(Response, Option<Outcome>), Error> {
-        if awaits_continue && body.is_end_stream() {
-            activity.send_continue().await;
+        visit: &mut Visit,
+    ) -> Result<Answer, Error> {
+        let mut request = admitted.request;
+        let _leases = receive(&mut request, body, admitted.chunk_signatures, activity, &self.proxy).await?;
+        if let Some(paths) = &admitted.paths {
+            paths.check_rest(&mut request)?;
         }
-        let _leases = receive(&mut request, body, chunk_signatures, activity, &self.proxy).await?;
-        let operation = request.operation;
-        paths.iter().try_for_each(|paths| paths.check_rest(&mut request))?;
-        let (mut response, outcome) = self.proxy.handle(request).await;
-        if let (Operation::ListBuckets, Some(paths)) = (operation, &paths) {
-            response = paths.filter_buckets(response).await?;
-        }
-        Ok((response, outcome))
+        self.note_batch_delete(&request);
+        visit.note_handled();
+        self.handle_within(request, admitted.paths).await
     }
+
+    async fn handle_within(&self, request: Request, paths: Option<Paths>) -> Result<Answer, Error> {
+        let operation = request.operation;
+        let (response, outcome) = self.proxy.handle(request).await;
+        match paths {
+            Some(paths) if operation == Operation::ListBuckets => Ok((paths.filter_buckets(response).await?, outcome)),
+            _ => Ok((response, outcome)),
+        }
+    }
+
+    /// Its names are in its body, which the recorder never sees.
+    fn note_batch_delete(&self, request: &Request) {
+        if request.operation == Operation::DeleteObjects
+            && let Body::Whole(body) = &request.payload.body
+            && let Ok(document) = xml::parse(body)
+            && let Ok(keys) = xml::keys_to_delete(&document)
+        {
+            for key in keys {
+                let path = format!("{}/{key}", request.name.bucket());
+                self.recorder.ledger.note_change(&path);
+            }
+        }
+    }
+}
+
+fn expects_continue(head: &Parts) -> bool {
+    let is_continue = |value: &HeaderValue| value.as_bytes().eq_ignore_ascii_case(b"100-continue");
+    head.version == Version::HTTP_11 && head.headers.get(EXPECT).is_some_and(is_continue)
 }

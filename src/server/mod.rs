@@ -1,20 +1,26 @@
 //! The listeners: sockets in, verified and authorised requests out.
+//!
+//! Each module imports only those below it:
+//!
+//! - `instance`: a whole running proxy
+//! - `admin`: metrics, the status page and the API
+//! - `listener`, `watchdog`, `connection`, `endpoint`, `receive`: from a socket to one request
+//! - `auth`: who is calling, and whether they may
+//! - `usage`: what clients received, and what they waited for
+//! - `transport`: sockets and TLS
 
-mod access;
-mod activity;
 pub mod admin;
+mod auth;
 mod connection;
 mod endpoint;
-mod gate;
+mod instance;
 mod listener;
-pub mod local;
 mod receive;
-mod record;
-mod socket;
 #[cfg(test)]
 mod tests;
-mod tls;
+mod transport;
+mod usage;
 mod watchdog;
 
-pub use listener::{Reloader, Server};
-pub use tls::load as load_tls;
+pub use instance::Instance;
+pub use transport::tls::load as load_tls;

@@ -9,10 +9,10 @@ use bytes::Bytes;
 use http_body::{Body as _, Frame, SizeHint};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
+use tokio::time::Instant;
 
-use super::activity::{Activity, MAX_BUFFER};
-use super::socket::NARROW_BUFFER;
-use super::watchdog::STALL_SECONDS;
+use super::transport::activity::{Activity, MAX_BUFFER, STALL_SECONDS};
+use super::transport::socket::NARROW_BUFFER;
 use crate::cache::Lease;
 use crate::proxy::Proxy;
 use crate::s3::sigv4::ChunkSignatures;
@@ -63,7 +63,8 @@ pub(super) async fn receive(
 
 /// Pays as the bytes arrive, so that merely declaring a large body reserves nothing.
 async fn read_whole(request: &mut Request, proxy: &Proxy) -> Result<Vec<Lease>, Error> {
-    let (mut whole, mut leases) = (Vec::new(), Vec::new());
+    let mut whole = Vec::new();
+    let mut leases = Vec::new();
     while let Some(frame) = request.payload.body.frame().await {
         let piece = match frame?.into_data() {
             Ok(piece) => piece,
@@ -107,6 +108,7 @@ struct Wire {
     body: Incoming,
     activity: Arc<Activity>,
     stall: StallTimer,
+    pending_since: Option<Instant>,
 }
 
 impl Wire {
@@ -115,6 +117,7 @@ impl Wire {
             body,
             activity,
             stall: StallTimer::new(STALL),
+            pending_since: None,
         }
     }
 }
@@ -125,14 +128,20 @@ impl http_body::Body for Wire {
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
         let this = self.get_mut();
-        let Ok(frame) = ready!(this.stall.watch(Pin::new(&mut this.body).poll_frame(cx), cx)) else {
+        let polled = Pin::new(&mut this.body).poll_frame(cx);
+        if polled.is_pending() {
+            this.pending_since.get_or_insert_with(Instant::now);
+        } else if let Some(since) = this.pending_since.take() {
+            this.activity.add_upload_time(since.elapsed());
+        }
+        let Ok(frame) = ready!(this.stall.watch(polled, cx)) else {
             return Poll::Ready(Some(Err(Error::bad_request(
                 "RequestTimeout",
                 "The body stalled for 60 seconds.",
             ))));
         };
         if frame.is_none() {
-            this.activity.set_unread_body(false);
+            this.activity.note_body_read();
         }
         let broken = |error| Error::bad_request("IncompleteBody", format!("The body did not arrive whole: {error}."));
         Poll::Ready(frame.map(|frame| frame.map_err(broken)))

@@ -8,16 +8,16 @@ use std::time::Duration;
 use tokio::task::{AbortHandle, Id, JoinSet};
 use tokio::time::{Interval, MissedTickBehavior};
 
-use super::activity::{Activity, Awaited, MAX_BUFFER};
-use super::connection::{self, ACTIVE_BYTES};
+use super::auth::User;
+use super::connection::Connection;
 use super::endpoint::Endpoint;
-use super::socket::Stream;
+use super::transport::activity::{Activity, Awaited, MAX_BUFFER, STALL_SECONDS};
+use super::transport::socket::Stream;
 use crate::cache::Lease;
 
 pub(super) const MAX_CONNECTIONS: usize = 10_000;
 const HEAD_SECONDS: u32 = 30;
-pub(super) const STALL_SECONDS: u32 = 60;
-/// How long a stalled client may hold memory that the budget has no room for.
+/// How long a stalled client may hold memory that the budget cannot cover.
 const UNPAID_SECONDS: u32 = 2;
 
 /// hyper's queue and one more block, which stay alive even if the cache evicts them.
@@ -49,20 +49,30 @@ impl Connections {
     }
 
     /// Serves a new connection, or closes it if there are too many.
-    pub fn open(&mut self, stream: impl Stream, peer: SocketAddr, tls: Option<Arc<rustls::ServerConfig>>) {
+    pub fn open(
+        &mut self,
+        stream: impl Stream,
+        peer: SocketAddr,
+        user: impl Future<Output = User> + Send + 'static,
+        tls: Option<Arc<rustls::ServerConfig>>,
+    ) {
         if self.open.len() >= MAX_CONNECTIONS {
             return;
         }
-        let endpoint = self.endpoint.clone();
-        let activity = Activity::new(peer, endpoint.proxy.clone());
-        let task = match tls {
-            None => self
-                .tasks
-                .spawn(connection::serve(stream, ACTIVE_BYTES, endpoint, activity.clone())),
-            Some(tls) => self
-                .tasks
-                .spawn(connection::serve_tls(stream, tls, endpoint, activity.clone())),
+        let activity = Activity::new(peer, self.endpoint.proxy.clone());
+        let mut connection = Connection {
+            endpoint: self.endpoint.clone(),
+            activity: activity.clone(),
+            user: User::Unknown,
         };
+        let task = self.tasks.spawn(async move {
+            connection.user = user.await;
+            match tls {
+                None => connection.serve_plain(stream).await,
+                // Boxed, so that a plain connection's task does not have its size.
+                Some(tls) => Box::pin(connection.serve_tls(stream, tls)).await,
+            }
+        });
         self.open.insert(
             task.id(),
             Open {
@@ -81,11 +91,11 @@ impl Connections {
                 self.open.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
                 self.endpoint.recorder.count_connections(self.open.len());
             }
-            _ = self.clock.tick() => self.end_the_stalled(),
+            _ = self.clock.tick() => self.close_stalled(),
         }
     }
 
-    fn end_the_stalled(&mut self) {
+    fn close_stalled(&mut self) {
         for open in self.open.values_mut() {
             let tail = open.tail.take();
             let is_overdue = match open.activity.tick() {
@@ -98,12 +108,10 @@ impl Connections {
                 // The answer's own lease ended with its body.
                 Awaited::Reader { seconds, is_tail: true } => {
                     open.tail = tail.or_else(|| self.endpoint.proxy.lease(TAIL_BYTES));
-                    seconds
-                        >= if open.tail.is_some() {
-                            STALL_SECONDS
-                        } else {
-                            UNPAID_SECONDS
-                        }
+                    match open.tail {
+                        Some(_) => seconds >= STALL_SECONDS,
+                        None => seconds >= UNPAID_SECONDS,
+                    }
                 }
             };
             if is_overdue {
@@ -114,14 +122,14 @@ impl Connections {
     }
 
     /// Closes the idle connections now, and the others after their request or at the deadline.
-    pub async fn drain(mut self, patience: Duration) {
+    pub async fn drain(mut self, timeout: Duration) {
         self.open.values().for_each(|open| open.activity.drain());
         let all_ended = async {
             while !self.open.is_empty() {
                 self.watch().await;
             }
         };
-        if tokio::time::timeout(patience, all_ended).await.is_err() {
+        if tokio::time::timeout(timeout, all_ended).await.is_err() {
             tracing::warn!(
                 connections = self.open.len(),
                 "server.drain is over: breaking what is still running"

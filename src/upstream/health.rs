@@ -31,7 +31,6 @@ pub struct HealthReport {
     pub last_error: Option<LastError>,
     /// Tries that failed, were refused for their credentials, or whose body was cut.
     pub errors: u64,
-    pub cut_bodies: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -110,11 +109,6 @@ impl Health {
             drop(state);
             tracing::warn!(upstream = self.upstream, why = ?cause, "a request to the upstream failed");
         }
-    }
-
-    pub(super) fn record_cut_body(&self, cause: &str) {
-        self.state.lock().report.cut_bodies += 1;
-        self.record_failure(cause);
     }
 
     pub(super) fn record_refused_credentials(&self, cause: &str) {

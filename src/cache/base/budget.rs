@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use tokio::sync::Notify;
+use tokio::sync::{Notify, OwnedSemaphorePermit};
 
 use super::buffers;
 
@@ -54,6 +54,8 @@ pub struct Lease {
     budget: Arc<Budget>,
     purpose: Use,
     bytes: u32,
+    /// Its part of a key's share of admission.
+    share: Option<Box<OwnedSemaphorePermit>>,
 }
 
 impl Budget {
@@ -82,6 +84,7 @@ impl Budget {
             budget: self.clone(),
             purpose,
             bytes,
+            share: None,
         }
     }
 
@@ -169,6 +172,11 @@ impl Drop for Buffer {
 }
 
 impl Lease {
+    pub fn with_share(mut self, share: OwnedSemaphorePermit) -> Self {
+        self.share = Some(Box::new(share));
+        self
+    }
+
     /// Keeps `data` on the budget for as long as anyone holds a slice of it.
     pub fn cover(self, data: Vec<u8>) -> bytes::Bytes {
         bytes::Bytes::from_owner(Buffer { data, _charge: self })
@@ -182,6 +190,7 @@ impl Lease {
             budget: self.budget.clone(),
             purpose: self.purpose,
             bytes,
+            share: None,
         })
     }
 }

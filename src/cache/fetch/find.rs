@@ -388,7 +388,7 @@ impl NameRef {
             true => timeout(PREFETCH_TIMEOUT, admission.lease(Priority::Prefetch, bytes))
                 .await
                 .ok(),
-            false => admission.admit(bytes).await,
+            false => self.cache().admit(bytes, self.caller()).await.ok(),
         };
         lease.ok_or(LookupError::Overloaded)
     }

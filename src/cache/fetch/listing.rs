@@ -193,7 +193,7 @@ impl Requester {
             return Ok(ListReply::unread(response, sent));
         }
 
-        let (reply, mut body) = response.into_parts();
+        let (mut reply, mut body) = response.into_parts();
         let (text, _leases) = self.read_page(&mut body).await?;
         let is_whole = text.len() <= xml::MAX_BODY;
         let exchange = Exchange {
@@ -201,6 +201,9 @@ impl Requester {
             answered: cache.time.mark(),
             true_at: sent.before(age_of(&reply.headers, upstream_age)),
         };
+        if exchange.true_at == sent {
+            reply.headers.remove(AGE);
+        }
         let Some(listing) = Listing::parse(bucket.bucket(), &text).filter(|_| is_whole) else {
             if lister != Lister::Revalidation {
                 // The client may read more out of it than we can.
@@ -281,7 +284,7 @@ impl Requester {
         while text.len() <= xml::MAX_BODY
             && let Some(piece) = body.next_piece().await?
         {
-            leases.push(self.cache.admit(piece.len() as u64 * WEIGHT_PER_BYTE).await?);
+            leases.push(self.cache.admit(piece.len() as u64 * WEIGHT_PER_BYTE, None).await?);
             text.extend_from_slice(&piece);
         }
         Ok((text, leases))

@@ -50,7 +50,10 @@ impl Reader {
         let cache = found.object.handle.cache();
         let lease = match found.lease {
             Some(lease) => lease,
-            None => cache.admit(reader_memory(&span)).await?.into(),
+            None => cache
+                .admit(reader_memory(&span), found.object.handle.caller())
+                .await?
+                .into(),
         };
         let is_long = span::length(&span) > RUN;
         cache.long_readers.fetch_add(is_long.into(), Relaxed);

@@ -12,13 +12,13 @@ use crate::cache::names::access::Directories;
 use crate::cache::names::catalog::Catalog;
 use crate::cache::names::listed::ListedVersions;
 use crate::cache::names::listings::Listings;
-use crate::cache::names::rules::Rules;
+use crate::cache::names::rules::{Limits, Rules};
 use crate::cache::policy::estimate::Estimator;
 use crate::cache::tiers::hybrid::Tiers;
 use crate::cache::tiers::upload::UploadCopy;
 use crate::config::Config;
 use crate::metrics::Metrics;
-use crate::s3::Error;
+use crate::s3::{Caller, Error, Name};
 
 pub struct Cache {
     pub(super) tiers: Tiers,
@@ -51,6 +51,7 @@ impl Cache {
                 .with_label_values(&[tier])
                 .set(capacity.cast_signed());
         }
+        tiers.admission.set_key_count(config.auth.keys.len());
         let budget = &tiers.memory.budget;
         Ok(Arc::new(Self {
             catalog: Catalog::new(budget.clone()),
@@ -73,7 +74,13 @@ impl Cache {
     pub fn reload(&self, config: &Config) {
         let rules = self.rules.load();
         self.rules.store(Arc::new(rules.succeeded_by(config)));
+        self.tiers.admission.set_key_count(config.auth.keys.len());
         self.listings_barrier.advance(self.time.mark());
+    }
+
+    pub fn limits(&self, name: &Name) -> Limits {
+        let rules = self.rules.load();
+        rules.limits(rules.verdict(name))
     }
 
     /// A moment later than everything that has happened so far.
@@ -112,8 +119,13 @@ impl Cache {
     }
 
     /// Like [`Self::lease`], after a short wait in the admission queue if need be.
-    pub async fn admit(&self, bytes: u64) -> Result<Lease, Error> {
-        self.tiers.admission.admit(bytes).await.ok_or_else(Error::slow_down)
+    pub async fn admit(&self, bytes: u64, caller: Option<&Arc<Caller>>) -> Result<Lease, Error> {
+        let key = caller.map(|caller| caller.name.as_str());
+        self.tiers
+            .admission
+            .admit(bytes, key)
+            .await
+            .ok_or_else(Error::slow_down)
     }
 
     /// Keeps a response's bytes on the budget until a client, however slow, has taken them.

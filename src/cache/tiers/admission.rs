@@ -1,14 +1,16 @@
 //! The one queue for memory: requests first, then read-ahead, then prefetching, each in order of arrival.
 //!
-//! Dropping a lease wakes the head of each priority. Nothing polls.
+//! Dropping a lease wakes the head of each priority. Nothing polls. Where keys share a proxy, each first waits within
+//! a share of its own, so that one key's flood never fills the queue.
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
-use tokio::sync::Mutex;
+use moka::sync::Cache;
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 use tokio::time::{timeout, timeout_at};
 
 use super::memory::Memory;
@@ -19,6 +21,9 @@ use crate::cache::base::budget::{Budget, Lease, Priority};
 const STANDSTILL: Duration = Duration::from_millis(500);
 /// It is refused after this many such periods even if the queue moves.
 const MOST_PERIODS: u32 = 10;
+/// A key's share is half of the memory for requests, and at most this many of them, each with its upstream connection.
+const REQUESTS_PER_KEY: u32 = 512;
+const MAX_KEYS: u64 = 4096;
 
 pub struct Admission {
     memory: Arc<Memory>,
@@ -26,6 +31,8 @@ pub struct Admission {
     /// Whoever holds one is the head of its priority. Tokio's mutex is fair.
     heads: [Mutex<()>; 3],
     admitted_from_queue: AtomicU64,
+    shares: Cache<String, Arc<Semaphore>>,
+    has_several_keys: AtomicBool,
 }
 
 impl Admission {
@@ -35,7 +42,13 @@ impl Admission {
             uploads: UploadCopies::default(),
             heads: Default::default(),
             admitted_from_queue: 0.into(),
+            shares: Cache::new(MAX_KEYS),
+            has_several_keys: false.into(),
         }
+    }
+
+    pub fn set_key_count(&self, keys: usize) {
+        self.has_several_keys.store(keys > 1, Relaxed);
     }
 
     /// A lease without waiting, if there is room and nobody more important waits for it.
@@ -73,7 +86,29 @@ impl Admission {
     }
 
     /// A lease for a request, or `None` if the shortage lasts.
-    pub async fn admit(&self, bytes: u64) -> Option<Lease> {
+    pub async fn admit(&self, bytes: u64, key: Option<&str>) -> Option<Lease> {
+        let Some(key) = key.filter(|_| self.has_several_keys.load(Relaxed)) else {
+            return self.queue(bytes).await;
+        };
+        let share = self.take_share(key, bytes).await?;
+        Some(self.queue(bytes).await?.with_share(share))
+    }
+
+    async fn take_share(&self, key: &str, bytes: u64) -> Option<OwnedSemaphorePermit> {
+        // In quarters of a request, so that rounding up does not halve a share.
+        let all = 4 * REQUESTS_PER_KEY;
+        let share = self
+            .shares
+            .get_with_by_ref(key, || Arc::new(Semaphore::new(all as usize)));
+        let unit = self.memory.budget.transit_limit() / 2 / u64::from(all);
+        let units = bytes.div_ceil(unit).clamp(4, all.into()) as u32;
+        timeout(STANDSTILL * MOST_PERIODS, share.acquire_many_owned(units))
+            .await
+            .ok()?
+            .ok()
+    }
+
+    async fn queue(&self, bytes: u64) -> Option<Lease> {
         let mut queued = pin!(self.lease(Priority::Request, bytes));
         for _ in 0..MOST_PERIODS {
             let before = self.admitted_from_queue.load(Relaxed);
@@ -145,8 +180,22 @@ mod tests {
     async fn a_request_is_refused_when_the_queue_stands_still() {
         let (admission, _leases) = full();
         let began = Instant::now();
-        assert!(admission.admit(MIB).await.is_none());
+        assert!(admission.admit(MIB, None).await.is_none());
         assert_eq!(began.elapsed(), STANDSTILL);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn one_key_cannot_take_all_the_room() {
+        let admission = Admission::new(Arc::new(Memory::new(0)));
+        admission.set_key_count(2);
+        let mut leases = Vec::new();
+        while let Some(lease) = admission.admit(MIB, Some("flood")).await {
+            leases.push(lease);
+        }
+        assert!((64..=80).contains(&leases.len()));
+        assert!(admission.admit(MIB, Some("other")).now_or_never().flatten().is_some());
+        leases.pop();
+        assert!(admission.admit(MIB, Some("flood")).await.is_some());
     }
 
     #[test]

@@ -19,9 +19,10 @@ use super::arguments::{Listeners, Settings};
 use super::logs;
 use super::output::say;
 use super::remote::{plain_client, reachable};
-use super::serve::Running;
+use super::serve::{Signals, until_stopped};
 use crate::metrics::Metrics;
 use crate::s3::{Name, Operation, Request};
+use crate::server::Instance;
 use crate::upstream::{self, Upstream, bridge};
 use far::{Far, ROUND_TRIP};
 
@@ -48,14 +49,16 @@ pub async fn run(listeners: Listeners, exit: bool) -> Result<()> {
     let far = Arc::new(Far::new(store));
     let metrics = Arc::new(Metrics::new()?);
     let upstreams = vec![upstream::with_layers(far.clone(), &settings.name, &metrics)];
-    let running = Running::start(config, upstreams, metrics).await?;
-    let address = reachable(running.address);
+    let signals = Signals::listen()?;
+    let instance = Instance::with_upstreams(&config, upstreams, metrics).await?;
+    let address = reachable(instance.address);
     compare(&far, address, &first, &second).await?;
     if exit {
-        return running.stop().await;
+        instance.stop().await;
+        return Ok(());
     }
-    say(invitation(address, reachable(running.admin_address)));
-    running.until_stopped(sources).await
+    say(invitation(address, reachable(instance.admin_address)));
+    until_stopped(&instance, &config, sources, signals).await
 }
 
 /// Fills the store behind the proxy's back, so that the cache starts cold. Returns two objects to time.

@@ -69,6 +69,7 @@ impl Proxy {
         let name = NameRef::new(self.requester(&request, Terms::of(&request))?, &request.name);
         // Nothing here knows how old a relayed answer is, so a cache further up must revalidate it.
         limit_age(&mut request, Duration::ZERO);
+        let caller = request.caller.clone();
         let response = self.relay(request).await?;
         if is_current {
             name.relayed(response.status(), response.headers());
@@ -78,7 +79,11 @@ impl Proxy {
         }
         let length = header(response.headers(), CONTENT_LENGTH).and_then(|length| length.parse().ok());
         let lease = match response.body() {
-            Body::Streaming(_) => Some(self.cache.admit(length.unwrap_or(RELAYED).min(RELAYED)).await?),
+            Body::Streaming(_) => Some(
+                self.cache
+                    .admit(length.unwrap_or(RELAYED).min(RELAYED), caller.as_ref())
+                    .await?,
+            ),
             // The connection takes it at once, and pays for what its client leaves unread.
             Body::Empty | Body::Whole(_) => None,
         };

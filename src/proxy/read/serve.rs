@@ -122,8 +122,6 @@ impl Proxy {
     ) -> Response {
         if read.is_head {
             object.note_head();
-        } else {
-            self.busiest.note(object.name(), span::length(span));
         }
         let mut response = respond::object(object.head(), span, read.range.is_some(), age, body);
         if read.wants_checksums {

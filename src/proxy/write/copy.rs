@@ -13,7 +13,7 @@ use crate::s3::xml::{self, Element};
 use crate::s3::{
     ByteRange, CONTENT_HEADERS, ContentRange, CopySource, Error, Operation, Payload, Query, Request, Response, header,
 };
-use crate::upstream::patience::keep_client_waiting;
+use crate::upstream::keepalive::with_keepalive;
 use crate::upstream::{Failure, Upstream};
 
 /// The buffers of the two connections.
@@ -34,8 +34,8 @@ impl Proxy {
         if let Some(name) = request.store_specific_header() {
             return Err(Error::not_implemented(format!("A copy between two upstreams cannot honour {name}.")).into());
         }
-        let lease = self.cache.admit(WEIGHT).await?;
-        keep_client_waiting(async move {
+        let lease = self.cache.admit(WEIGHT, None).await?;
+        with_keepalive(async move {
             let _lease = lease;
             copy(&*from, &*to, &source, request).await
         })

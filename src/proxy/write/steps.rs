@@ -15,7 +15,7 @@ const WEIGHT: u64 = 32 << 10;
 
 impl Proxy {
     pub(in crate::proxy) async fn write(self: &Arc<Self>, request: Request) -> Result<Response, Error> {
-        let lease = self.cache.admit(WEIGHT).await?;
+        let lease = self.cache.admit(WEIGHT, request.caller.as_ref()).await?;
         let fences = self.fence(&request)?;
         let (answer, answered) = oneshot::channel();
         let proxy = self.clone();

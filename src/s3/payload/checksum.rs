@@ -16,7 +16,7 @@ pub fn is_verified(name: &HeaderName) -> bool {
     Hasher::of_header(name).is_some()
 }
 
-enum Hasher {
+pub enum Hasher {
     /// With its width in bytes.
     Crc(Box<crc_fast::Digest>, usize),
     Md5(md5::Md5),
@@ -26,7 +26,7 @@ enum Hasher {
 
 impl Hasher {
     /// `None` if the header is no checksum, or one that only the store can verify.
-    fn of_header(name: &HeaderName) -> Option<Self> {
+    pub fn of_header(name: &HeaderName) -> Option<Self> {
         let crc = |algorithm, width| Self::Crc(Box::new(crc_fast::Digest::new(algorithm)), width);
         Some(match name.as_str() {
             "x-amz-checksum-crc32" => crc(CrcAlgorithm::Crc32IsoHdlc, 4),
@@ -39,7 +39,7 @@ impl Hasher {
         })
     }
 
-    fn update(&mut self, data: &[u8]) {
+    pub fn update(&mut self, data: &[u8]) {
         match self {
             Self::Crc(state, _) => state.update(data),
             Self::Md5(state) => state.update(data),
@@ -48,7 +48,7 @@ impl Hasher {
         }
     }
 
-    fn digest(&self) -> Vec<u8> {
+    pub fn digest(&self) -> Vec<u8> {
         match self {
             Self::Crc(state, width) => state.finalize().to_be_bytes().into_iter().skip(8 - width).collect(),
             Self::Md5(state) => state.clone().finalize().to_vec(),

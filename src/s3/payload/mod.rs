@@ -11,7 +11,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use http_body::Body as _;
 
 use self::checksum::Checks;
-pub use self::checksum::is_verified;
+pub use self::checksum::{Hasher, is_verified};
 use self::chunked::Decoder;
 use self::verified::Verified;
 use super::sigv4::ChunkSignatures;

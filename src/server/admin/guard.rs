@@ -12,7 +12,13 @@ use subtle::ConstantTimeEq;
 
 use crate::config::Config;
 use crate::s3::{Error, header};
-use crate::server::local;
+use crate::server::auth::{Host, User};
+
+#[derive(Clone, Copy)]
+pub struct Peer {
+    pub address: IpAddr,
+    pub user: User,
+}
 
 pub struct Guard {
     /// Comparing digests hides the token's length too.
@@ -33,6 +39,14 @@ impl Guard {
         }
     }
 
+    /// For a caller who has been admitted: whether they may also see object names and change the cache.
+    pub fn check_user(&self, user: User) -> Result<(), Error> {
+        match self.token_digest {
+            Some(_) => Ok(()),
+            None => user.check("set auth.admin_token (auth.anonymous is for the S3 listener)"),
+        }
+    }
+
     pub fn admit(&self, headers: &HeaderMap, caller: IpAddr) -> Result<(), Error> {
         let Some(expected) = &self.token_digest else {
             if !caller.to_canonical().is_loopback() {
@@ -40,7 +54,7 @@ impl Guard {
                     "Only loopback callers are admitted until auth.admin_token is set.",
                 ));
             }
-            return local::check(headers, self.domain.as_deref());
+            return Host::of(headers).check(headers, self.domain.as_deref());
         };
         // A browser that has been given the token also sends it on behalf of other sites.
         if headers.contains_key(ORIGIN) && !is_same_origin(headers) {

@@ -8,26 +8,35 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use anyhow::Context;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 
-use super::Admin;
+use super::api::Admin;
+use super::guard::Peer;
+use super::reply::Lasting;
+use crate::server::auth::Users;
+use crate::server::transport::bind;
 
 const MAX_CONNECTIONS: usize = 256;
 const MAX_HEAD: usize = 64 << 10;
-const HEAD_PATIENCE: Duration = Duration::from_secs(10);
+const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 const CONNECTION_LIFE: Duration = Duration::from_secs(30);
 /// Accepting fails when descriptors run out, and would fail again at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-/// Marks a response that may take any time. Whoever sets it bounds how many there are.
-#[derive(Clone)]
-pub struct Lasting;
+/// Serves until the process ends.
+pub fn listen(address: SocketAddr, admin: Arc<Admin>, users: Arc<Users>) -> anyhow::Result<SocketAddr> {
+    let listener = bind::listen(address).with_context(|| format!("server.admin_listen: cannot listen on {address}"))?;
+    let address = listener.local_addr()?;
+    tokio::spawn(accept(listener, admin, users));
+    Ok(address)
+}
 
-pub async fn accept(listener: TcpListener, admin: Arc<Admin>) {
+async fn accept(listener: TcpListener, admin: Arc<Admin>, users: Arc<Users>) {
     let mut open = VecDeque::<(JoinHandle<()>, Arc<AtomicBool>)>::new();
     loop {
         let Ok((socket, caller)) = listener.accept().await else {
@@ -43,19 +52,25 @@ pub async fn accept(listener: TcpListener, admin: Arc<Admin>) {
             task.abort();
         }
         let lasts = Arc::new(AtomicBool::new(false));
-        open.push_back((tokio::spawn(serve(socket, caller, admin.clone(), lasts.clone())), lasts));
+        let serving = serve(socket, caller, admin.clone(), users.clone(), lasts.clone());
+        open.push_back((tokio::spawn(serving), lasts));
     }
 }
 
-async fn serve(socket: TcpStream, caller: SocketAddr, admin: Arc<Admin>, lasts: Arc<AtomicBool>) {
+async fn serve(socket: TcpStream, caller: SocketAddr, admin: Arc<Admin>, users: Arc<Users>, lasts: Arc<AtomicBool>) {
+    let Ok(own_address) = socket.local_addr() else { return };
+    let peer = Peer {
+        address: caller.ip(),
+        user: users.identify(caller, own_address).await,
+    };
     let service = service_fn(|request: http::Request<_>| async {
-        let response = admin.answer(&request.into_parts().0, caller.ip()).await;
+        let response = admin.answer(&request.into_parts().0, peer).await;
         lasts.store(response.extensions().get::<Lasting>().is_some(), Relaxed);
         Ok::<_, Infallible>(response)
     });
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new())
-        .header_read_timeout(HEAD_PATIENCE)
+        .header_read_timeout(HEAD_TIMEOUT)
         .max_buf_size(MAX_HEAD)
         .keep_alive(false);
     let mut connection = pin!(http.serve_connection(TokioIo::new(socket), service));

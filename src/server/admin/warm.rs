@@ -22,8 +22,8 @@ const LISTED_AHEAD: usize = 10_000;
 const FAILURES_NAMED: usize = 10;
 const REPORT_PERIOD: Duration = Duration::from_millis(200);
 /// When the proxy has no room, warming waits and lets real readers go first.
-const PAUSE_FOR_ROOM: Duration = Duration::from_millis(250);
-const TRIES_FOR_ROOM: usize = 240;
+const PAUSE: Duration = Duration::from_millis(250);
+const TRIES: usize = 240;
 
 /// One line of what `POST /api/warm` answers.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -85,7 +85,7 @@ impl Job {
     async fn list(&self, names: mpsc::Sender<Name>) -> Result<(), Error> {
         let mut token = None;
         loop {
-            let page = with_room(|| self.page(token.as_deref())).await?;
+            let page = until_admitted(|| self.page(token.as_deref())).await?;
             for (key, size) in objects_in(&page) {
                 let name = Name::new(self.prefix.bucket(), &key)?;
                 {
@@ -134,7 +134,7 @@ impl Job {
     }
 
     async fn load(&self, name: Name) {
-        let outcome = with_room(|| self.proxy.warm(name.clone())).await;
+        let outcome = until_admitted(|| self.proxy.warm(name.clone())).await;
         let mut progress = self.progress.lock();
         match outcome {
             Ok(size) => {
@@ -151,10 +151,10 @@ impl Job {
     }
 }
 
-async fn with_room<T, F: Future<Output = Result<T, Error>>>(attempt: impl Fn() -> F) -> Result<T, Error> {
-    for _ in 1..TRIES_FOR_ROOM {
+async fn until_admitted<T, F: Future<Output = Result<T, Error>>>(attempt: impl Fn() -> F) -> Result<T, Error> {
+    for _ in 1..TRIES {
         match attempt().await {
-            Err(error) if error.code == "SlowDown" => tokio::time::sleep(PAUSE_FOR_ROOM).await,
+            Err(error) if error.code == "SlowDown" => tokio::time::sleep(PAUSE).await,
             outcome => return outcome,
         }
     }

@@ -117,7 +117,7 @@ async fn paths_bound_every_name_in_a_request() {
 async fn the_store_is_told_the_source_that_was_authorised() {
     let rig = Rig::open().await;
     rig.ask(head("PUT /lake/a\nx-amz-copy-source: lake%2Fb+c#d"), "").await;
-    assert_eq!(rig.store.0.lock()[0].0.headers["x-amz-copy-source"], "/lake/b%2Bc%23d");
+    assert_eq!(rig.store.0.lock()[0].0.headers["x-amz-copy-source"], "/lake/b+c%23d");
 }
 
 #[tokio::test]
@@ -151,7 +151,7 @@ async fn an_open_proxy_takes_any_signature_but_no_web_page() {
         let answer = rig
             .ask(head(&format!("GET /lake/page.html\nuser-agent: {agent}")), "")
             .await;
-        answer.head.contains("content-security-policy: sandbox")
+        answer.head.contains("Content-Security-Policy: sandbox")
     };
     assert!(is_sandboxed("Mozilla/5.0").await && !is_sandboxed("Boto3").await);
 }

@@ -14,8 +14,8 @@ use crate::metrics::Metrics;
 use crate::proxy::{Outcome, Proxy};
 use crate::s3::sigv4::signer::{Signer, head};
 use crate::s3::{Payload, Request};
-use crate::server::gate::Gate;
-use crate::server::record::Recorder;
+use crate::server::auth::{Gate, User};
+use crate::server::usage::Visit;
 use crate::upstream;
 
 #[global_allocator]
@@ -32,11 +32,10 @@ fn request(text: &str) -> Request {
 }
 
 fn admit(bencher: Bencher, config: &Config, head: &Parts) {
-    let gate = Gate::new(config, config.server.listen.ip()).unwrap();
-    let recorder = Recorder::new(Arc::new(Metrics::new().unwrap()), false);
+    let gate = Gate::new(config, config.server.listen.ip(), &Metrics::new().unwrap()).unwrap();
     bencher
         .with_inputs(|| head.clone())
-        .bench_local_values(|head| gate.admit(head, &mut recorder.begin()).unwrap());
+        .bench_local_values(|head| gate.admit(head, User::Trusted, &mut Visit::begin()).unwrap());
 }
 
 #[divan::bench]

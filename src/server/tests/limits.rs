@@ -216,7 +216,7 @@ async fn a_body_is_asked_for_even_if_empty_but_not_if_refused() {
         "",
     )
     .await;
-    assert!(refused.status == 403 && refused.head.contains("connection: close"));
+    assert!(refused.status == 403 && refused.head.contains("Connection: close"));
 }
 
 #[tokio::test(start_paused = true)]

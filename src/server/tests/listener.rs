@@ -4,12 +4,14 @@ use rustls::pki_types::CertificateDer;
 use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
 
-use super::super::{Server, tls};
+use super::super::auth::Users;
+use super::super::listener::Server;
+use super::super::transport::tls;
 use super::*;
 
 async fn bind(config: &Config) -> anyhow::Result<Server> {
     let rig = Rig::new(&config_with(None, &[])).await;
-    Server::bind(config, rig.proxy, rig.metrics).await
+    Server::bind(config, rig.proxy, rig.metrics, Users::of_this_machine().into())
 }
 
 fn write_certificate(folder: &Path) -> CertificateDer<'static> {
@@ -23,13 +25,20 @@ fn write_certificate(folder: &Path) -> CertificateDer<'static> {
 fn an_open_proxy_stays_on_loopback() {
     let everywhere = [0, 0, 0, 0].into();
     assert!(
-        Gate::new(&config_with(None, &[]), everywhere)
+        Gate::new(&config_with(None, &[]), everywhere, &Metrics::new().unwrap())
             .err()
             .unwrap()
             .to_string()
             .contains("auth.anonymous")
     );
-    assert!(Gate::new(&config_with(Some(Access::Read), &[]), everywhere).is_ok());
+    assert!(
+        Gate::new(
+            &config_with(Some(Access::Read), &[]),
+            everywhere,
+            &Metrics::new().unwrap()
+        )
+        .is_ok()
+    );
 }
 
 #[tokio::test]

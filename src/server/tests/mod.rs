@@ -16,8 +16,8 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
+use super::auth::{Gate, User};
 use super::endpoint::Endpoint;
-use super::gate::Gate;
 use super::watchdog::Connections;
 use crate::config::{self, Access, Config};
 use crate::metrics::Metrics;
@@ -95,10 +95,10 @@ impl Rig {
         let proxy = Proxy::new(config, vec![store.clone()], metrics.clone()).await.unwrap();
         let (peer, drain) = (config.server.listen, config.server.drain);
         let endpoint = Endpoint::new(
-            Gate::new(config, peer.ip()).unwrap(),
+            Gate::new(config, peer.ip(), &metrics).unwrap(),
             proxy.clone(),
             metrics.clone(),
-            false,
+            &config.log,
         );
         let mut connections = Connections::new(Arc::new(endpoint));
         let (arrivals, mut arrived) = mpsc::channel(1);
@@ -106,7 +106,7 @@ impl Rig {
             loop {
                 tokio::select! {
                     stream = arrived.recv() => match stream {
-                        Some(stream) => connections.open(stream, peer, None),
+                        Some(stream) => connections.open(stream, peer, async { User::Trusted }, None),
                         None => return connections.drain(drain).await,
                     },
                     () = connections.watch() => {}
@@ -174,7 +174,7 @@ async fn read(client: &mut (impl AsyncRead + Unpin)) -> Answer {
     while !head.ends_with("\r\n\r\n") {
         head.push(client.read_u8().await.unwrap().into());
     }
-    let length = head.lines().find_map(|line| line.strip_prefix("content-length: "));
+    let length = head.lines().find_map(|line| line.strip_prefix("Content-Length: "));
     let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
     client.read_exact(&mut body).await.unwrap();
     Answer {

@@ -1,8 +1,11 @@
 //! One page of a listing in the making: S3's rules for prefix, delimiter and marker, the same for every store.
 
-use super::store::{Summary, is_own};
+use super::object::{Summary, is_internal};
 
 pub const MAX_ENTRIES: usize = 1000;
+
+/// An object, or a common prefix, which has no summary.
+pub type Entry = (String, Option<Summary>);
 
 #[derive(Debug, Default)]
 pub struct Page {
@@ -13,9 +16,8 @@ pub struct Page {
     pub limit: usize,
     /// The client is paging through a listing that it began earlier.
     pub is_continued: bool,
-    /// Objects, and common prefixes, which have no summary.
-    pub entries: Vec<(String, Option<Summary>)>,
-    /// An entry was offered that found no room.
+    pub entries: Vec<Entry>,
+    /// An entry was offered that did not fit.
     pub is_truncated: bool,
 }
 
@@ -31,7 +33,10 @@ impl Page {
 
     /// The common prefix that stands for `key`.
     pub fn group_of<'a>(&self, key: &'a str) -> Option<&'a str> {
-        let rest = key.strip_prefix(&self.prefix).filter(|_| !self.delimiter.is_empty())?;
+        if self.delimiter.is_empty() {
+            return None;
+        }
+        let rest = key.strip_prefix(&self.prefix)?;
         key.get(..self.prefix.len() + rest.find(&self.delimiter)? + self.delimiter.len())
     }
 
@@ -39,13 +44,13 @@ impl Page {
         key.starts_with(&self.prefix) && self.group_of(key).unwrap_or(key) > self.after.as_str() && !self.hides(key)
     }
 
-    /// Whether it may want a key that starts with `folder`, which is the page's prefix or lies below it.
-    pub fn wants_below(&self, folder: &str) -> bool {
-        let is_ahead = match self.group_of(folder) {
+    /// Whether it may want a key that starts with `directory`, which is the page's prefix or lies below it.
+    pub fn wants_below(&self, directory: &str) -> bool {
+        let is_ahead = match self.group_of(directory) {
             Some(group) => group > self.after.as_str(),
-            None => folder > self.after.as_str() || self.after.starts_with(folder),
+            None => directory > self.after.as_str() || self.after.starts_with(directory),
         };
-        is_ahead && !self.is_truncated && !self.hides(folder)
+        is_ahead && !self.is_truncated && !self.hides(directory)
     }
 
     /// No key that it still wants is less than this.
@@ -56,26 +61,37 @@ impl Page {
         }
     }
 
+    /// The entry that stands for `key`, if the page wants it.
+    pub fn entry_of(&self, key: &str, summary: Option<Summary>) -> Option<Entry> {
+        if !self.wants(key) {
+            return None;
+        }
+        Some(match self.group_of(key) {
+            Some(group) => (group.to_owned(), None),
+            None => (key.to_owned(), summary),
+        })
+    }
+
     /// Takes the next key in order, if it wants it. A store that groups keys by itself offers groups with no summary.
     pub fn offer(&mut self, key: &str, summary: Option<Summary>) {
-        if !self.wants(key) {
+        let Some(entry) = self.entry_of(key, summary) else {
             return;
-        }
+        };
         if self.entries.len() >= self.limit {
             self.is_truncated = true;
             return;
         }
-        let (entry, summary) = self.group_of(key).map_or((key, summary), |group| (group, None));
-        entry.clone_into(&mut self.after);
-        self.entries.push((entry.to_owned(), summary));
+        self.after.clone_from(&entry.0);
+        self.entries.push(entry);
     }
 
-    /// The bridge's own objects show only to a listing inside their folder, which no client can ask for.
+    /// The bridge's own objects show only to a listing inside their directory, which no client can ask for.
     fn hides(&self, key: &str) -> bool {
-        is_own(key) && !self.is_inside_own_folder()
+        is_internal(key) && !self.is_internal()
     }
 
-    pub fn is_inside_own_folder(&self) -> bool {
-        self.prefix.rsplit_once('/').is_some_and(|(folders, _)| is_own(folders))
+    pub fn is_internal(&self) -> bool {
+        let directories = self.prefix.rsplit_once('/');
+        directories.is_some_and(|(directories, _)| is_internal(directories))
     }
 }

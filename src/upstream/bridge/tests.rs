@@ -4,7 +4,14 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use sha2::{Digest, Sha256};
 
+use super::object::NewObject;
+use super::ops::Bridge;
+use super::page::Page;
+use super::store::Store;
+use super::stores::cloud::{Azure, Cloud};
+use super::stores::memory::Memory;
 use super::*;
+use crate::s3::{Body, Name};
 use crate::upstream::conformance::{Client, azurite_settings, memory};
 
 #[tokio::test]
@@ -26,13 +33,7 @@ async fn what_cannot_be_done_is_refused() {
         );
     }
     assert_eq!(client.get("key").await.status, 404);
-    for line in [
-        "GET key?versionId=1",
-        "GET key?acl",
-        "GET ?versions",
-        "PUT ?policy",
-        "GET key?novel",
-    ] {
+    for line in ["PUT ?policy", "GET key?retention", "PUT key?novel"] {
         assert_eq!(
             client.send(line, &[], "").await.refusal(),
             "501 NotImplemented",
@@ -50,13 +51,8 @@ async fn our_own_objects_are_out_of_reach() {
     for verb in ["GET", "PUT", "DELETE"] {
         assert_eq!(client.send(&format!("{verb} {part}"), &[], "").await.status, 400);
     }
-    assert_eq!(
-        client
-            .send("PUT copy", &[("x-amz-copy-source", &format!("lake/{part}"))], "")
-            .await
-            .status,
-        400
-    );
+    let source = format!("lake/{part}");
+    assert_eq!(client.send("PUT copy", &[("x-amz-copy-source", &source)], "").await.status, 400);
     assert_eq!(client.delete_many(&[&part]).await.all("Code"), ["InvalidArgument"]);
     for query in [
         "",
@@ -103,19 +99,27 @@ async fn buckets_come_and_go() {
 }
 
 #[tokio::test]
-async fn an_idle_upload_is_removed_with_its_parts() {
-    let bridge = Bridge::new(Arc::new(memory::Memory::new(Some("lake"))), "");
+async fn parts_without_an_upload_are_removed_and_no_others() {
+    let store = Arc::new(Memory::new(Some("lake")));
+    let bridge = Bridge::new(store.clone(), "");
     let client = Client {
         upstream: Arc::new(bridge.clone()),
         bucket: "lake".into(),
     };
-    let (idle, busy) = (client.begin("idle", &[]).await, client.begin("busy", &[]).await);
-    client.put_part("idle", &idle, 1, "data").await;
-    let cutoff = SystemTime::now();
-    client.put_part("busy", &busy, 1, "data").await;
-    bridge.uploads.remove_abandoned("lake", cutoff).await.unwrap();
-    assert_eq!(client.ok("GET ?uploads", &[], "").await.all("Key"), ["busy"]);
-    assert!(bridge.uploads.parts("lake", &idle).await.unwrap().is_empty());
+    let id = client.begin("key", &[]).await;
+    client.put_part("key", &id, 1, "data").await;
+    let orphan = Name::new("lake", ".nearside/parts/gone/00001").unwrap();
+    store.write(&orphan, NewObject::default(), Body::Empty).await.unwrap();
+    bridge.clean_up("lake").await;
+    let left = store
+        .list("lake", Page::of(".nearside/parts/", ""))
+        .await
+        .unwrap()
+        .entries;
+    assert_eq!(
+        Vec::from_iter(left.into_iter().map(|(key, _)| key)),
+        [format!(".nearside/parts/{id}/00001")]
+    );
 }
 
 #[tokio::test]
@@ -127,7 +131,6 @@ async fn a_completions_checksums_are_verified() {
         (&wrong, &right, "400 InvalidPart"),
         (&right, &wrong, "400 BadDigest"),
         (&right, &composite, "200 "),
-        (&right, &right, "200 "),
     ] {
         let id = client.begin("key", &[]).await;
         let etag = client.put_part("key", &id, 1, "data").await;

@@ -14,7 +14,7 @@ use md5::{Digest, Md5};
 use parking_lot::Mutex;
 
 use super::listings::expected;
-use crate::s3::xml::Element;
+use crate::s3::xml::{self, Element};
 use crate::s3::{Body, ByteRange, ContentRange, Name, Query, Response, header};
 
 pub const BUCKET: &str = "lake";
@@ -78,13 +78,17 @@ impl Bucket {
             return Err(412);
         }
         if head.method == Method::PUT {
-            return Ok(self.put(name.key(), &head.headers, body));
+            return self.write(name.key(), head, body);
         }
         let (mut headers, mut data) = current.ok_or(404u16)?;
         if head.method == Method::DELETE {
             self.objects.remove(name.key());
             return Ok(reply(204, HeaderMap::new()));
         }
+        assert!(
+            head.method == Method::HEAD || !name.key().contains(".nearside/parts/"),
+            "a part was downloaded"
+        );
         // GCS would unpack the object, and ignore the range.
         assert!(!headers.contains_key("content-encoding") || header(&head.headers, "accept-encoding") == Some("gzip"));
         let range = header(&head.headers, "range").and_then(ByteRange::parse);
@@ -101,6 +105,35 @@ impl Bucket {
         Ok(reply(if range.is_some() { 206 } else { 200 }, headers).map(|_| data.into()))
     }
 
+    fn write(&mut self, key: &str, head: &Parts, body: Bytes) -> Result<Response, u16> {
+        if head.uri.query().is_some_and(|query| query.starts_with("compose")) {
+            let request = xml::parse(&body).unwrap();
+            assert!(request.children.len() <= 32);
+            let mut data = Vec::new();
+            for each in request.all("Component") {
+                data.extend(self.version(each.text_of("Name").unwrap(), each.text_of("Generation"), 404)?);
+            }
+            return Ok(self.put(key, &head.headers, data.into()));
+        }
+        let Some(source) = header(&head.headers, "x-goog-copy-source") else {
+            return Ok(self.put(key, &head.headers, body));
+        };
+        let source = Name::from_path(&format!("/{source}"), None).unwrap();
+        let generation = header(&head.headers, "x-goog-copy-source-if-generation-match");
+        let data = self.version(source.key(), generation, 412)?;
+        let stored = self.put(key, &head.headers, data);
+        let etag = header(stored.headers(), "etag").unwrap();
+        Ok(Element::new("CopyObjectResult").with_text("ETag", etag).into_response())
+    }
+
+    fn version(&self, key: &str, generation: Option<&str>, otherwise: u16) -> Result<Bytes, u16> {
+        let (headers, data) = self.objects.get(key).ok_or(404u16)?;
+        if header(headers, "x-goog-generation") != generation {
+            return Err(otherwise);
+        }
+        Ok(data.clone())
+    }
+
     fn put(&mut self, key: &str, asked: &HeaderMap, data: Bytes) -> Response {
         self.generation += 1;
         let mut stored = HeaderMap::new();
@@ -112,6 +145,9 @@ impl Bucket {
         let response = reply(200, stored.clone());
         stored.insert("last-modified", MODIFIED.0.parse().unwrap());
         stored.insert("expires", MODIFIED.0.parse().unwrap());
+        if !asked.contains_key("cache-control") {
+            stored.insert("cache-control", "private, max-age=0".parse().unwrap());
+        }
         stored.insert("x-goog-stored-content-length", data.len().into());
         let is_kept = |name: &str| {
             ["x-goog-meta-", "content-", "cache-control"]

@@ -1,55 +1,120 @@
-//! AWS's usual sources of credentials and of a region.
+//! What AWS's usual variables and profiles say: credentials, the region and how to reach the service.
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::sync::Arc;
 use std::{env, io};
 
+use anyhow::Context;
 use aws_config::default_provider::credentials::DefaultCredentialsChain;
 use aws_config::environment::EnvironmentVariableRegionProvider;
 use aws_config::imds::region::ImdsRegionProvider;
 use aws_config::meta::region::RegionProviderChain;
 use aws_config::profile::ProfileFileRegionProvider;
 use aws_config::provider_config::ProviderConfig;
-use aws_config::{BehaviorVersion, Region};
-use aws_credential_types::provider::SharedCredentialsProvider;
+use aws_config::{BehaviorVersion, Region, SdkConfig};
+use aws_credential_types::provider::ProvideCredentials;
 use aws_smithy_http_client::Connector;
 use aws_smithy_http_client::proxy::ProxyConfig;
-use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
+use aws_smithy_http_client::tls::{Provider, TlsContext, TrustStore, rustls_provider::CryptoMode};
+use aws_types::service_config::ServiceConfigKey;
+use tracing::Dispatch;
+use tracing::instrument::WithSubscriber;
+
+use super::endpoint::AwsHosts;
+use super::renewal::Renewing;
+use crate::s3::Error;
+use crate::upstream::http::Proxy;
 
 /// Where S3 answers for every bucket, if only to name the right region.
 const FIRST_GUESS: &str = "us-east-1";
 
-fn settings() -> ProviderConfig {
-    let client = aws_smithy_http_client::Builder::new().build_with_connector_fn(|timeouts, components| {
+#[derive(Clone, Default)]
+pub struct AwsSettings {
+    pub hosts: AwsHosts,
+    /// The text of `AWS_CA_BUNDLE`.
+    pub ca_pem: Option<String>,
+    pub sts_endpoint: Option<String>,
+    needs_mfa: bool,
+}
+
+impl AwsSettings {
+    pub async fn load() -> anyhow::Result<Self> {
+        let shared = shared_config().await;
+        let bundle = setting(&shared, "S3", "AWS_CA_BUNDLE", "ca_bundle");
+        let read = |path: String| std::fs::read_to_string(&path).with_context(|| format!("AWS_CA_BUNDLE {path}"));
+        Ok(Self {
+            hosts: AwsHosts {
+                is_fips: shared.use_fips().unwrap_or_default(),
+                is_dual_stack: shared.use_dual_stack().unwrap_or_default(),
+            },
+            ca_pem: bundle.map(read).transpose()?,
+            // Not the endpoint for all services, which usually names the proxy itself.
+            sts_endpoint: env::var("AWS_ENDPOINT_URL_STS").ok().filter(|url| !url.is_empty()),
+            needs_mfa: setting(&shared, "STS", "AWS_MFA_SERIAL", "mfa_serial").is_some(),
+        })
+    }
+}
+
+/// The endpoint at which an AWS SDK in this environment would look for a service; `None` for AWS's own.
+pub async fn configured_endpoint(service: &str) -> Option<String> {
+    setting(&shared_config().await, service, "AWS_ENDPOINT_URL", "endpoint_url")
+}
+
+/// Reads the variables and files, and asks no server.
+async fn shared_config() -> SdkConfig {
+    let loader = aws_config::defaults(BehaviorVersion::latest()).no_credentials();
+    let loader = loader
+        .region(FIRST_GUESS)
+        .http_client(aws_smithy_http_client::Builder::new().build_http());
+    // Its warnings quote lines of the credentials file.
+    Box::pin(loader.load()).with_subscriber(Dispatch::none()).await
+}
+
+fn setting(shared: &SdkConfig, service: &str, variable: &str, profile_key: &str) -> Option<String> {
+    let key = ServiceConfigKey::builder()
+        .service_id(service)
+        .env(variable)
+        .profile(profile_key);
+    let value = shared.service_config()?.load_config(key.build().ok()?);
+    value.filter(|text| !text.is_empty())
+}
+
+fn provider_config(aws: &AwsSettings) -> ProviderConfig {
+    let mut trust = TrustStore::default();
+    if let Some(pem) = &aws.ca_pem {
+        trust.add_pem_certificate(pem.as_bytes());
+    }
+    let tls = TlsContext::builder()
+        .with_trust_store(trust)
+        .build()
+        .unwrap_or_default();
+    let client = aws_smithy_http_client::Builder::new().build_with_connector_fn(move |timeouts, components| {
         let mut builder = Connector::builder().proxy_config(https_proxy());
         builder
             .set_connector_settings(timeouts.cloned())
             .set_sleep_impl(components.and_then(|all| all.sleep_impl()));
-        builder.tls_provider(Provider::Rustls(CryptoMode::Ring)).build()
+        builder
+            .tls_provider(Provider::Rustls(CryptoMode::Ring))
+            .tls_context(tls.clone())
+            .build()
     });
     ProviderConfig::without_region()
         .with_http_client(client)
+        .with_use_fips(Some(aws.hosts.is_fips))
+        .with_use_dual_stack(Some(aws.hosts.is_dual_stack))
         .with_behavior_version(Some(BehaviorVersion::latest()))
 }
 
 /// For STS and SSO. The container's and the instance's credentials are plain HTTP, and no proxy could reach them.
 fn https_proxy() -> ProxyConfig {
-    let variable = |name: &str| {
-        [name, &name.to_lowercase()]
-            .into_iter()
-            .find_map(|name| env::var(name).ok().filter(|text| !text.is_empty()))
-    };
-    let url = variable("HTTPS_PROXY").or_else(|| variable("ALL_PROXY"));
-    let url = url.map(|url| {
-        if url.contains("://") {
-            url
-        } else {
-            format!("http://{url}")
-        }
-    });
-    match url.and_then(|url| ProxyConfig::https(url).ok()) {
-        Some(proxy) => proxy.no_proxy(variable("NO_PROXY").unwrap_or_default()),
-        None => ProxyConfig::disabled(),
+    let Proxy { mut url, excludes } = Proxy::for_https();
+    if !url.contains("://") {
+        url.insert_str(0, "http://");
+    }
+    match ProxyConfig::https(url) {
+        Ok(proxy) => proxy.no_proxy(excludes),
+        Err(_) => ProxyConfig::disabled(),
     }
 }
 
@@ -70,11 +135,11 @@ pub fn shed_endpoint_variable() -> io::Result<()> {
         .exec())
 }
 
-pub async fn region(asks_instance: bool) -> String {
+pub async fn region(asks_instance: bool, aws: &AwsSettings) -> String {
     let mut chain = RegionProviderChain::first_try(EnvironmentVariableRegionProvider::new())
         .or_else(ProfileFileRegionProvider::new());
     if asks_instance {
-        chain = chain.or_else(ImdsRegionProvider::builder().configure(&settings()).build());
+        chain = chain.or_else(ImdsRegionProvider::builder().configure(&provider_config(aws)).build());
     }
     chain
         .region()
@@ -82,8 +147,29 @@ pub async fn region(asks_instance: bool) -> String {
         .map_or(FIRST_GUESS.to_owned(), |region| region.to_string())
 }
 
-pub async fn provider(region: &str) -> SharedCredentialsProvider {
+pub async fn credentials(region: &str, aws: &AwsSettings) -> Arc<Renewing> {
     let region = Region::new(region.to_owned());
-    let chain = DefaultCredentialsChain::builder().configure(settings().with_region(Some(region.clone())));
-    SharedCredentialsProvider::new(chain.region(region).build().await)
+    let chain = DefaultCredentialsChain::builder().configure(provider_config(aws).with_region(Some(region.clone())));
+    let chain = Arc::new(chain.region(region).build().await);
+    let needs_mfa = aws.needs_mfa;
+    Renewing::new(move || {
+        let chain = chain.clone();
+        async move {
+            // The SDK's own debug logs can hold tokens.
+            let keys = chain.provide_credentials().with_subscriber(Dispatch::none()).await;
+            keys.map_err(|why| no_credentials(&format!("{:#}", anyhow::Error::new(why)), needs_mfa))
+        }
+    })
+}
+
+fn no_credentials(why: &str, needs_mfa: bool) -> Error {
+    const EXPORT: &str = "Start it after `eval $(aws configure export-credentials --format env)`";
+    let advice = if needs_mfa {
+        format!("The profile has mfa_serial, and the proxy cannot ask for a code. {EXPORT}")
+    } else if why.contains("external process") {
+        format!("A credential_process needs sh and its own program, which the container image lacks. {EXPORT}")
+    } else {
+        "Give it some, or set anonymous = true".to_owned()
+    };
+    Error::unavailable(format!("The proxy found no AWS credentials ({why}). {advice}."))
 }

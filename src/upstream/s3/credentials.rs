@@ -1,388 +1,123 @@
-//! Who the proxy is to the store, and which region it tries first.
+//! Who a request is to the store: the proxy itself, or the identity of the key that signed it.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
 
-pub use aws_credential_types::Credentials as Keys;
-use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
-use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Shared};
-use parking_lot::Mutex;
+use moka::sync::Cache;
 use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::OnceCell;
-use tokio::time::{Instant, timeout};
-use tracing::Dispatch;
-use tracing::instrument::WithSubscriber;
 
-use super::chain;
+use super::chain::{self, AwsSettings};
+use super::renewal::{Keys, Renewing};
+use super::sts::Sts;
 use crate::config::{self, Credentials};
-use crate::s3::Error;
+use crate::s3::{Caller, Error, Identity};
 
-/// Keys are renewed this long before they expire, or half-way there if that is later.
-const RENEW_AHEAD: Duration = Duration::from_secs(5 * 60);
-/// Keys that name no expiry may still be replaced in their file.
-const REREAD_AFTER: Duration = Duration::from_secs(15 * 60);
-/// A request signed later than this before the expiry could arrive after it.
-const LAST_CALL: Duration = Duration::from_secs(2);
-/// After a renewal that brought nothing new.
-const PAUSE: Duration = Duration::from_secs(1);
-const PAUSE_AFTER_A_GUESS: Duration = Duration::from_secs(30);
-const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
+/// Far more than there are configured keys. Those that a reload removed age out.
+const MAX_ROLES: u64 = 4096;
 
-/// How sure it is that the store refused a request for its keys.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Doubt {
-    Stated,
-    /// The refusal of a HEAD gives no reason.
-    Possible,
+/// One identity's keys.
+#[derive(Clone)]
+pub enum Signer {
+    Anonymous,
+    Fixed(Arc<Keys>),
+    Renewing(Arc<Renewing>),
 }
 
-pub struct Identity {
-    source: Source,
-    configured_region: Option<Arc<str>>,
+impl Signer {
+    fn fixed(id: &str, secret: &SecretString, token: Option<&SecretString>) -> Self {
+        let token = token.map(|token| token.expose_secret().to_owned());
+        Self::Fixed(Keys::new(id, secret.expose_secret(), token, None, "settings").into())
+    }
+
+    pub async fn keys(&self) -> Result<Option<Arc<Keys>>, Error> {
+        match self {
+            Self::Anonymous => Ok(None),
+            Self::Fixed(keys) => Ok(Some(keys.clone())),
+            Self::Renewing(renewing) => renewing.keys().await.map(Some),
+        }
+    }
+}
+
+pub struct Identities {
+    aws: AwsSettings,
+    own: OnceCell<Signer>,
+    roles: Cache<Arc<str>, Arc<Renewing>>,
+    sts: Arc<Sts>,
+    pub has_configured_region: bool,
     region: OnceCell<Arc<str>>,
     /// Whether the machine may be EC2's, whose metadata service knows its region.
     asks_instance: bool,
-    renewing: OnceCell<Arc<Renewing>>,
 }
 
-enum Source {
-    Anonymous,
-    Fixed(Arc<Keys>),
-    Chain,
-}
-
-impl Identity {
-    pub fn new(settings: &config::Upstream) -> Self {
-        let expose = |secret: &SecretString| secret.expose_secret().to_owned();
-        let source = match &settings.credentials {
-            Credentials::Anonymous => Source::Anonymous,
-            Credentials::Chain => Source::Chain,
+impl Identities {
+    pub fn new(settings: &config::Upstream, aws: AwsSettings, sts: Sts) -> Self {
+        let own = match &settings.credentials {
+            Credentials::Anonymous => Some(Signer::Anonymous),
+            Credentials::Chain => None,
             Credentials::Static {
                 access_key_id,
                 secret_access_key,
                 session_token,
-            } => {
-                let token = session_token.as_ref().map(expose);
-                Source::Fixed(Keys::new(access_key_id, expose(secret_access_key), token, None, "settings").into())
-            }
+            } => Some(Signer::fixed(access_key_id, secret_access_key, session_token.as_ref())),
         };
         Self {
-            asks_instance: matches!(source, Source::Chain) && settings.endpoint.is_none(),
-            source,
-            configured_region: settings.region.as_deref().map(Arc::from),
-            region: OnceCell::new(),
-            renewing: OnceCell::new(),
+            aws,
+            asks_instance: own.is_none() && settings.endpoint.is_none(),
+            own: OnceCell::new_with(own),
+            roles: Cache::new(MAX_ROLES),
+            sts: sts.into(),
+            has_configured_region: settings.region.is_some(),
+            region: OnceCell::new_with(settings.region.as_deref().map(Arc::from)),
         }
     }
 
-    pub fn is_anonymous(&self) -> bool {
-        matches!(self.source, Source::Anonymous)
-    }
-
+    /// Names the proxy's own credentials, once they are known.
     pub fn principal(&self) -> Option<String> {
-        match &self.source {
-            Source::Anonymous => Some("anonymous".into()),
-            Source::Fixed(keys) => Some(keys.access_key_id().into()),
-            Source::Chain => Some(self.renewing.get()?.current().ok()?.access_key_id().into()),
+        match self.own.get()? {
+            Signer::Anonymous => Some("anonymous".into()),
+            Signer::Fixed(keys) => Some(keys.access_key_id().into()),
+            Signer::Renewing(renewing) => Some(renewing.current().ok()?.access_key_id().into()),
         }
     }
 
-    pub fn can_renew(&self) -> bool {
-        matches!(self.source, Source::Chain)
-    }
-
-    pub fn has_configured_region(&self) -> bool {
-        self.configured_region.is_some()
-    }
-
+    /// The region to try first.
     pub async fn region(&self) -> Arc<str> {
-        let find = || Box::pin(async { chain::region(self.asks_instance).await.into() });
-        match &self.configured_region {
-            Some(region) => region.clone(),
-            None => self.region.get_or_init(find).await.clone(),
+        let find = || Box::pin(async { chain::region(self.asks_instance, &self.aws).await.into() });
+        self.region.get_or_init(find).await.clone()
+    }
+
+    pub async fn signer(&self, caller: Option<&Caller>) -> Signer {
+        let Some((caller, identity)) = caller.and_then(|caller| Some((caller, caller.identity.as_ref()?))) else {
+            return self.own().await;
+        };
+        match identity {
+            Identity::Passthrough {
+                access_key_id,
+                secret_access_key,
+            } => Signer::fixed(access_key_id, secret_access_key, None),
+            Identity::Role { arn } => Signer::Renewing(Box::pin(self.role(caller, arn)).await),
         }
     }
 
-    /// `None` for an anonymous upstream.
-    pub async fn keys(&self) -> Result<Option<Arc<Keys>>, Error> {
-        let start = || Box::pin(async { Renewing::new(chain::provider(&self.region().await).await) });
-        match &self.source {
-            Source::Anonymous => Ok(None),
-            Source::Fixed(keys) => Ok(Some(keys.clone())),
-            Source::Chain => self.renewing.get_or_init(start).await.keys().await.map(Some),
-        }
+    async fn own(&self) -> Signer {
+        let start = || Box::pin(async { Signer::Renewing(chain::credentials(&self.region().await, &self.aws).await) });
+        self.own.get_or_init(start).await.clone()
     }
 
-    /// Whether there are now other keys than those that the store refused.
-    pub async fn renew(&self, refused: &Keys, doubt: Doubt) -> bool {
-        match self.renewing.get() {
-            Some(renewing) => renewing.replace(refused, doubt).await,
-            None => false,
-        }
-    }
-
-    pub fn renewal_did_not_help(&self, doubt: Doubt) {
-        if let Some(renewing) = self.renewing.get() {
-            renewing.did_not_help(doubt);
-        }
-    }
-}
-
-/// Keys from a provider, kept fresh by one fetch at a time.
-struct Renewing {
-    provider: SharedCredentialsProvider,
-    state: Mutex<State>,
-}
-
-type Fetch = Shared<BoxFuture<'static, ()>>;
-
-struct State {
-    held: Result<Held, Error>,
-    fetch: Option<Fetch>,
-    /// No fetch starts before this.
-    paused_until: Instant,
-    no_guess_until: Instant,
-}
-
-struct Held {
-    keys: Arc<Keys>,
-    renew_at: Instant,
-    /// From here on a request waits for the renewal.
-    last_call: Option<Instant>,
-}
-
-impl Held {
-    fn new(keys: Keys) -> Self {
-        const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
-        let now = Instant::now();
-        let life = keys
-            .expiry()
-            .map(|expiry| expiry.duration_since(SystemTime::now()).unwrap_or_default().min(YEAR));
-        Self {
-            keys: keys.into(),
-            renew_at: now + life.map_or(REREAD_AFTER, |life| life - RENEW_AHEAD.min(life / 2)),
-            last_call: life.map(|life| now + life - LAST_CALL.min(life / 4)),
-        }
-    }
-}
-
-impl Renewing {
-    fn new(provider: SharedCredentialsProvider) -> Arc<Self> {
-        let (now, held) = (
-            Instant::now(),
-            Err(Error::unavailable("The proxy has no credentials yet.")),
-        );
-        Arc::new(Self {
-            provider,
-            state: State {
-                held,
-                fetch: None,
-                paused_until: now,
-                no_guess_until: now,
-            }
-            .into(),
+    /// Each key renews its own session, so that one failing role harms no other.
+    async fn role(&self, caller: &Caller, arn: &str) -> Arc<Renewing> {
+        let own = self.own().await;
+        let region = self.region().await;
+        self.roles.get_with(caller.principal().unwrap_or_default(), || {
+            let role = Arc::new((self.sts.clone(), own, region, arn.to_owned(), caller.name.clone()));
+            Renewing::new(move || {
+                let role = role.clone();
+                async move {
+                    let (sts, own, region, arn, key_name) = &*role;
+                    sts.assume_role(own.keys().await?.as_deref(), region, arn, key_name)
+                        .await
+                }
+            })
         })
-    }
-
-    async fn keys(self: &Arc<Self>) -> Result<Arc<Keys>, Error> {
-        let fetch = {
-            let (mut state, now) = (self.state.lock(), Instant::now());
-            let held = state.held.as_ref().ok();
-            let is_due = held.is_none_or(|held| held.renew_at <= now);
-            let usable = held
-                .filter(|held| held.last_call.is_none_or(|end| now < end))
-                .map(|held| held.keys.clone());
-            let fetch = is_due.then(|| self.fetch(&mut state)).flatten();
-            if let Some(keys) = usable {
-                return Ok(keys);
-            }
-            fetch
-        };
-        if let Some(fetch) = fetch {
-            fetch.await;
-        }
-        // Even keys past their time are tried: the store is the judge, and AWS honours them while it cannot renew.
-        self.current()
-    }
-
-    fn current(&self) -> Result<Arc<Keys>, Error> {
-        self.state
-            .lock()
-            .held
-            .as_ref()
-            .map(|held| held.keys.clone())
-            .map_err(Error::clone)
-    }
-
-    async fn replace(self: &Arc<Self>, refused: &Keys, doubt: Doubt) -> bool {
-        let is_replaced = || self.current().is_ok_and(|keys| !are_same(&keys, refused));
-        let fetch = {
-            let mut state = self.state.lock();
-            // Under the lock that starts a fetch, or one that has just ended would be repeated.
-            if state.held.as_ref().is_ok_and(|held| !are_same(&held.keys, refused)) {
-                return true;
-            }
-            let may_ask = doubt == Doubt::Stated || state.no_guess_until <= Instant::now();
-            if may_ask {
-                self.fetch(&mut state)
-            } else {
-                state.fetch.clone()
-            }
-        };
-        if let Some(fetch) = fetch {
-            fetch.await;
-            if !is_replaced() {
-                self.did_not_help(doubt);
-            }
-        }
-        is_replaced()
-    }
-
-    fn did_not_help(&self, doubt: Doubt) {
-        let mut state = self.state.lock();
-        match doubt {
-            Doubt::Stated => state.paused_until = Instant::now() + PAUSE,
-            Doubt::Possible => state.no_guess_until = Instant::now() + PAUSE_AFTER_A_GUESS,
-        }
-    }
-
-    /// The fetch that is under way, or a new one unless they are paused. It outlives the requests that wait for it.
-    fn fetch(self: &Arc<Self>, state: &mut State) -> Option<Fetch> {
-        if state.fetch.is_none() && state.paused_until <= Instant::now() {
-            let this = self.clone();
-            state.fetch = Some(
-                tokio::spawn(async move { this.ask_provider().await })
-                    .map(drop)
-                    .boxed()
-                    .shared(),
-            );
-        }
-        state.fetch.clone()
-    }
-
-    async fn ask_provider(&self) {
-        // The SDK's own debug logs can hold tokens.
-        let asking = timeout(FETCH_TIMEOUT, self.provider.provide_credentials()).with_subscriber(Dispatch::none());
-        let outcome = asking.await.map_err(anyhow::Error::new).and_then(|keys| Ok(keys?));
-        let (mut state, now) = (self.state.lock(), Instant::now());
-        state.fetch = None;
-        match outcome {
-            Ok(keys) => {
-                let held = Held::new(keys);
-                if held.renew_at <= Instant::now() {
-                    state.paused_until = now + PAUSE;
-                }
-                state.held = Ok(held);
-            }
-            Err(why) => {
-                tracing::warn!(why = ?format!("{why:#}"), "cannot get credentials from the AWS chain");
-                state.paused_until = now + PAUSE;
-                if state.held.is_err() {
-                    state.held = Err(Error::unavailable(format!(
-                        "The proxy found no AWS credentials ({why}). Give it some, or set anonymous = true."
-                    )));
-                }
-            }
-        }
-    }
-}
-
-fn are_same(one: &Keys, other: &Keys) -> bool {
-    one.access_key_id() == other.access_key_id()
-        && one.secret_access_key() == other.secret_access_key()
-        && one.session_token() == other.session_token()
-}
-
-#[cfg(test)]
-mod tests {
-    use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
-
-    use aws_credential_types::credential_fn::provide_credentials_fn;
-    use aws_credential_types::provider::error::CredentialsError;
-    use futures_util::future::join_all;
-    use tokio::time::sleep;
-
-    use super::*;
-
-    const MINUTE: Duration = Duration::from_secs(60);
-
-    /// Takes a second to make keys that are named by their turn and last an hour, until turn `fails_from`.
-    fn renewing(fails_from: u32) -> (Arc<Renewing>, Arc<AtomicU32>) {
-        let turns = Arc::new(AtomicU32::new(0));
-        let counted = turns.clone();
-        let provider = provide_credentials_fn(move || {
-            let turn = counted.fetch_add(1, SeqCst);
-            async move {
-                sleep(Duration::from_secs(1)).await;
-                let keys = Keys::new(
-                    turn.to_string(),
-                    "secret",
-                    None,
-                    Some(SystemTime::now() + 60 * MINUTE),
-                    "test",
-                );
-                if turn < fails_from {
-                    Ok(keys)
-                } else {
-                    Err(CredentialsError::provider_error("down"))
-                }
-            }
-        });
-        (Renewing::new(SharedCredentialsProvider::new(provider)), turns)
-    }
-
-    async fn id(renewing: &Arc<Renewing>) -> String {
-        renewing.keys().await.unwrap().access_key_id().to_owned()
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn one_fetch_serves_a_herd_and_nobody_waits_for_the_next() {
-        let (renewing, turns) = renewing(9);
-        assert_eq!(join_all((0..20).map(|_| id(&renewing))).await, ["0"; 20]);
-        sleep(56 * MINUTE).await;
-        assert_eq!(id(&renewing).now_or_never().unwrap(), "0");
-        sleep(MINUTE).await;
-        assert_eq!((id(&renewing).await, turns.load(SeqCst)), ("1".into(), 2));
-        sleep(61 * MINUTE).await;
-        assert_eq!(id(&renewing).await, "2", "keys that expired unused are not tried");
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn keys_outlast_a_failing_provider_which_is_not_hammered() {
-        let (renewing, turns) = renewing(1);
-        id(&renewing).await;
-        sleep(56 * MINUTE).await;
-        for _ in 0..1000 {
-            assert_eq!(id(&renewing).await, "0");
-            sleep(Duration::from_millis(10)).await;
-        }
-        assert!((2..=7).contains(&turns.load(SeqCst)));
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn refused_keys_are_replaced_once() {
-        let (renewing, turns) = renewing(9);
-        let refused = renewing.keys().await.unwrap();
-        assert_eq!(
-            join_all((0..20).map(|_| renewing.replace(&refused, Doubt::Stated))).await,
-            [true; 20]
-        );
-        renewing.did_not_help(Doubt::Possible);
-        assert!(!renewing.replace(&renewing.current().unwrap(), Doubt::Possible).await);
-        assert_eq!(turns.load(SeqCst), 2);
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn having_none_says_what_to_do() {
-        assert!(
-            renewing(0)
-                .0
-                .keys()
-                .await
-                .unwrap_err()
-                .message
-                .contains("anonymous = true")
-        );
     }
 }

@@ -1,37 +1,43 @@
 //! Which host and path a name has at the store.
 
 use anyhow::Context;
+use http::Uri;
 use http::uri::{Authority, Scheme};
-use http::{HeaderValue, Uri};
 
 use crate::config;
 use crate::s3::{Error, Name, Query, encode_path};
 
-/// Where a connection leads.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Origin {
-    pub scheme: Scheme,
-    pub authority: Authority,
+/// Which of AWS's own host names to use.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct AwsHosts {
+    pub is_fips: bool,
+    pub is_dual_stack: bool,
 }
 
-impl Origin {
-    pub fn host_header(&self) -> Result<HeaderValue, Error> {
-        HeaderValue::from_str(self.authority.as_str()).map_err(|_| Error::internal("The upstream's host is not valid."))
+impl AwsHosts {
+    fn s3(self, region: &str) -> String {
+        let fips = if self.is_fips { "-fips" } else { "" };
+        let dual_stack = if self.is_dual_stack { ".dualstack" } else { "" };
+        format!("s3{fips}{dual_stack}.{region}.{}", domains(region).0)
     }
 
-    pub fn url(&self, target: &str) -> Result<Uri, http::Error> {
-        Uri::builder()
-            .scheme(self.scheme.clone())
-            .authority(self.authority.clone())
-            .path_and_query(target)
-            .build()
+    pub fn sts(self, region: &str) -> String {
+        // GovCloud's ordinary STS hosts are the FIPS ones.
+        let is_renamed = self.is_fips && (self.is_dual_stack || !region.starts_with("us-gov-"));
+        let fips = if is_renamed { "-fips" } else { "" };
+        let (domain, dual_stack_domain) = domains(region);
+        format!(
+            "sts{fips}.{region}.{}",
+            if self.is_dual_stack { dual_stack_domain } else { domain }
+        )
     }
 }
 
 pub enum Endpoint {
-    Aws,
+    Aws(AwsHosts),
     Custom {
-        origin: Origin,
+        scheme: Scheme,
+        authority: Authority,
         base_path: String,
         virtual_hosted: bool,
         serves_every_bucket: bool,
@@ -39,9 +45,9 @@ pub enum Endpoint {
 }
 
 impl Endpoint {
-    pub fn new(settings: &config::Upstream) -> anyhow::Result<Self> {
+    pub fn new(settings: &config::Upstream, hosts: AwsHosts) -> anyhow::Result<Self> {
         let Some(url) = &settings.endpoint else {
-            return Ok(Self::Aws);
+            return Ok(Self::Aws(hosts));
         };
         let (scheme, authority) = url
             .scheme()
@@ -53,10 +59,8 @@ impl Endpoint {
             None => authority.host().parse()?,
         };
         Ok(Self::Custom {
-            origin: Origin {
-                scheme: scheme.clone(),
-                authority,
-            },
+            scheme: scheme.clone(),
+            authority,
             base_path: url.path().trim_end_matches('/').to_owned(),
             virtual_hosted: settings.virtual_hosted,
             serves_every_bucket: settings.real_bucket.is_none() && settings.bucket.is_none(),
@@ -64,24 +68,13 @@ impl Endpoint {
     }
 
     pub fn is_aws(&self) -> bool {
-        matches!(self, Self::Aws)
+        matches!(self, Self::Aws(_))
     }
 
-    /// Where to connect, and the path and query to ask for.
-    pub fn locate(&self, name: &Name, query: &Query, region: &str) -> Result<(Origin, Uri), Error> {
+    pub fn locate(&self, name: &Name, query: &Query, region: &str) -> Result<Uri, Error> {
         let bucket = name.bucket();
-        let (mut origin, base_path, in_host) = match self {
-            Self::Aws => {
-                let authority = authority(format!("s3.{region}.{}", aws_domain(region)))?;
-                (
-                    Origin {
-                        scheme: Scheme::HTTPS,
-                        authority,
-                    },
-                    "",
-                    is_label(bucket),
-                )
-            }
+        let (scheme, server, is_in_host) = match self {
+            Self::Aws(hosts) => ("https", hosts.s3(region), is_label(bucket)),
             Self::Custom {
                 serves_every_bucket: true,
                 ..
@@ -91,35 +84,32 @@ impl Endpoint {
                 )));
             }
             Self::Custom {
-                origin,
+                scheme,
+                authority,
                 base_path,
                 virtual_hosted,
                 ..
             } => {
                 // A wildcard certificate covers one label.
-                let fits = is_label(bucket) || (origin.scheme == Scheme::HTTP && bucket.split('.').all(is_label));
-                (origin.clone(), base_path.as_str(), *virtual_hosted && fits)
+                let fits = is_label(bucket) || (*scheme == Scheme::HTTP && bucket.split('.').all(is_label));
+                (
+                    scheme.as_str(),
+                    format!("{authority}{base_path}"),
+                    *virtual_hosted && fits,
+                )
             }
         };
-        let mut target = if in_host {
-            origin.authority = authority(format!("{bucket}.{}", origin.authority))?;
-            format!("{base_path}/{}", encode_path(name.key()))
+        let mut url = if is_in_host {
+            format!("{scheme}://{bucket}.{server}/{}", encode_path(name.key()))
         } else {
-            format!("{base_path}{}", name.to_path().replace(':', "%3A"))
+            format!("{scheme}://{server}{}", name.to_path().replace(':', "%3A"))
         };
         if !query.is_empty() {
-            target = format!("{target}?{query}");
+            url = format!("{url}?{query}");
         }
-        let target = target
-            .try_into()
-            .map_err(|_| Error::bad_request("InvalidURI", "The URI is too long."))?;
-        Ok((origin, target))
+        url.try_into()
+            .map_err(|_| Error::bad_request("InvalidURI", "The URI is too long."))
     }
-}
-
-fn authority(text: String) -> Result<Authority, Error> {
-    text.try_into()
-        .map_err(|_| Error::internal("The upstream's region makes no valid host name."))
 }
 
 fn is_admin_api(bucket: &str) -> bool {
@@ -131,11 +121,19 @@ fn is_label(text: &str) -> bool {
     (1..=63).contains(&text.len()) && text.bytes().all(is_allowed) && !text.ends_with('-')
 }
 
-fn aws_domain(region: &str) -> &'static str {
-    match region.split_once('-') {
-        Some(("cn", _)) => "amazonaws.com.cn",
-        Some(("eusc", _)) => "amazonaws.eu",
-        _ => "amazonaws.com",
+/// A partition's domain, and that of its dual-stack services.
+fn domains(region: &str) -> (&'static str, &'static str) {
+    let partitions = [
+        ("cn-", "amazonaws.com.cn", "api.amazonwebservices.com.cn"),
+        ("eusc-", "amazonaws.eu", "api.amazonwebservices.eu"),
+        ("us-iso-", "c2s.ic.gov", "api.aws.ic.gov"),
+        ("us-isob-", "sc2s.sgov.gov", "api.aws.scloud"),
+        ("eu-isoe-", "cloud.adc-e.uk", "api.cloud-aws.adc-e.uk"),
+        ("us-isof-", "csp.hci.ic.gov", "api.aws.hci.ic.gov"),
+    ];
+    match partitions.into_iter().find(|(start, ..)| region.starts_with(start)) {
+        Some((_, domain, dual_stack)) => (domain, dual_stack),
+        None => ("amazonaws.com", "api.aws"),
     }
 }
 
@@ -144,15 +142,19 @@ mod tests {
     use super::*;
 
     fn url(endpoint: &Endpoint, name: &str, region: &str) -> Result<String, Error> {
-        let (origin, target) = endpoint.locate(&Name::parse(name)?, &Query::default(), region)?;
-        Ok(origin.url(&target.to_string()).unwrap().to_string())
+        Ok(endpoint
+            .locate(&Name::parse(name)?, &Query::default(), region)?
+            .to_string())
     }
 
     fn custom(url: &str, settings: config::Upstream) -> Endpoint {
-        Endpoint::new(&config::Upstream {
-            endpoint: Some(url.parse().unwrap()),
-            ..settings
-        })
+        Endpoint::new(
+            &config::Upstream {
+                endpoint: Some(url.parse().unwrap()),
+                ..settings
+            },
+            AwsHosts::default(),
+        )
         .unwrap()
     }
 
@@ -168,7 +170,47 @@ mod tests {
             ("Old_Name", "us-east-1", "https://s3.us-east-1.amazonaws.com/Old_Name"),
             ("admin", "cn-north-1", "https://admin.s3.cn-north-1.amazonaws.com.cn/"),
         ] {
-            assert_eq!(url(&Endpoint::Aws, name, region).unwrap(), expected);
+            assert_eq!(
+                url(&Endpoint::Aws(AwsHosts::default()), name, region).unwrap(),
+                expected
+            );
+        }
+    }
+
+    #[test]
+    fn fips_dual_stack_and_partitions_choose_the_host() {
+        for (is_fips, is_dual_stack, region, s3, sts) in [
+            (
+                true,
+                false,
+                "us-east-2",
+                "s3-fips.us-east-2.amazonaws.com",
+                "sts-fips.us-east-2.amazonaws.com",
+            ),
+            (
+                false,
+                true,
+                "eu-west-1",
+                "s3.dualstack.eu-west-1.amazonaws.com",
+                "sts.eu-west-1.api.aws",
+            ),
+            (
+                true,
+                false,
+                "us-gov-west-1",
+                "s3-fips.us-gov-west-1.amazonaws.com",
+                "sts.us-gov-west-1.amazonaws.com",
+            ),
+            (
+                false,
+                false,
+                "us-isob-east-1",
+                "s3.us-isob-east-1.sc2s.sgov.gov",
+                "sts.us-isob-east-1.sc2s.sgov.gov",
+            ),
+        ] {
+            let hosts = AwsHosts { is_fips, is_dual_stack };
+            assert_eq!([hosts.s3(region), hosts.sts(region)], [s3, sts]);
         }
     }
 

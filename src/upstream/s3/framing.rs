@@ -1,17 +1,49 @@
-//! Unsigned aws-chunked framing, which is how S3 takes a checksum after the data.
+//! How a payload goes to S3: as it is, or in unsigned aws-chunked framing if a checksum follows the data.
 
 use bytes::{BufMut, Bytes, BytesMut};
 use futures_util::stream;
-use http::{HeaderName, HeaderValue};
+use http::header::CONTENT_LENGTH;
+use http::{HeaderMap, HeaderName, HeaderValue};
 use http_body_util::BodyExt;
 
-use crate::s3::{Body, Error};
+use crate::s3::{Body, Error, Payload, payload};
 
+const UNSIGNED: HeaderValue = HeaderValue::from_static(payload::UNSIGNED);
+const WITH_TRAILER: HeaderValue = HeaderValue::from_static("STREAMING-UNSIGNED-PAYLOAD-TRAILER");
+const EMPTY_SHA256: HeaderValue = HeaderValue::from_static(payload::EMPTY_SHA256);
 /// Fixed, so that the framed length is known before the first byte.
 const CHUNK: usize = 64 << 10;
 
+/// Also sets the headers that describe the body.
+pub fn encode(payload: Payload, headers: &mut HeaderMap) -> Body {
+    if payload.trailer.is_some() || payload::names_framing(headers) {
+        payload::set_framing(headers, payload.trailer.is_some());
+    }
+    let Some(trailer) = payload.trailer else {
+        let no_hash = if payload.length == Some(0) {
+            EMPTY_SHA256
+        } else {
+            UNSIGNED
+        };
+        headers.insert(&payload::CONTENT_SHA256, payload.sha256.unwrap_or(no_hash));
+        if let Some(length) = payload.length {
+            headers.insert(CONTENT_LENGTH, length.into());
+        }
+        return payload.body;
+    };
+    headers.insert(&payload::CONTENT_SHA256, WITH_TRAILER);
+    headers.insert("x-amz-trailer", trailer.clone().into());
+    if let Some(length) = payload.length {
+        headers.insert("x-amz-decoded-content-length", length.into());
+        if let Some(framed) = framed_length(length, &trailer) {
+            headers.insert(CONTENT_LENGTH, framed.into());
+        }
+    }
+    frame(payload.body, trailer)
+}
+
 /// `None` if the checksum is of a kind whose length is not known.
-pub fn framed_length(length: u64, trailer: &HeaderName) -> Option<u64> {
+fn framed_length(length: u64, trailer: &HeaderName) -> Option<u64> {
     let digest: u64 = match trailer.as_str().strip_prefix("x-amz-checksum-")? {
         "crc32" | "crc32c" => 4,
         "crc64nvme" | "xxhash64" | "xxhash3" => 8,
@@ -34,7 +66,7 @@ pub fn framed_length(length: u64, trailer: &HeaderName) -> Option<u64> {
 }
 
 /// The last chunk and the trailer come only after `body` has ended well.
-pub fn frame(body: Body, trailer: HeaderName) -> Body {
+fn frame(body: Body, trailer: HeaderName) -> Body {
     let framer = Framer {
         body,
         trailer,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::header::CONTENT_LENGTH;
 use http::{Method, StatusCode};
 
-use super::credentials::Doubt;
+use super::renewal::Doubt;
 use crate::s3::{Response, header, xml};
 
 const LARGEST_ERROR: usize = 256 << 10;
@@ -21,6 +21,8 @@ const STALE_KEYS: &[&str] = &[
 pub enum Refusal {
     /// The bucket is in this region.
     Region(Arc<str>),
+    /// The bucket is in an opt-in region, which the answer does not name.
+    OtherRegion,
     Keys(Doubt),
 }
 
@@ -45,6 +47,7 @@ impl Refusal {
             Some(right) if right != region && is_region(right) && head.status != StatusCode::FORBIDDEN => {
                 Some(Self::Region(right.into()))
             }
+            None if code == "IllegalLocationConstraintException" => Some(Self::OtherRegion),
             _ if STALE_KEYS.contains(&code) => Some(Self::Keys(Doubt::Stated)),
             _ if method == Method::HEAD && head.status.is_client_error() => Some(Self::Keys(Doubt::Possible)),
             _ => None,
@@ -54,7 +57,7 @@ impl Refusal {
 }
 
 /// It becomes part of a host name, so it must not be able to name another host.
-fn is_region(text: &str) -> bool {
+pub fn is_region(text: &str) -> bool {
     (1..=63).contains(&text.len())
         && text
             .bytes()
@@ -88,6 +91,8 @@ mod tests {
             refusal(301, Some("eu-west-1"), "").await,
             Some(Refusal::Region("eu-west-1".into()))
         );
+        let opt_in = "<Error><Code>IllegalLocationConstraintException</Code></Error>";
+        assert_eq!(refusal(400, None, opt_in).await, Some(Refusal::OtherRegion));
         assert_eq!(refusal(301, Some("us-east-1"), "").await, None);
         assert_eq!(refusal(301, Some("elsewhere.test/"), "").await, None);
     }

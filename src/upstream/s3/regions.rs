@@ -1,36 +1,40 @@
 //! The region of each bucket, as far as the store has shown it.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use http::StatusCode;
-use parking_lot::RwLock;
+use moka::sync::Cache;
 
 use crate::s3::Operation;
 
-/// Clients choose the names. Starting over costs one request for each bucket.
-const MOST_BUCKETS: usize = 4096;
+/// Clients choose the names.
+const MAX_BUCKETS: u64 = 4096;
 
-#[derive(Default)]
-pub struct Regions(RwLock<HashMap<Box<str>, Arc<str>>>);
+pub struct Regions(Cache<String, Arc<str>>);
 
 impl Regions {
+    pub fn new() -> Self {
+        // A bucket that was just found must be admitted: the next try depends on it.
+        Self(
+            Cache::builder()
+                .max_capacity(MAX_BUCKETS)
+                .eviction_policy(moka::policy::EvictionPolicy::lru())
+                .build(),
+        )
+    }
+
     pub fn get(&self, bucket: &str) -> Option<Arc<str>> {
-        self.0.read().get(bucket).cloned()
+        self.0.get(bucket)
     }
 
     pub fn remember(&self, bucket: &str, region: Arc<str>) {
-        let mut known = self.0.write();
-        if known.len() >= MOST_BUCKETS {
-            known.clear();
-        }
-        known.insert(bucket.into(), region);
+        self.0.insert(bucket.into(), region);
     }
 
     /// Takes note of an answer that did not dispute `region`.
     pub fn learn(&self, operation: Operation, bucket: &str, status: StatusCode, region: Arc<str>) {
         if matches!(operation, Operation::CreateBucket | Operation::DeleteBucket) {
-            self.0.write().remove(bucket);
+            self.0.invalidate(bucket);
         // Every region answers GetBucketLocation.
         } else if status.is_success() && operation != Operation::GetBucketLocation && self.get(bucket).is_none() {
             self.remember(bucket, region);

@@ -6,14 +6,15 @@ use aws_sigv4::http_request::{
     PayloadChecksumKind, PercentEncodingMode, SignableBody, SignableRequest, SigningSettings, UriPathNormalizationMode,
 };
 use aws_sigv4::sign::v4::SigningParams;
+use http::header::CONTENT_LENGTH;
 use tracing::{Dispatch, dispatcher};
 
-use super::credentials::Keys;
+use super::renewal::Keys;
 use crate::s3::payload::CONTENT_SHA256;
 use crate::s3::{Error, header};
 
 /// Signs a request that already says what its payload's hash is.
-pub fn sign<B>(request: &mut http::Request<B>, keys: &Keys, region: &str) -> Result<(), Error> {
+pub fn sign<B>(request: &mut http::Request<B>, keys: &Keys, region: &str, service: &str) -> Result<(), Error> {
     let unsignable = || Error::invalid_argument("The request cannot be signed for the upstream.");
     let mut settings = SigningSettings::default();
     settings.percent_encoding_mode = PercentEncodingMode::Single;
@@ -23,13 +24,15 @@ pub fn sign<B>(request: &mut http::Request<B>, keys: &Keys, region: &str) -> Res
     let params = SigningParams::builder()
         .identity(&identity)
         .region(region)
-        .name("s3")
+        .name(service)
         .time(SystemTime::now());
     let params = params.settings(settings).build().map_err(|_| unsignable())?.into();
 
     let mut signed = Vec::with_capacity(request.headers().len());
     for (name, value) in request.headers() {
         match std::str::from_utf8(value.as_bytes()) {
+            // A proxy on the way may drop it.
+            Ok("0") if name == CONTENT_LENGTH => {}
             Ok(value) => signed.push((name.as_str(), value)),
             Err(_) if name.as_str().starts_with("x-amz-") => {
                 return Err(Error::invalid_argument(format!("The header {name} is not UTF-8.")));

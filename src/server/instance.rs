@@ -1,0 +1,116 @@
+//! A whole running proxy: its upstreams, its cache and both listeners.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio_util::sync::CancellationToken;
+
+use super::admin::{self, Admin, Status};
+use super::auth::Users;
+use super::listener::{Reloader, Server};
+use super::transport::bind;
+use crate::config::Config;
+use crate::metrics::Metrics;
+use crate::proxy::Proxy;
+use crate::upstream::{self, Upstream};
+
+/// What a hung disk may add to a stop.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Instance {
+    pub address: SocketAddr,
+    pub admin_address: SocketAddr,
+    pub status: Arc<Status>,
+    proxy: Arc<Proxy>,
+    admin: Arc<Admin>,
+    reloader: Reloader,
+    draining: CancellationToken,
+    drained: CancellationToken,
+}
+
+impl Instance {
+    /// Either listener may have port 0.
+    pub async fn start(config: &Config) -> Result<Self> {
+        let metrics = Arc::new(Metrics::new()?);
+        let mut upstreams = Vec::new();
+        for settings in &config.upstreams {
+            upstreams.push(upstream::connect(settings, &metrics).await?);
+        }
+        Self::with_upstreams(config, upstreams, metrics).await
+    }
+
+    /// `upstreams` are those of `config.upstreams`, in the same order.
+    pub async fn with_upstreams(
+        config: &Config,
+        upstreams: Vec<Arc<dyn Upstream>>,
+        metrics: Arc<Metrics>,
+    ) -> Result<Self> {
+        bind::raise_descriptor_limit();
+        let users = Arc::new(Users::of_this_machine());
+        let proxy = Proxy::new(config, upstreams.clone(), metrics.clone()).await?;
+        let server = Server::bind(config, proxy.clone(), metrics.clone(), users.clone())?;
+        let address = server.address();
+        let draining = CancellationToken::new();
+        let status = Arc::new(Status::new(admin::Sources {
+            config: config.clone(),
+            address,
+            proxy: proxy.clone(),
+            upstreams,
+            metrics,
+            ledger: server.ledger(),
+            draining: draining.clone(),
+        }));
+        let admin = Arc::new(Admin::new(config, proxy.clone(), status.clone()));
+        let instance = Self {
+            address,
+            admin_address: admin::listen(config.server.admin_listen, admin.clone(), users)?,
+            status,
+            proxy,
+            admin,
+            reloader: server.reloader(),
+            draining,
+            drained: CancellationToken::new(),
+        };
+        tokio::spawn(instance.status.clone().keep_sampling());
+        instance.proxy.start();
+        let serving = server.run(instance.draining.clone());
+        let drained = instance.drained.clone().drop_guard();
+        tokio::spawn(async move {
+            serving.await;
+            drop(drained);
+        });
+        Ok(instance)
+    }
+
+    /// Takes new keys, certificates, ages and rules: all of them, or none if it fails.
+    pub fn reload(&self, config: &Config) -> Result<()> {
+        self.reloader.reload(config)?;
+        self.proxy.reload(config);
+        self.admin.reload(config);
+        Ok(())
+    }
+
+    pub async fn stop(&self) {
+        self.drain().await;
+        self.flush().await;
+    }
+
+    /// Lets running requests finish. The admin listener stays up, so that `/readyz` can say 503.
+    pub async fn drain(&self) {
+        self.draining.cancel();
+        self.drained().await;
+    }
+
+    /// Waits until the S3 listener has ended, for whatever reason.
+    pub async fn drained(&self) {
+        self.drained.cancelled().await;
+    }
+
+    pub async fn flush(&self) {
+        if tokio::time::timeout(FLUSH_TIMEOUT, self.proxy.close()).await.is_err() {
+            tracing::warn!("the disk tier did not finish writing; its newest blocks will be fetched again");
+        }
+    }
+}

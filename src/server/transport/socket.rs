@@ -1,0 +1,146 @@
+//! The stream that hyper reads and writes, which reports to the connection's [`Activity`].
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use super::activity::Activity;
+use super::header_case;
+
+/// hyper's read buffer starts at this size. It stays within twice that until a head or a single read is this large.
+pub const NARROW_BUFFER: usize = 8 << 10;
+/// A head, and as many pieces of a body as hyper queues.
+const MAX_SLICES: usize = 17;
+const CONTINUE: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
+
+pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+
+impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for S {}
+
+pub struct Socket<'a, S> {
+    stream: &'a mut S,
+    /// Taken from the stream already, but not yet seen by hyper.
+    read_ahead: Bytes,
+    activity: &'a Activity,
+    unsent_continue: &'static [u8],
+    respelled_head: Vec<u8>,
+}
+
+impl<'a, S: Stream> Socket<'a, S> {
+    pub fn new(stream: &'a mut S, read_ahead: Bytes, activity: &'a Activity) -> Self {
+        Self {
+            stream,
+            read_ahead,
+            activity,
+            unsent_continue: CONTINUE,
+            respelled_head: Vec::new(),
+        }
+    }
+
+    fn widen_buffer(&self) -> io::Result<()> {
+        if self.activity.widen_buffer() {
+            Ok(())
+        } else {
+            Err(io::ErrorKind::OutOfMemory.into())
+        }
+    }
+
+    /// hyper takes a new response only when no body is queued, so the first slice is the head, and no object's data.
+    fn poll_write_head(&mut self, cx: &mut Context<'_>, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+        let stream = Pin::new(&mut *self.stream);
+        let result = match slices.split_first() {
+            Some((head, body)) if header_case::respell(head, &mut self.respelled_head) => {
+                let mut all = [IoSlice::new(&self.respelled_head); MAX_SLICES];
+                let count = slices.len().min(MAX_SLICES);
+                all[1..count].copy_from_slice(&body[..count - 1]);
+                stream.poll_write_vectored(cx, &all[..count])
+            }
+            _ => stream.poll_write_vectored(cx, slices),
+        };
+        if result.is_ready() {
+            self.activity.note_head_written();
+        }
+        result
+    }
+
+    /// hyper flushes its stream only when its own queue is empty, so this never lands inside another answer.
+    fn poll_continue(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while !self.unsent_continue.is_empty() {
+            let unsent = self.unsent_continue;
+            let written = ready!(Pin::new(&mut *self).poll_write(cx, unsent))?;
+            self.unsent_continue = unsent
+                .get(written..)
+                .filter(|_| written > 0)
+                .ok_or(io::ErrorKind::WriteZero)?;
+        }
+        self.unsent_continue = CONTINUE;
+        self.activity.note_continue_sent();
+        cx.waker().wake_by_ref();
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl<S: Stream> AsyncRead for Socket<'_, S> {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let space = buffer.remaining();
+        if space > 2 * NARROW_BUFFER {
+            self.widen_buffer()?;
+        }
+        if self.read_ahead.is_empty() {
+            ready!(Pin::new(&mut *self.stream).poll_read(cx, buffer))?;
+        } else {
+            let length = space.min(self.read_ahead.len());
+            buffer.put_slice(&self.read_ahead.split_to(length));
+        }
+        let head_bytes = self.activity.note_read(space - buffer.remaining());
+        if head_bytes > NARROW_BUFFER {
+            self.widen_buffer()?;
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl<S: Stream> AsyncWrite for Socket<'_, S> {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
+        let result = Pin::new(&mut *self.stream).poll_write(cx, data);
+        self.activity.note_write(&result);
+        result
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let result = if self.activity.has_new_head() {
+            self.poll_write_head(cx, slices)
+        } else {
+            Pin::new(&mut *self.stream).poll_write_vectored(cx, slices)
+        };
+        self.activity.note_write(&result);
+        result
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.stream.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.activity.owes_continue() {
+            ready!(self.poll_continue(cx))?;
+        }
+        let result = Pin::new(&mut *self.stream).poll_flush(cx);
+        // hyper flushes on every wake-up, so a flush with nothing to send is no progress.
+        if result.is_pending() != self.activity.is_blocked() {
+            self.activity.note_write(&result);
+        }
+        result
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut *self.stream).poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,17 @@
+//! S3's operations, over any store. [`dispatch`] is the way in.
+
+mod acl;
+mod buckets;
+mod completion;
+mod copy;
+mod dispatch;
+mod listing;
+mod multipart;
+mod read;
+mod reply;
+mod request;
+mod tagging;
+mod uploads;
+mod write;
+
+pub use self::dispatch::Bridge;

@@ -1,0 +1,177 @@
+//! Requests to one container.
+
+use std::sync::OnceLock;
+use std::time::{Duration, SystemTime};
+
+use anyhow::Context;
+use http::{HeaderMap, Method};
+use moka::sync::Cache;
+use object_store::azure::{AzureConfigKey, AzureCredential, AzureCredentialProvider, MicrosoftAzureBuilder};
+use secrecy::ExposeSecret;
+
+use super::shared_key::SharedKey;
+use crate::config::{self, Credentials};
+use crate::s3::{Query, header};
+use crate::upstream::bridge::errors::Result;
+use crate::upstream::bridge::stores::cloud::client::{Call, Client, Reply, is_true, one_header};
+use crate::upstream::bridge::stores::cloud::credentials::{self, token_options};
+
+/// The first with `startFrom` in listings is 2023-05-03.
+pub const VERSION: &str = "2023-11-03";
+/// Azure's limit for a block, of which a blob may have 50,000.
+const BLOCK: u64 = 4000 << 20;
+const EMULATOR: (&str, &str) = ("http://127.0.0.1:10000", "devstoreaccount1");
+/// Every emulator has this key, which Microsoft publishes.
+const EMULATOR_KEY: &str = "Eby8vdM02xNOcqFlqUwJPLlmEtlCDXJ1OUzFT50uSRZ6IFsuFq2UVErCz4I6tq/K1SZFPTOtr/KBHBeksoGMGw==";
+const MAX_MARKERS: u64 = 1024;
+const MARKER_LIFE: Duration = Duration::from_secs(600);
+
+pub struct Azure {
+    pub(super) container: String,
+    pub(super) principal: String,
+    pub(super) block: u64,
+    /// Where a listing's next page begins, by its prefix, its delimiter and the last key of the page before.
+    pub(super) markers: Cache<[String; 3], String>,
+    /// `None` inside, if the account would not say.
+    is_hierarchical: OnceLock<Option<bool>>,
+    client: Client,
+    credentials: Option<AzureCredentialProvider>,
+    shared_key: Option<SharedKey>,
+}
+
+impl Azure {
+    pub fn new(settings: &config::Upstream) -> anyhow::Result<Self> {
+        let container = settings
+            .real_bucket
+            .clone()
+            .context("url names no container: write az://CONTAINER")?;
+        let (client, retry) = token_options(settings)?;
+        let mut builder = MicrosoftAzureBuilder::from_env().with_retry(retry);
+        if let Some(client) = client {
+            builder = builder.with_client_options(client);
+        }
+        for (key, value) in &settings.options {
+            builder = builder.with_config(
+                key.parse().with_context(|| format!("options.{key}"))?,
+                value.expose_secret(),
+            );
+        }
+        let value = |key| builder.get_config_value(&key);
+        let is_set = |key| value(key).is_some_and(|text| is_true(&text));
+        anyhow::ensure!(
+            value(AzureConfigKey::EncryptionKey).is_none(),
+            "a customer's encryption key is not supported"
+        );
+        let is_emulator = is_set(AzureConfigKey::UseEmulator);
+        let account = value(AzureConfigKey::AccountName).or(is_emulator.then(|| EMULATOR.1.to_owned()));
+        let account = account.context("az:// needs options.account_name or AZURE_STORAGE_ACCOUNT_NAME")?;
+        let endpoint = settings
+            .endpoint
+            .as_ref()
+            .map(ToString::to_string)
+            .or_else(|| value(AzureConfigKey::Endpoint));
+        let service = endpoint.unwrap_or_else(|| match (is_emulator, is_set(AzureConfigKey::UseFabricEndpoint)) {
+            (true, _) => {
+                format!(
+                    "{}/{account}",
+                    std::env::var("AZURITE_BLOB_STORAGE_URL").unwrap_or(EMULATOR.0.into())
+                )
+            }
+            (_, true) => format!("https://{account}.blob.fabric.microsoft.com"),
+            _ => format!("https://{account}.blob.core.windows.net"),
+        });
+        let client = Client::new(settings, &service, &container, |key| value(AzureConfigKey::Client(key)))?;
+        let key = value(AzureConfigKey::AccessKey).or(is_emulator.then(|| EMULATOR_KEY.to_owned()));
+        let shared_key = key.map(|key| SharedKey::new(&account, &key)).transpose()?;
+        let identities = [
+            AzureConfigKey::AccessKey,
+            AzureConfigKey::SasKey,
+            AzureConfigKey::Token,
+            AzureConfigKey::ClientId,
+        ];
+        let mut principal = credentials::principal(identities.map(value));
+        let mut credentials = None;
+        if matches!(settings.credentials, Credentials::Anonymous) || is_set(AzureConfigKey::SkipSignature) {
+            principal = "anonymous".into();
+        } else {
+            credentials = Some(builder.with_container_name(&container).build()?.credentials().clone());
+        }
+        Ok(Self {
+            container,
+            principal,
+            block: BLOCK,
+            markers: Cache::builder()
+                .max_capacity(MAX_MARKERS)
+                .time_to_live(MARKER_LIFE)
+                .build(),
+            is_hierarchical: OnceLock::new(),
+            client,
+            credentials,
+            shared_key,
+        })
+    }
+
+    #[cfg(test)]
+    pub fn with_block(self, block: u64) -> Self {
+        Self { block, ..self }
+    }
+
+    pub(super) async fn call(&self, mut call: Call) -> Result<Reply> {
+        call.set("x-ms-version", VERSION)?;
+        call.set("x-ms-date", httpdate::fmt_http_date(SystemTime::now()))?;
+        if let Some(provider) = &self.credentials {
+            match (&*credentials::fetch(provider.get_credential()).await?, &self.shared_key) {
+                (AzureCredential::BearerToken(token), _) => call.set("authorization", format!("Bearer {token}"))?,
+                (AzureCredential::SASToken(pairs), _) => add_pairs(&mut call.query, pairs),
+                (AzureCredential::AccessKey(_), Some(key)) => {
+                    let authorization = key.authorization(&call, &self.client.url(&call.key, &Query::default()));
+                    call.set("authorization", authorization)?;
+                }
+                (AzureCredential::AccessKey(_), None) => {}
+            }
+        }
+        self.client.send(call).await
+    }
+
+    /// The headers with which Azure reads a blob of this container by itself.
+    pub(super) async fn copy_source(&self, key: &str) -> Result<HeaderMap> {
+        let mut query = Query::default();
+        let mut headers = HeaderMap::new();
+        if let Some(provider) = &self.credentials {
+            match (&*credentials::fetch(provider.get_credential()).await?, &self.shared_key) {
+                (AzureCredential::BearerToken(token), _) => {
+                    headers = one_header("x-ms-copy-source-authorization", format!("Bearer {token}"))?;
+                }
+                (AzureCredential::SASToken(pairs), _) => add_pairs(&mut query, pairs),
+                (AzureCredential::AccessKey(_), Some(shared)) => {
+                    query = shared.read_token(&self.container, key, VERSION)
+                }
+                (AzureCredential::AccessKey(_), None) => {}
+            }
+        }
+        headers.extend(one_header("x-ms-copy-source", self.client.url(key, &query))?);
+        Ok(headers)
+    }
+
+    /// Whether it has real directories (Data Lake Storage). `None` if the account does not say.
+    pub(super) async fn is_hierarchical(&self) -> Result<Option<bool>> {
+        if let Some(known) = self.is_hierarchical.get() {
+            return Ok(*known);
+        }
+        let mut call = Call::new(Method::HEAD, "");
+        call.query.set("restype", "account");
+        call.query.set("comp", "properties");
+        let reply = self.call(call).await?;
+        let said = header(&reply.headers, "x-ms-is-hns-enabled").map(is_true);
+        if !reply.status.is_server_error() {
+            let _ = self.is_hierarchical.set(said);
+        }
+        Ok(said)
+    }
+}
+
+fn add_pairs(query: &mut Query, pairs: &[(String, String)]) {
+    for (name, value) in pairs {
+        query.set(name, value);
+    }
+}

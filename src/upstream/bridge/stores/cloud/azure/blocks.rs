@@ -1,0 +1,202 @@
+//! Blobs that are put together from blocks: large writes, copies and multipart uploads.
+//!
+//! Blocks show only once their list is committed, in one step that takes the same conditions as any write. A part is
+//! staged on its final blob, and an empty blob under the part's name says which blocks are its own.
+
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use http::HeaderMap;
+use tokio::sync::Mutex;
+
+use super::api::Azure;
+use crate::s3::xml::Element;
+use crate::s3::{Body, Error, Name};
+use crate::upstream::Failure;
+use crate::upstream::bridge::errors::Result;
+use crate::upstream::bridge::object::{NewObject, Object, Written};
+use crate::upstream::bridge::store::{PARALLEL_REQUESTS, Store, concatenate};
+use crate::upstream::bridge::stores::cloud::client::{Call, Reply};
+use crate::upstream::bridge::stores::cloud::provider::Part;
+
+/// In the metadata of a part's blob: `SERIES SIZE`, and its checksum.
+const STAGED: &str = "x-amz-meta-staged";
+const CHECKSUM: &str = "x-amz-meta-checksum";
+/// Azure copies several blocks of this size side by side faster than one large one.
+const COPIED_BLOCK: u64 = 256 << 20;
+
+/// Adjacent blocks, named by a random number and their place.
+struct Series {
+    id: u64,
+    count: u64,
+}
+
+impl Series {
+    fn new(size: u64, block: u64) -> Self {
+        Self {
+            id: fastrand::u64(..),
+            count: size.div_ceil(block),
+        }
+    }
+
+    fn block_id(&self, number: u64) -> String {
+        BASE64_STANDARD.encode(format!("{:016x}{number:08}", self.id))
+    }
+
+    fn call(&self, key: &str, number: u64, headers: HeaderMap, length: u64, body: Body) -> Call {
+        let mut call = Call::put(key, headers, length, body);
+        call.query.set("comp", "block");
+        call.query.set("blockid", self.block_id(number));
+        call
+    }
+}
+
+pub async fn put(azure: &Azure, key: &str, headers: HeaderMap, size: u64, body: Body) -> Result<Reply> {
+    let series = stage(azure, key, size, body).await?;
+    commit(azure, key, headers, &[series]).await
+}
+
+/// `None` if Azure would not read the source by itself, or found it changed.
+pub async fn copy(
+    azure: &Azure,
+    source: &str,
+    version: &Object,
+    key: &str,
+    headers: HeaderMap,
+) -> Result<Option<Reply>> {
+    let size = version.summary.size;
+    let series = Series::new(size, COPIED_BLOCK);
+    let from = azure.copy_source(source).await?;
+    let copy_block = async |number: u64| {
+        let mut call = series.call(key, number, from.clone(), 0, Body::Empty);
+        let start = number * COPIED_BLOCK;
+        call.is_copy = true;
+        call.set(
+            "x-ms-source-range",
+            format!("bytes={start}-{}", size.min(start + COPIED_BLOCK) - 1),
+        )?;
+        call.set("x-ms-source-if-match", format!("\"{}\"", version.summary.etag))?;
+        azure.call(call).await?.accepted().await.map(drop)
+    };
+    let copies: Vec<_> = (0..series.count).map(copy_block).collect();
+    let copied: Result<()> = stream::iter(copies)
+        .buffer_unordered(PARALLEL_REQUESTS)
+        .try_collect()
+        .await;
+    if size == 0 || copied.is_err() {
+        return Ok(None);
+    }
+    let reply = commit(azure, key, headers, &[series]).await?;
+    // Another write to the key has dropped the blocks.
+    Ok((reply.azure_code() != Some("InvalidBlockList")).then_some(reply))
+}
+
+pub async fn write_part(
+    azure: &Azure,
+    store: &dyn Store,
+    name: &Name,
+    target: &str,
+    new: NewObject,
+    body: Body,
+) -> Result<Written> {
+    let series = stage(azure, target, new.size, body).await?;
+    let mut record = NewObject::default();
+    let headers = &mut record.metadata.headers;
+    headers.insert(STAGED.into(), format!("{} {}", series.id, new.size));
+    if let Some(checksum) = new.final_metadata().checksum {
+        headers.insert(CHECKSUM.into(), serde_json::json!(checksum).to_string());
+    }
+    store.write(name, record, Body::Empty).await
+}
+
+pub async fn head_part(store: &dyn Store, name: &Name) -> Result<Object> {
+    let mut part = store.head(name).await?;
+    if let Some((_, size)) = staged(&part) {
+        part.summary.size = size;
+        part.metadata.checksum = part
+            .metadata
+            .headers
+            .get(CHECKSUM)
+            .and_then(|text| serde_json::from_str(text).ok());
+    }
+    Ok(part)
+}
+
+pub async fn join(
+    azure: &Azure,
+    store: Arc<dyn Store>,
+    parts: &[Part],
+    key: &str,
+    headers: HeaderMap,
+) -> Result<Reply> {
+    let mut all = Vec::new();
+    for part in parts {
+        let size = part.1.summary.size;
+        all.push(match staged(&part.1) {
+            Some((id, _)) => Series {
+                id,
+                ..Series::new(size, azure.block)
+            },
+            // The part is a blob that holds its own bytes.
+            None => stage(azure, key, size, concatenate(store.clone(), vec![part.clone()])).await?,
+        });
+    }
+    commit(azure, key, headers, &all).await
+}
+
+fn staged(part: &Object) -> Option<(u64, u64)> {
+    let (id, size) = part.metadata.headers.get(STAGED)?.split_once(' ')?;
+    id.parse().ok().zip(size.parse().ok())
+}
+
+async fn stage(azure: &Azure, key: &str, size: u64, body: Body) -> Result<Series> {
+    let series = Series::new(size, azure.block);
+    let source = Arc::new(Mutex::new((body, Bytes::new())));
+    for number in 0..series.count {
+        let length = azure.block.min(size - number * azure.block);
+        let call = series.call(key, number, HeaderMap::new(), length, take(source.clone(), length));
+        let staging = async { azure.call(call).await?.accepted().await };
+        // No staged block changes the blob.
+        staging.await.map_err(|failure| Failure::from(failure.error))?;
+    }
+    // The body's end is where its checksums are verified.
+    std::mem::take(&mut source.lock().await.0).read_all(0).await?;
+    Ok(series)
+}
+
+async fn commit(azure: &Azure, key: &str, headers: HeaderMap, all: &[Series]) -> Result<Reply> {
+    let mut list = Element::new("BlockList");
+    for series in all {
+        for number in 0..series.count {
+            list = list.with_text("Latest", series.block_id(number));
+        }
+    }
+    let document = list.to_document();
+    let mut call = Call::put(key, headers, document.len() as u64, document.into());
+    call.query.set("comp", "blocklist");
+    azure.call(call).await
+}
+
+/// The next `length` bytes of a body, which is kept with what is left of its current piece.
+fn take(source: Arc<Mutex<(Body, Bytes)>>, length: u64) -> Body {
+    Body::from_stream(stream::try_unfold((source, length), |(source, left)| async move {
+        if left == 0 {
+            return Ok(None);
+        }
+        let mut guard = source.lock().await;
+        let (body, rest) = &mut *guard;
+        if rest.is_empty() {
+            *rest = body
+                .next_piece()
+                .await?
+                .ok_or_else(|| Error::internal("The body ended early."))?;
+        }
+        let piece = rest.split_to(left.min(rest.len() as u64) as usize);
+        drop(guard);
+        let left = left - piece.len() as u64;
+        Ok(Some((piece, (source, left))))
+    }))
+}

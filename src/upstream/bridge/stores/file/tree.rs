@@ -1,0 +1,124 @@
+//! Finding and removing things in a bucket's tree. All of this blocks.
+
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
+use super::directory::{Directory, Kind};
+use super::keys::split;
+use crate::upstream::bridge::object::is_internal;
+
+/// No key of 1,024 bytes lies deeper.
+const MAX_DEPTH: usize = 512;
+const MAX_LINKS: usize = 8;
+
+/// The directory and name of a key's file, after any links.
+///
+/// The kernel follows none of them. Each target is turned into a key and found from the bucket's top again, so no
+/// link leads out of the bucket or into the bridge's own directory.
+pub fn resolve(bucket: &Directory, path: &Path, key: &str) -> io::Result<Option<(Directory, String)>> {
+    if is_misspelled(bucket, key)? {
+        return Ok(None);
+    }
+    let mut key = key.to_owned();
+    for _ in 0..MAX_LINKS {
+        let (directories, name) = split(&key);
+        let Some(directory) = bucket.descend(&directories)? else {
+            break;
+        };
+        let Some(target) = directory.link_target(name)? else {
+            return Ok(Some((directory, name.to_owned())));
+        };
+        match key_of_target(path, directories, &target) {
+            Some(next) if !is_internal(&next) => key = next,
+            _ => break,
+        }
+    }
+    Ok(None)
+}
+
+fn key_of_target<'a>(bucket: &Path, mut segments: Vec<&'a str>, mut target: &'a str) -> Option<String> {
+    if target.starts_with('/') {
+        let within = |top: &Path| Path::new(target).strip_prefix(top).ok();
+        target = within(bucket)
+            .or_else(|| within(&bucket.canonicalize().ok()?))?
+            .to_str()?;
+        segments.clear();
+    }
+    let mut has_descended = false;
+    for segment in target.split('/') {
+        match segment {
+            "" | "." => {}
+            // What it descended into may itself be a link.
+            ".." if has_descended => return None,
+            ".." => _ = segments.pop()?,
+            name => {
+                has_descended = true;
+                segments.push(name);
+            }
+        }
+    }
+    has_descended.then(|| segments.join("/"))
+}
+
+/// Whether the key would find another key's file or directory, on a file system that ignores case.
+pub fn is_misspelled(bucket: &Directory, key: &str) -> io::Result<bool> {
+    let mut below = None;
+    for name in key.split_terminator('/') {
+        let directory = below.as_ref().unwrap_or(bucket);
+        if directory.is_misspelled(name)? {
+            return Ok(true);
+        }
+        let Some(child) = directory.child(name)? else { break };
+        below = Some(child);
+    }
+    Ok(false)
+}
+
+/// A folder that cannot be read fails the listing, which would otherwise be short, unless it is the file system's own.
+pub fn enter(folder: &Directory, name: &str) -> io::Result<Option<Directory>> {
+    match folder.child(name) {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied && name == "lost+found" => Ok(None),
+        other => other,
+    }
+}
+
+/// `path` is the directory's own key, and `is_object` judges a link by its key.
+pub fn holds_object(
+    directory: &Directory,
+    path: &str,
+    is_object: &dyn Fn(&str) -> io::Result<bool>,
+) -> io::Result<bool> {
+    for entry in directory.entries()? {
+        let holds = match entry? {
+            (name, _) if is_internal(&name) => false,
+            (_, Kind::File) => true,
+            (name, Kind::Link) => is_object(&format!("{path}{name}"))?,
+            (name, Kind::Directory) if path.len() < 2 * MAX_DEPTH => match enter(directory, &name)? {
+                Some(child) => holds_object(&child, &format!("{path}{name}/"), is_object)?,
+                None => false,
+            },
+            _ => false,
+        };
+        if holds {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Removes all in `folder` but the bridge's own folder, and fails at anything that is not a tree of empty folders.
+pub fn remove_empty_folders(folder: &Directory, depth: usize) -> io::Result<()> {
+    for entry in folder.entries()? {
+        let (name, _) = entry?;
+        if depth == 0 && is_internal(&name) {
+            continue;
+        }
+        let child = folder
+            .child(&name)?
+            .filter(|_| depth < MAX_DEPTH)
+            .ok_or(ErrorKind::DirectoryNotEmpty)?;
+        remove_empty_folders(&child, depth + 1)?;
+        folder.remove_folder(&name)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,53 @@
+//! A request apart from its data, which can be shared and sent more than once.
+
+use std::sync::Arc;
+
+use http::{HeaderMap, Method};
+
+use crate::s3::{Caller, Name, Operation, Payload, Query, Request};
+
+pub struct RequestHead {
+    pub operation: Operation,
+    pub method: Method,
+    pub name: Name,
+    pub query: Query,
+    pub headers: HeaderMap,
+    pub caller: Option<Arc<Caller>>,
+}
+
+impl RequestHead {
+    pub fn split(request: Request) -> (Self, Payload) {
+        let Request {
+            operation,
+            method,
+            name,
+            query,
+            headers,
+            payload,
+            caller,
+            ..
+        } = request;
+        (
+            Self {
+                operation,
+                method,
+                name,
+                query,
+                headers,
+                caller,
+            },
+            payload,
+        )
+    }
+
+    /// The request, with no data.
+    pub fn to_request(&self) -> Request {
+        let (query, headers) = (self.query.clone(), self.headers.clone());
+        Request {
+            query,
+            headers,
+            caller: self.caller.clone(),
+            ..Request::new(self.operation, self.method.clone(), self.name.clone())
+        }
+    }
+}
