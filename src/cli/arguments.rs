@@ -1,5 +1,6 @@
 //! The command line. Its doc comments are the help text and the man page.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueHint};
@@ -10,7 +11,10 @@ use crate::s3::Name;
 /// An S3-compatible caching proxy for data engines and training jobs
 #[derive(Parser)]
 #[command(name = "nearside", version = concat!(env!("CARGO_PKG_VERSION"), " (", env!("NEARSIDE_COMMIT"), ")"))]
-#[command(after_help = "To cache every bucket that your AWS credentials reach:
+#[command(after_help = "To cache what one job reads of the store that it would reach anyway:
+  nearside run -- python job.py
+
+To run a proxy that stays:
   nearside serve --upstream s3://
   export AWS_ENDPOINT_URL=http://127.0.0.1:9800    # where the client runs")]
 pub struct Arguments {
@@ -25,6 +29,19 @@ pub enum Command {
     /// Flags win over NEARSIDE_SECTION__KEY variables, which win over the file. SIGTERM lets running requests finish.
     /// SIGHUP reloads keys, the admin token, freshness, rules and certificates.
     Serve(Settings),
+    /// Run one command behind a proxy of its own, and report what that saved
+    ///
+    /// The proxy fronts the store that the command would have reached, with the same credentials. Its disk tier and a
+    /// trace of the command stay in your cache directory for the next run. Exits as the command does.
+    Run {
+        #[command(flatten)]
+        settings: Settings,
+        #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
+        command: Vec<OsString>,
+    },
+    /// Kill a process and its descendants once stdin closes
+    #[command(hide = true)]
+    Watch { pid: i32 },
     /// Time cold and warm reads of a built-in far-away store, then stay up for your own clients
     Demo {
         #[command(flatten)]
@@ -165,6 +182,7 @@ impl Settings {
             file: self.config,
             variables: std::env::vars_os().collect(),
             flags,
+            defaults: Vec::new(),
         }
     }
 }

@@ -7,6 +7,7 @@ mod explain;
 mod logs;
 mod output;
 mod remote;
+mod run;
 mod serve;
 mod stats;
 mod warm;
@@ -25,12 +26,12 @@ use output::{complain, harmless, say};
 use remote::Remote;
 
 /// A thread that is stuck on a dead disk must not keep the process alive.
-const THREAD_PATIENCE: Duration = Duration::from_secs(2);
+const THREAD_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Runs the command that the process's arguments name.
 pub fn run() -> ExitCode {
     match in_runtime(Arguments::parse().command) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(code) => code,
         Err(error) => {
             complain(format!("error: {error:#}"));
             ExitCode::FAILURE
@@ -38,8 +39,11 @@ pub fn run() -> ExitCode {
     }
 }
 
-fn in_runtime(command: Command) -> Result<()> {
-    crate::upstream::shed_endpoint_variable().context("cannot start over without AWS_ENDPOINT_URL: unset it")?;
+fn in_runtime(command: Command) -> Result<ExitCode> {
+    // To `run`, the variable names the store.
+    if !matches!(command, Command::Run { .. } | Command::Watch { .. }) {
+        crate::upstream::shed_endpoint_variable().context("cannot start over without AWS_ENDPOINT_URL: unset it")?;
+    }
     // This fails only if a provider is installed already.
     #[allow(
         deprecated,
@@ -57,12 +61,14 @@ fn in_runtime(command: Command) -> Result<()> {
     builder.max_blocking_threads(48);
     let runtime = builder.enable_all().build().context("cannot start the runtime")?;
     let outcome = runtime.block_on(execute(command));
-    runtime.shutdown_timeout(THREAD_PATIENCE);
+    runtime.shutdown_timeout(THREAD_TIMEOUT);
     outcome
 }
 
-async fn execute(command: Command) -> Result<()> {
-    match command {
+async fn execute(command: Command) -> Result<ExitCode> {
+    let done = match command {
+        Command::Run { settings, command } => return run::run(settings.into_sources(), &command).await,
+        Command::Watch { pid } => return run::watch(pid),
         Command::Serve(settings) => serve::run(settings.into_sources()).await,
         Command::Demo { listeners, exit } => demo::run(listeners, exit).await,
         Command::Check(settings) => check::run(settings.into_sources()).await,
@@ -72,7 +78,8 @@ async fn execute(command: Command) -> Result<()> {
         Command::Explain { admin, json } => explain::run(&Remote::new(admin.url)?, json).await,
         Command::Completions { shell } => completions(shell),
         Command::Man { out } => manual(out.as_deref()),
-    }
+    };
+    done.map(|()| ExitCode::SUCCESS)
 }
 
 async fn purge(Target { prefix, admin }: Target) -> Result<()> {

@@ -13,6 +13,8 @@ use crate::config::Server;
 use crate::s3::{Name, header};
 
 const TOKEN_VARIABLE: &str = "NEARSIDE_AUTH__ADMIN_TOKEN";
+/// `nearside run` sets it for its command.
+pub const URL_VARIABLE: &str = "NEARSIDE_ADMIN_URL";
 const LISTEN_VARIABLE: &str = "NEARSIDE_SERVER__ADMIN_LISTEN";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A warm reports several times a second, so this much silence means that the proxy is gone.
@@ -25,6 +27,7 @@ pub struct Remote {
 
 impl Remote {
     pub fn new(admin: Option<String>) -> Result<Self> {
+        let admin = admin.or_else(|| std::env::var(URL_VARIABLE).ok());
         let text = admin.unwrap_or_else(|| {
             let listen = std::env::var(LISTEN_VARIABLE)
                 .ok()

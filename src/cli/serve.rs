@@ -10,6 +10,7 @@ use tracing::{error, info, warn};
 use super::logs;
 use crate::config::{self, Config, Credentials, Sources};
 use crate::metrics::{COMMIT, VERSION};
+use crate::proxy::Ending;
 use crate::server::Instance;
 
 pub async fn run(sources: Sources) -> Result<()> {
@@ -53,7 +54,7 @@ pub async fn until_stopped(instance: &Instance, config: &Config, sources: Source
         () = instance.drain() => {}
         () = second_signal => warn!("stopping now"),
     }
-    instance.flush().await;
+    instance.flush(Ending::Unknown).await;
     info!("stopped");
     Ok(())
 }

@@ -18,4 +18,6 @@ mod values;
 
 pub use settings::*;
 pub use sources::{Flag, Sources};
-pub use values::{Access, FOREVER, LogFormat, Store, Trace};
+#[cfg(test)]
+pub use values::FOREVER;
+pub use values::{Access, LogFormat, Store, Trace};

@@ -22,6 +22,8 @@ pub struct Sources {
     pub file: Option<PathBuf>,
     pub variables: Vec<(OsString, OsString)>,
     pub flags: Vec<Flag>,
+    /// Each applies only if nothing else gives its setting. That of an upstream, only if there is no other upstream.
+    pub defaults: Vec<Flag>,
 }
 
 #[derive(Clone)]
@@ -62,10 +64,23 @@ impl Sources {
         for Flag { name, setting, value } in &self.flags {
             layers.push(layer(setting.split('.'), value.clone(), name, &mut origins)?);
         }
+        let has_own_store = origins
+            .keys("upstreams")
+            .any(|name| name != "default" || is_given("upstreams.default.url", &origins));
+        for Flag { name, setting, value } in &self.defaults {
+            if !(is_given(setting, &origins) || has_own_store && setting.starts_with("upstreams.")) {
+                layers.push(layer(setting.split('.'), value.clone(), name, &mut origins)?);
+            }
+        }
         let sections = merge(layers)?.try_deserialize::<Sections>();
         let sections = sections.map_err(|error| origins.explain(error))?;
         Ok((sections.check(&origins, &mut warnings)?, warnings))
     }
+}
+
+fn is_given(setting: &str, origins: &Origins) -> bool {
+    let (table, key) = setting.rsplit_once('.').unwrap_or_default();
+    origins.keys(table).any(|given| given == key)
 }
 
 /// One value in its tables, under the names that earlier layers gave them.

@@ -16,6 +16,7 @@ fn sources(file: &Path, variables: &[(&str, &str)]) -> Sources {
         .map(|(name, value)| (name.into(), value.into()))
         .collect();
     Sources {
+        defaults: Vec::new(),
         file: Some(file.to_owned()),
         variables,
         flags: Vec::new(),

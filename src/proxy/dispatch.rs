@@ -30,7 +30,8 @@ impl Proxy {
             Operation::ListBuckets => self.list_buckets(request).await,
             Operation::CreateBucket | Operation::DeleteBucket => self.change_bucket(request).await,
             Operation::DeleteObjects => self.write(request).await,
-            Operation::UploadPartCopy => self.send_write(request).await.map_err(|failure| failure.error),
+            Operation::CreateMultipartUpload => self.create_upload(request).await,
+            Operation::UploadPart | Operation::UploadPartCopy => self.upload_part(request).await,
             operation if operation.changes_object() => self.write(request).await,
             _ => self.relay(request).await,
         }

@@ -1,23 +1,23 @@
 //! Listings: the cache answers or fetches them, and the prefetcher learns their names.
 
 use super::shared::Proxy;
-use crate::cache::{Lister, Terms};
-use crate::s3::{Error, Request, Response};
+use crate::cache::{Lister, NameRef, Terms};
+use crate::s3::{Error, Name, Request, Response};
 
 impl Proxy {
     pub async fn list(&self, request: Request, lister: Lister) -> Result<Response, Error> {
         let requester = self.requester(&request, Terms::of(&request))?;
-        let scope = format!(
-            "{}{}",
-            request.name.as_str(),
-            request.query.get("prefix").unwrap_or_default()
-        );
-        let continues = ["continuation-token", "marker", "key-marker"]
-            .iter()
-            .any(|name| request.query.get(name).is_some_and(|value| !value.is_empty()));
+        let query = request.query.clone();
+        let prefix = Name::new(request.name.bucket(), query.get("prefix").unwrap_or_default());
         let reply = requester.list(request, lister).await?;
-        if let (Some(prefetcher), Some(listing), Lister::Client) = (&self.prefetcher, &reply.listing, lister) {
-            prefetcher.listed(&scope, listing, continues, reply.sent);
+        if let (Some(prefetcher), Some(listing), Ok(prefix), Lister::Client) =
+            (&self.prefetcher, &reply.listing, prefix, lister)
+        {
+            let prefix = NameRef::new(requester, &prefix);
+            prefetcher.listed(&prefix, &query, listing, reply.sent);
+            if let Some(tracer) = &self.tracer {
+                tracer.listed(&prefix, &query);
+            }
         }
         Ok(reply.response)
     }

@@ -10,10 +10,12 @@ mod prefetch;
 mod read;
 mod route;
 mod shared;
+mod uploads;
 mod warm;
 mod write;
 
 pub use outcome::Outcome;
+pub use prefetch::Ending;
 pub use shared::Proxy;
 
 pub use crate::cache::Lister;

@@ -2,25 +2,26 @@
 
 use std::sync::Arc;
 
-use super::prefetch::Prefetcher;
+use super::prefetch::{Ending, Prefetcher, Tracer};
 use super::route::Routes;
+use super::uploads::Uploads;
 use crate::cache::{Cache, Lease, Limits, Requester, Terms};
 use crate::config::Config;
 use crate::metrics::Metrics;
-use crate::s3::{Error, Name, Request, Response};
+use crate::s3::{Caller, Error, Name, Request, Response};
 use crate::upstream::Upstream;
 
-/// The copy of an upload is in memory until the upstream names its ETag.
-const LARGEST_COPY: u64 = 128 << 20;
-/// What the disk tier's queue takes at once.
-const LARGEST_COPY_FOR_DISK: u64 = 24 << 20;
+/// What an upload may hold in memory on its way to the disk tier, however small the memory tier is.
+const LARGEST_UPLOAD_FOR_DISK: u64 = 48 << 20;
 
 pub struct Proxy {
     pub(super) routes: Arc<Routes>,
     pub(super) cache: Arc<Cache>,
-    pub(super) prefetcher: Option<Arc<Prefetcher>>,
-    /// The largest upload that is kept for later reads.
-    pub(super) write_through: u64,
+    pub(super) prefetcher: Option<Prefetcher>,
+    pub(super) tracer: Option<Arc<Tracer>>,
+    pub(super) uploads: Uploads,
+    /// Of one PUT or part.
+    pub(super) largest_kept_upload: u64,
     pub(super) metrics: Arc<Metrics>,
 }
 
@@ -31,11 +32,20 @@ impl Proxy {
         upstreams: Vec<Arc<dyn Upstream>>,
         metrics: Arc<Metrics>,
     ) -> anyhow::Result<Arc<Self>> {
+        let routes = Arc::new(Routes::new(&config.upstreams, &upstreams, &metrics));
+        let cache = Cache::open(config, metrics.clone()).await?;
+        let prefetcher = config.prefetch.enabled.then(|| Prefetcher::new(&config.cache));
+        let mut tracer = None;
+        if let (Some(prefetcher), Some(place)) = (&prefetcher, &config.prefetch.trace) {
+            tracer = Some(Tracer::open(config, place, prefetcher, &routes, &cache).await?);
+        }
         Ok(Arc::new(Self {
-            routes: Arc::new(Routes::new(&config.upstreams, &upstreams, &metrics)),
-            cache: Cache::open(config, metrics.clone()).await?,
-            prefetcher: config.prefetch.enabled.then(Arc::default),
-            write_through: write_through_limit(config),
+            routes,
+            cache,
+            prefetcher,
+            tracer,
+            uploads: Uploads::default(),
+            largest_kept_upload: largest_kept_upload(config),
             metrics,
         }))
     }
@@ -67,7 +77,17 @@ impl Proxy {
     }
 
     /// Starts what runs in the background, once the proxy is sure to serve.
-    pub fn start(&self) {}
+    pub fn start(&self) {
+        if let Some(tracer) = &self.tracer {
+            tracer.start();
+        }
+    }
+
+    pub async fn save_trace(&self, ending: Ending) {
+        if let Some(tracer) = &self.tracer {
+            tracer.save(ending).await;
+        }
+    }
 
     /// Flushes the disk tier.
     pub async fn close(&self) {
@@ -81,20 +101,29 @@ impl Proxy {
 
     /// For what the cache sends on behalf of this request.
     pub(super) fn requester(&self, request: &Request, terms: Terms) -> Result<Requester, Error> {
-        let origin = &self.routes.find(&request.name)?.origin;
-        Ok(Requester::new(&self.cache, origin, terms, request.caller.clone()))
+        self.requester_for(&request.name, terms, request.caller.clone())
+    }
+
+    pub(super) fn requester_for(
+        &self,
+        name: &Name,
+        terms: Terms,
+        caller: Option<Arc<Caller>>,
+    ) -> Result<Requester, Error> {
+        Ok(Requester::new(
+            &self.cache,
+            &self.routes.find(name)?.origin,
+            terms,
+            caller,
+        ))
     }
 }
 
-/// An eighth of a tier, which is its window for what is new.
-fn write_through_limit(config: &Config) -> u64 {
+/// It is in memory until the upstream names its ETag.
+fn largest_kept_upload(config: &Config) -> u64 {
     if !config.prefetch.enabled {
         return 0;
     }
-    let disk = config
-        .cache
-        .disk
-        .as_ref()
-        .map_or(0, |disk| (disk.capacity / 8).min(LARGEST_COPY_FOR_DISK));
-    (config.cache.memory / 8).min(LARGEST_COPY).max(disk)
+    let disk = config.cache.disk.as_ref().map_or(0, |disk| disk.capacity / 8);
+    (config.cache.memory / 4 * 3).max(disk.min(LARGEST_UPLOAD_FOR_DISK))
 }

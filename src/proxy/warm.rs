@@ -1,13 +1,13 @@
 //! Loading an object on request.
 
 use super::shared::Proxy;
-use crate::cache::{Extent, LookupError, LookupOptions, NameRef, Reader, Requester, Terms};
+use crate::cache::{Extent, LookupError, LookupOptions, NameRef, Reader, Terms};
 use crate::s3::{ByteRange, Error, Name};
 
 impl Proxy {
     /// Loads a whole object under the proxy's own identity, and gives its size. One that may not be cached counts as empty.
     pub async fn warm(&self, name: Name) -> Result<u64, Error> {
-        let requester = Requester::new(&self.cache, &self.routes.find(&name)?.origin, Terms::default(), None);
+        let requester = self.requester_for(&name, Terms::default(), None)?;
         let name = NameRef::new(requester, &name).for_warming();
         let limits = name.limits();
         if !limits.cache {

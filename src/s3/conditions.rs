@@ -74,7 +74,9 @@ impl<'a> Conditions<'a> {
 }
 
 fn date(text: &str) -> Option<SystemTime> {
-    httpdate::parse_http_date(text).ok()
+    // Stores also take a day of one digit, as mail has it.
+    let as_in_mail = || Some(chrono::DateTime::parse_from_rfc2822(text).ok()?.into());
+    httpdate::parse_http_date(text).ok().or_else(as_in_mail)
 }
 
 fn names(tags: &str, etag: &str) -> bool {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::admin::{self, Admin, Status};
@@ -13,7 +14,7 @@ use super::listener::{Reloader, Server};
 use super::transport::bind;
 use crate::config::Config;
 use crate::metrics::Metrics;
-use crate::proxy::Proxy;
+use crate::proxy::{Ending, Proxy};
 use crate::upstream::{self, Upstream};
 
 /// What a hung disk may add to a stop.
@@ -92,11 +93,6 @@ impl Instance {
         Ok(())
     }
 
-    pub async fn stop(&self) {
-        self.drain().await;
-        self.flush().await;
-    }
-
     /// Lets running requests finish. The admin listener stays up, so that `/readyz` can say 503.
     pub async fn drain(&self) {
         self.draining.cancel();
@@ -108,8 +104,14 @@ impl Instance {
         self.drained.cancelled().await;
     }
 
-    pub async fn flush(&self) {
-        if tokio::time::timeout(FLUSH_TIMEOUT, self.proxy.close()).await.is_err() {
+    /// Writes the trace, and what the disk tier has queued.
+    pub async fn flush(&self, ending: Ending) {
+        let saving = timeout(FLUSH_TIMEOUT, self.proxy.save_trace(ending));
+        let (saved, closed) = tokio::join!(saving, timeout(FLUSH_TIMEOUT, self.proxy.close()));
+        if saved.is_err() {
+            tracing::warn!("the trace was not written in time");
+        }
+        if closed.is_err() {
             tracing::warn!("the disk tier did not finish writing; its newest blocks will be fetched again");
         }
     }

@@ -51,10 +51,25 @@ impl Block {
         // The allocator has four size classes for each power of two.
         let class = (data.capacity().next_power_of_two() / 8).max(16);
         let weight = data.capacity().next_multiple_of(class) as u64 + OVERHEAD;
+        Self::of(
+            start,
+            budget.charge(Use::Blocks, weight).cover(data),
+            weight as u32,
+            source,
+            owner,
+        )
+    }
+
+    /// The same bytes in another object, with no copy of them.
+    pub fn shared_at(&self, start: u64) -> Self {
+        Self::of(start, self.data.clone(), self.weight, Source::Memory, Owner::Maker)
+    }
+
+    fn of(start: u64, data: Bytes, weight: u32, source: Source, owner: Owner) -> Self {
         Self {
             start,
-            data: budget.charge(Use::Blocks, weight).cover(data),
-            weight: weight as u32,
+            data,
+            weight,
             usage: Usage::default(),
             prefetched: AtomicU32::new(0),
             source,

@@ -4,15 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use http::HeaderMap;
-use http::header::ETAG;
-
 use super::name_ref::NameRef;
-use crate::cache::base::span;
-use crate::cache::blocks::block::{Owner, Source};
 use crate::cache::blocks::map::BlockMap;
-use crate::cache::tiers::upload::UploadCopy;
-use crate::s3::{self, Version};
+use crate::cache::tiers::copy::Piece;
+use crate::s3::Version;
 
 /// How long after its outcome was lost a write is taken to be able to land.
 const LINGER: Duration = Duration::from_secs(300);
@@ -43,21 +38,33 @@ impl Fence {
         self.name.update(|state| self.name.retire_bytes(state, None));
     }
 
-    /// Keeps what the write stored, as the version that its `reply` names. The next read still asks which is current.
-    pub fn keep_bytes(&self, copy: &UploadCopy, reply: &HeaderMap) -> Option<()> {
-        let version = Version::new(s3::header(reply, ETAG)?, copy.size)?;
-        let blocks = copy.finish()?;
-        let holder = Arc::downgrade(&self.name.entry);
-        let map = BlockMap::new(self.name.content_id(&version), version.size, holder);
-        map.is_memory_only
-            .store(s3::is_under_kms(reply) && !self.name.cache().disk_is_encrypted, Relaxed);
-        self.name.update(|state| state.replace_blocks(Some(map.clone())));
-        let tiers = self.name.tiers();
-        for (span, data) in span::blocks(0..version.size).zip(blocks) {
-            let block = tiers.offer(&map, span.start, data, Source::Memory, Owner::Maker);
-            tiers.persist(&map, &block);
-        }
-        Some(())
+    /// Keeps what the write stored, as the version with this ETag. The next read still asks which is current.
+    ///
+    /// The future moves the bytes, and may outlast the fence.
+    pub fn keep_bytes(
+        &self,
+        pieces: Vec<Piece>,
+        etag: &str,
+        is_under_kms: bool,
+    ) -> Option<impl Future<Output = ()> + use<>> {
+        let name = self.name.clone();
+        let version = Version::new(etag, pieces.iter().map(Piece::length).sum())?;
+        let id = name.content_id(&version);
+        let is_memory_only = is_under_kms && !name.cache().disk_is_encrypted;
+        let map = name.update(|state| {
+            // A copy onto itself, or the same bytes again.
+            if let Some(same) = state.blocks().filter(|map| map.id == id && !is_memory_only) {
+                return same.clone();
+            }
+            name.retire_bytes(state, None);
+            let holder = Arc::downgrade(&name.entry);
+            let map = BlockMap::new(id, version.size, holder);
+            map.is_memory_only.store(is_memory_only, Relaxed);
+            state.replace_blocks(Some(map.clone()));
+            map
+        });
+        name.retain();
+        Some(async move { name.tiers().copy(&pieces, &map).await })
     }
 }
 

@@ -15,3 +15,4 @@ pub mod reader;
 mod records;
 pub mod requester;
 pub mod shared;
+pub mod staging;

@@ -249,7 +249,7 @@ impl NameRef {
         self.cache().directories.of(self.name(), self.terms())
     }
 
-    pub(super) fn terms(&self) -> &Terms {
+    pub fn terms(&self) -> &Terms {
         &self.requester.terms
     }
 

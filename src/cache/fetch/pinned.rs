@@ -13,6 +13,7 @@ use crate::s3::{Body, Head, Name};
 /// The most that a reader holds: one fill, and the blocks in its connection's buffer. A longer hit is streamed, so
 /// that a stalled client keeps no more from being evicted than any other.
 pub const READER_MEMORY: u64 = 1 << 20;
+const LARGEST_SURVEYED: u64 = 1 << 30;
 
 #[derive(Clone)]
 pub struct PinnedVersion {
@@ -42,6 +43,16 @@ impl PinnedVersion {
 
     pub fn size(&self) -> u64 {
         self.cached.head.version.size
+    }
+
+    /// Tells this version of this name from all others.
+    pub fn id(&self) -> u64 {
+        self.blocks().id.version
+    }
+
+    /// Whether all of it is in a tier. Only asked of objects for which that is quick to tell.
+    pub fn is_cached(&self) -> bool {
+        self.size() <= LARGEST_SURVEYED && self.lacking(&(0..self.size())) == 0
     }
 
     /// How many bytes of `span` no tier has yet.

@@ -28,14 +28,15 @@ pub enum PrefetchError {
 }
 
 impl NameRef {
-    /// Finds the version, confirmed within `max_age`, and waits for the first run of `range`, if any.
-    pub async fn prefetch(&self, range: Option<ByteRange>, max_age: Duration) -> Result<PinnedVersion, PrefetchError> {
+    /// Finds the version, and waits for the first run of `range`, if any.
+    pub async fn prefetch(&self, range: Option<ByteRange>) -> Result<PinnedVersion, PrefetchError> {
         let limits = self.limits();
         if !limits.cache || self.is_uncacheable() {
             return Err(PrefetchError::Failed);
         }
         let options = LookupOptions {
-            max_age,
+            // The confirmation should still be good when the client comes.
+            max_age: limits.range_max_age / 2,
             missing_max_age: limits.list_max_age,
             limits,
             range,
@@ -71,6 +72,9 @@ impl NameRef {
             .requester
             .request(operation, Method::GET, Name::new(prefix.bucket(), "").ok()?);
         request.query = query.clone();
+        if !is_listing(&request.query) {
+            return None;
+        }
         request.is_prefetch = true;
         self.requester.list(request, Lister::Prefetcher).await.ok()?.listing
     }
@@ -129,4 +133,14 @@ impl PinnedVersion {
             .await
             .ok()
     }
+}
+
+/// A trace may hold any query, and other parameters would ask for something else.
+fn is_listing(query: &Query) -> bool {
+    #[rustfmt::skip]
+    const PARAMETERS: [&str; 9] = [
+        "continuation-token", "delimiter", "encoding-type", "fetch-owner", "list-type", "marker", "max-keys", "prefix",
+        "start-after",
+    ];
+    query.iter().all(|(name, _)| PARAMETERS.contains(&name))
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU64;
 use arc_swap::ArcSwap;
 
 use crate::cache::base::budget::{Lease, Priority, Use};
-use crate::cache::base::time::{Moment, SharedMoment, Timeline};
+use crate::cache::base::time::{SharedMoment, Timeline};
 use crate::cache::blocks::block::Source;
 use crate::cache::names::access::Directories;
 use crate::cache::names::catalog::Catalog;
@@ -15,7 +15,6 @@ use crate::cache::names::listings::Listings;
 use crate::cache::names::rules::{Limits, Rules};
 use crate::cache::policy::estimate::Estimator;
 use crate::cache::tiers::hybrid::Tiers;
-use crate::cache::tiers::upload::UploadCopy;
 use crate::config::Config;
 use crate::metrics::Metrics;
 use crate::s3::{Caller, Error, Name};
@@ -83,11 +82,6 @@ impl Cache {
         rules.limits(rules.verdict(name))
     }
 
-    /// A moment later than everything that has happened so far.
-    pub fn mark(&self) -> Moment {
-        self.time.mark()
-    }
-
     /// Withdraws the confirmation of every name that starts with `prefix`, and all listings.
     pub fn invalidate_all(&self, prefix: &str) {
         self.listings_barrier.advance(self.time.mark());
@@ -131,15 +125,6 @@ impl Cache {
     /// Keeps a response's bytes on the budget until a client, however slow, has taken them.
     pub(super) fn hold(&self, data: Vec<u8>, purpose: Use) -> bytes::Bytes {
         self.tiers.memory.charge(purpose, data.capacity() as u64).cover(data)
-    }
-
-    /// Starts a copy of an upload of this size.
-    pub fn copy_upload(&self, size: u64) -> Arc<UploadCopy> {
-        self.tiers.admission.uploads.start(size)
-    }
-
-    pub fn append_to_copy(&self, copy: &UploadCopy, data: &[u8]) {
-        copy.append(data, &self.tiers.memory);
     }
 
     pub fn count_relayed(&self, bytes: u64) {

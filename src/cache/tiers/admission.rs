@@ -14,7 +14,6 @@ use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 use tokio::time::{timeout, timeout_at};
 
 use super::memory::Memory;
-use super::upload::UploadCopies;
 use crate::cache::base::budget::{Budget, Lease, Priority};
 
 /// A request is refused once the queue has not moved for this long. A burst is let in as earlier requests finish.
@@ -27,7 +26,6 @@ const MAX_KEYS: u64 = 4096;
 
 pub struct Admission {
     memory: Arc<Memory>,
-    pub uploads: UploadCopies,
     /// Whoever holds one is the head of its priority. Tokio's mutex is fair.
     heads: [Mutex<()>; 3],
     admitted_from_queue: AtomicU64,
@@ -39,7 +37,6 @@ impl Admission {
     pub fn new(memory: Arc<Memory>) -> Self {
         Self {
             memory,
-            uploads: UploadCopies::default(),
             heads: Default::default(),
             admitted_from_queue: 0.into(),
             shares: Cache::new(MAX_KEYS),
@@ -56,12 +53,7 @@ impl Admission {
         if self.memory.budget.is_outranked(priority) {
             return None;
         }
-        loop {
-            let lease = self.memory.try_lease(priority, bytes);
-            if lease.is_some() || priority == Priority::Prefetch || !self.uploads.drop_oldest() {
-                return lease;
-            }
-        }
+        self.memory.try_lease(priority, bytes)
     }
 
     /// Waits for a lease, for as long as the caller does.
@@ -196,15 +188,5 @@ mod tests {
         assert!(admission.admit(MIB, Some("other")).now_or_never().flatten().is_some());
         leases.pop();
         assert!(admission.admit(MIB, Some("flood")).await.is_some());
-    }
-
-    #[test]
-    fn copies_of_uploads_give_way_to_requests() {
-        let admission = Admission::new(Arc::new(Memory::new(0)));
-        let copy = admission.uploads.start(MIB);
-        copy.append(&[0; MIB as usize], &admission.memory);
-        let leases = Vec::from_iter(std::iter::from_fn(|| admission.try_lease(Priority::Request, MIB)));
-        assert_eq!(leases.len(), 160);
-        assert!(copy.finish().is_none());
     }
 }

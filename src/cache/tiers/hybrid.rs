@@ -94,7 +94,11 @@ impl Tiers {
 
     /// Adds bytes that no fill had claimed.
     pub fn offer(&self, map: &Arc<BlockMap>, start: u64, data: Vec<u8>, source: Source, owner: Owner) -> Arc<Block> {
-        let block = Arc::new(Block::new(start, data, source, owner, &self.memory.budget));
+        self.offer_block(map, Block::new(start, data, source, owner, &self.memory.budget))
+    }
+
+    pub fn offer_block(&self, map: &Arc<BlockMap>, block: Block) -> Arc<Block> {
+        let block = Arc::new(block);
         if map.offer(&block) {
             self.memory.keep(map, &block);
         } else {

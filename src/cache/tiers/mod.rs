@@ -1,6 +1,6 @@
 //! Where bytes are kept, and who gets memory.
 
 pub mod admission;
+pub mod copy;
 pub mod hybrid;
 pub mod memory;
-pub mod upload;

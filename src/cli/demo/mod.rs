@@ -54,7 +54,7 @@ pub async fn run(listeners: Listeners, exit: bool) -> Result<()> {
     let address = reachable(instance.address);
     compare(&far, address, &first, &second).await?;
     if exit {
-        instance.stop().await;
+        instance.drain().await;
         return Ok(());
     }
     say(invitation(address, reachable(instance.admin_address)));

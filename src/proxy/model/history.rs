@@ -1,17 +1,13 @@
-//! The plain record of a run: what the store held when, and what each client asked and got.
+//! The plain record of a run: what the store held and allowed when, and what each client asked and got.
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::OnceLock;
 use std::time::Duration;
 
-use bytes::Bytes;
 use tokio::time::Instant;
 
+use super::content::Content;
 use crate::s3::ByteRange;
-
-pub const LARGEST: u64 = 10 << 20;
-pub const VARIANTS: u64 = 1 << 20;
 
 /// A point in the run. Many share one time, and `order` tells them apart.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,14 +22,20 @@ impl Stamp {
         order: u64::MAX,
     };
 
+    pub fn just_after(self) -> Self {
+        Self {
+            order: self.order + 1,
+            ..self
+        }
+    }
+
     pub fn before(self, age: Duration) -> Self {
         if age.is_zero() {
-            self
-        } else {
-            Self {
-                time: self.time.saturating_sub(age),
-                order: 0,
-            }
+            return self;
+        }
+        Self {
+            time: self.time.saturating_sub(age),
+            order: 0,
         }
     }
 }
@@ -48,42 +50,20 @@ impl fmt::Debug for Stamp {
     }
 }
 
-/// An object's bytes: a stretch of noise, so that none has to be made or hashed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Content {
-    pub variant: u64,
-    pub size: u64,
-}
-
-impl Content {
-    pub fn bytes(self, span: Range<u64>) -> Bytes {
-        static NOISE: OnceLock<Vec<u8>> = OnceLock::new();
-        let noise = NOISE.get_or_init(|| {
-            let mut noise = vec![0; (VARIANTS + LARGEST) as usize];
-            fastrand::Rng::with_seed(1).fill(&mut noise);
-            noise
-        });
-        Bytes::from_static(&noise[(self.variant + span.start) as usize..(self.variant + span.end) as usize])
-    }
-
-    pub fn etag(self) -> String {
-        format!("\"{}x{}\"", self.variant, self.size)
-    }
-
-    pub fn of_etag(etag: &str) -> Option<Self> {
-        let (variant, size) = etag.trim_matches('"').split_once('x')?;
-        Some(Self {
-            variant: variant.parse().ok()?,
-            size: size.parse().ok()?,
-        })
-    }
+/// Whom the store sees behind a request. Each has rights of its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Principal {
+    #[default]
+    Proxy,
+    /// The proxy's credentials with `x-amz-request-payer`.
+    Payer,
 }
 
 /// What a key held for a while.
 #[derive(Clone, Copy, Debug)]
 pub struct State {
     pub content: Option<Content>,
-    /// User metadata, which every write through the proxy changes, even one of the same bytes.
+    /// User metadata, which may change while the bytes stay.
     pub label: u64,
     pub modified: Duration,
     pub from: Stamp,
@@ -94,7 +74,24 @@ pub struct State {
 pub enum Effect {
     Store(Content),
     Delete,
+    /// As tags do, it leaves `Last-Modified` alone.
     Relabel,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Right {
+    ReadDirectory(String),
+    ReadKey(usize),
+    List,
+}
+
+/// A while for which the store refused a principal something.
+#[derive(Debug)]
+pub struct Denial {
+    pub principal: Principal,
+    pub right: Right,
+    pub from: Stamp,
+    pub until: Stamp,
 }
 
 /// A write through the proxy.
@@ -111,6 +108,7 @@ pub struct Write {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Question {
+    pub principal: Principal,
     pub key: usize,
     pub is_head: bool,
     pub range: Option<ByteRange>,
@@ -121,7 +119,6 @@ pub struct Question {
 
 #[derive(Debug)]
 pub struct Reply {
-    pub at: Stamp,
     pub status: u16,
     pub cache: String,
     pub age: Option<u64>,
@@ -134,19 +131,68 @@ pub struct Reply {
 pub struct Read {
     pub question: Question,
     pub began: Stamp,
+    /// When its client had the answer's head, or left.
+    pub ended: Stamp,
     /// `None` if the client left first.
     pub reply: Option<Reply>,
     /// Nothing went wrong in the store from here on.
     pub is_calm: bool,
 }
 
-/// A listing or a purge, with the keys that it named.
+/// A client's request for one page.
 #[derive(Debug)]
-pub struct Sweep {
+pub struct Listing {
+    pub principal: Principal,
+    pub prefix: String,
+    pub no_cache: bool,
+    pub began: Stamp,
+    /// When its client had the page, or left.
+    pub ended: Stamp,
+    pub status: Option<u16>,
+    /// The keys that the page speaks for, or, if there was no page, might have.
+    pub keys: Range<usize>,
+    pub entries: Option<Vec<Entry>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Entry {
+    pub key: usize,
+    pub content: Content,
+    /// In whole seconds.
+    pub modified: u64,
+}
+
+impl Entry {
+    pub fn describes(&self, state: &State) -> bool {
+        state.content == Some(self.content) && state.modified.as_secs() == self.modified
+    }
+}
+
+impl Listing {
+    pub fn entry(&self, key: usize) -> Option<Entry> {
+        let entries = self.entries.as_ref()?;
+        let position = entries.binary_search_by_key(&key, |entry| entry.key).ok()?;
+        Some(entries[position])
+    }
+}
+
+#[derive(Debug)]
+pub struct Purge {
+    pub keys: Range<usize>,
     pub began: Stamp,
     pub ended: Stamp,
-    pub keys: Vec<usize>,
-    pub is_listing: bool,
+}
+
+/// A read or a listing as the store answered it. No promise is judged by these; they explain a failure.
+#[derive(Debug)]
+pub struct Served {
+    pub at: Stamp,
+    pub principal: Principal,
+    pub method: http::Method,
+    /// `None` for a listing.
+    pub key: Option<usize>,
+    pub range: Option<ByteRange>,
+    pub status: u16,
 }
 
 pub struct History {
@@ -154,9 +200,12 @@ pub struct History {
     order: u64,
     /// By key.
     pub states: Vec<Vec<State>>,
+    pub denials: Vec<Denial>,
     pub writes: Vec<Write>,
     pub reads: Vec<Read>,
-    pub sweeps: Vec<Sweep>,
+    pub listings: Vec<Listing>,
+    pub purges: Vec<Purge>,
+    pub served: Vec<Served>,
 }
 
 impl History {
@@ -168,14 +217,16 @@ impl History {
             from: Stamp::default(),
             until: Stamp::NEVER,
         };
-        let (writes, reads, sweeps) = Default::default();
         Self {
             started: Instant::now(),
             order: 0,
             states: vec![vec![absent]; keys],
-            writes,
-            reads,
-            sweeps,
+            denials: Vec::new(),
+            writes: Vec::new(),
+            reads: Vec::new(),
+            listings: Vec::new(),
+            purges: Vec::new(),
+            served: Vec::new(),
         }
     }
 
@@ -191,18 +242,18 @@ impl History {
         *self.states[key].last().unwrap()
     }
 
-    pub fn apply(&mut self, key: usize, effect: Effect, relabels: bool) {
-        let (old, from) = (self.current(key), self.stamp());
+    pub fn apply(&mut self, key: usize, effect: Effect) {
+        let old = self.current(key);
+        let from = self.stamp();
         let (content, modified) = match effect {
             Effect::Store(content) => (Some(content), from.time),
             Effect::Delete => (None, from.time),
             Effect::Relabel => (old.content, old.modified),
         };
         self.states[key].last_mut().unwrap().until = from;
-        let label = old.label + u64::from(relabels);
         self.states[key].push(State {
             content,
-            label,
+            label: old.label + 1,
             modified,
             from,
             until: Stamp::NEVER,
@@ -211,8 +262,86 @@ impl History {
 
     pub fn land(&mut self, write: usize) {
         for key in self.writes[write].keys.clone() {
-            self.apply(key, self.writes[write].effect, true);
+            self.apply(key, self.writes[write].effect);
         }
         self.writes[write].landed = self.stamp();
+    }
+
+    pub fn is_denied(&self, principal: Principal, right: &Right) -> bool {
+        self.denials
+            .iter()
+            .any(|denial| denial.until == Stamp::NEVER && denial.principal == principal && denial.right == *right)
+    }
+
+    pub fn deny(&mut self, principal: Principal, right: Right) {
+        if self.is_denied(principal, &right) {
+            return;
+        }
+        let from = self.stamp();
+        self.denials.push(Denial {
+            principal,
+            right,
+            from,
+            until: Stamp::NEVER,
+        });
+    }
+
+    /// Ends one of the denials that are in force.
+    pub fn grant_some(&mut self) {
+        let now = self.stamp();
+        let in_force = Vec::from_iter(self.denials.iter_mut().filter(|denial| denial.until == Stamp::NEVER));
+        if let Some(denial) = fastrand::choice(in_force) {
+            denial.until = now;
+        }
+    }
+
+    /// All that concerns one key, in order of time.
+    pub fn story_of(&self, key: usize) -> String {
+        let mut lines = Vec::new();
+        lines.extend(self.states[key].iter().map(|state| (state.from, format!("{state:?}"))));
+        lines.extend(self.denials.iter().map(|denial| (denial.from, format!("{denial:?}"))));
+        for write in self.writes.iter().filter(|write| write.keys.contains(&key)) {
+            lines.push((write.received.min(write.ended), format!("{write:?}")));
+        }
+        for read in self.reads.iter().filter(|read| read.question.key == key) {
+            lines.push((read.began, format!("{read:?}")));
+        }
+        for listing in self.listings.iter().filter(|listing| listing.keys.contains(&key)) {
+            let Listing {
+                principal,
+                prefix,
+                began,
+                ended,
+                status,
+                ..
+            } = listing;
+            let entry = listing.entry(key);
+            let line = format!("Listing of {prefix:?} by {principal:?}, {began:?} to {ended:?}: {status:?} {entry:?}");
+            lines.push((*began, line));
+        }
+        for purge in self.purges.iter().filter(|purge| purge.keys.contains(&key)) {
+            lines.push((purge.began, format!("{purge:?}")));
+        }
+        for served in self
+            .served
+            .iter()
+            .filter(|served| served.key.is_none_or(|own| own == key))
+        {
+            let Served {
+                at,
+                principal,
+                method,
+                range,
+                status,
+                ..
+            } = served;
+            let what = if served.key.is_some() { method.as_str() } else { "LIST" };
+            lines.push((
+                *at,
+                format!("    store at {at:?}: {what} {range:?} by {principal:?}: {status}"),
+            ));
+        }
+        lines.sort();
+        lines.into_iter().map(|(_, line)| line + "\n").collect()
     }
 }

@@ -1,38 +1,32 @@
 //! A store that answers from the history, late, out of order and sometimes badly.
 
+use std::fmt::Write;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures_util::stream;
+use futures_util::{StreamExt, stream};
 use http::header::{CONTENT_LENGTH, CONTENT_RANGE, DATE, ETAG, IF_MATCH, IF_NONE_MATCH, LAST_MODIFIED, RANGE};
 use http::{HeaderName, StatusCode};
-use tokio::time::sleep;
+use http_body_util::BodyExt;
 
-use super::history::{Content, Effect, LARGEST, Stamp};
-use super::{World, one_in, pick};
-use crate::s3::xml::Element;
+use super::content::{Content, LARGEST};
+use super::history::{Effect, History, Principal, Right, Served, Stamp, State};
+use super::random::{one_in, pick};
+use super::settings::BUCKET;
+use super::world::{Lag, World};
 use crate::s3::{Body, ByteRange, ContentRange, Error, Operation, Request, Response, header};
 use crate::upstream::{Failure, Upstream};
 
 /// Names the write's place in the history, which says what it does.
 pub const WRITE: HeaderName = HeaderName::from_static("x-model-write");
 pub const LABEL: HeaderName = HeaderName::from_static("x-amz-meta-label");
+pub const PAYER: HeaderName = HeaderName::from_static("x-amz-request-payer");
 /// Within the time for which the proxy expects a lost write.
 const LATEST_LANDING_MS: u64 = 200_000;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Quirks {
-    pub ignores_conditions: bool,
-    pub ignores_range: bool,
-    pub longest_delay_ms: u64,
-    /// Each chance of a fault is taken once in this many times.
-    pub fault_odds: Option<u32>,
-    /// Every chance is taken for two seconds in eight, which outlasts the retries.
-    pub has_outages: bool,
-}
 
 pub struct Store(pub Arc<World>);
 
@@ -40,11 +34,12 @@ pub struct Store(pub Arc<World>);
 impl Upstream for Store {
     async fn send(&self, request: Request) -> Result<Response, Failure> {
         self.travel().await;
-        let answer = match request.operation {
-            _ if !request.is_read() => self.write(request).await,
-            _ if self.fails() => pick([Err(lost()), Ok(refusal(500)), Ok(refusal(503))]),
-            Operation::GetObject | Operation::HeadObject => Ok(self.read(&request)),
-            _ => Ok(self.list(&request)),
+        let answer = if !request.is_read() {
+            self.write(request).await
+        } else if self.fails() {
+            pick([Err(lost()), Ok(refusal(500)), Ok(refusal(503))])
+        } else {
+            Ok(self.answer(&request))
         };
         self.travel().await;
         answer
@@ -53,75 +48,95 @@ impl Upstream for Store {
 
 impl Store {
     fn fails(&self) -> bool {
+        if self.0.is_calm.load(Relaxed) {
+            return false;
+        }
         let is_down = self.0.quirks.has_outages && self.0.history.lock().stamp().time.as_secs() % 8 >= 6;
-        !self.0.is_calm.load(Relaxed) && (is_down || self.0.quirks.fault_odds.is_some_and(one_in))
-    }
-
-    fn delay(&self) -> Duration {
-        let straggles = self.fails() && one_in(8);
-        let longest = if straggles {
-            20_000
-        } else {
-            pick([0, 1, 1]) * self.0.quirks.longest_delay_ms
-        };
-        Duration::from_millis(fastrand::u64(..=longest))
+        is_down || self.0.quirks.fault_odds.is_some_and(one_in)
     }
 
     async fn travel(&self) {
-        super::pause(self.delay()).await;
+        let longest = if self.fails() && one_in(8) {
+            20_000
+        } else {
+            pick([0, self.0.quirks.longest_delay_ms])
+        };
+        self.0.pause(Duration::from_millis(fastrand::u64(..=longest))).await;
     }
 
-    fn read(&self, request: &Request) -> Response {
-        let (quirks, mut history) = (self.0.quirks, self.0.history.lock());
-        let (state, now) = (history.current(self.0.key_number(request.name.key())), history.stamp());
-        let is_head = request.operation == Operation::HeadObject;
-        let refuse = |error: Error| {
-            error
-                .into_response()
-                .map(|body| if is_head { Body::Empty } else { body })
+    fn answer(&self, request: &Request) -> Response {
+        let mut history = self.0.history.lock();
+        let now = history.stamp();
+        let key = self.0.key_number(request.name.key());
+        let answer = match (request.operation, key) {
+            (Operation::GetObject | Operation::HeadObject, Some(key)) => self.read(request, key, &history),
+            (Operation::GetObject | Operation::HeadObject, None) => Err(self.refuse_unknown(request, &history)),
+            (Operation::ListObjects | Operation::ListObjectsV2, _) => self.list(request, &history, now),
+            (other, _) => panic!("no client asked for {other:?}"),
         };
-        let Some(content) = state.content else {
-            return refuse(Error::no_such_key());
-        };
+        let mut response = answer.unwrap_or_else(Error::into_response);
+        if request.operation == Operation::HeadObject {
+            *response.body_mut() = Body::Empty;
+        }
+        let today = httpdate::fmt_http_date(date(now.time));
+        response.headers_mut().insert(DATE, today.parse().unwrap());
+        if key.is_some() || request.name.key().is_empty() {
+            history.served.push(Served {
+                at: now,
+                principal: principal_of(request),
+                method: request.method.clone(),
+                key,
+                range: range_of(request),
+                status: response.status().as_u16(),
+            });
+        }
+        response
+    }
+
+    /// The proxy may predict a name that was never written.
+    fn refuse_unknown(&self, request: &Request, history: &History) -> Error {
+        let directory = request.name.key().trim_end_matches(|letter| letter != '/');
+        if history.is_denied(principal_of(request), &Right::ReadDirectory(directory.into())) {
+            Error::access_denied("Access Denied")
+        } else {
+            Error::no_such_key()
+        }
+    }
+
+    fn read(&self, request: &Request, key: usize, history: &History) -> Result<Response, Error> {
+        let quirks = self.0.quirks;
+        let is_denied = |right| history.is_denied(principal_of(request), right);
+        if quirks.changes_rights && self.0.rights_to_read(key).iter().any(is_denied) {
+            return Err(Error::access_denied("Access Denied"));
+        }
+        let state = history.current(key);
+        let content = state.content.ok_or_else(Error::no_such_key)?;
         let names_it = |name| {
             let etag = header(&request.headers, name).filter(|_| !quirks.ignores_conditions)?;
             Some(Content::of_etag(etag) == Some(content))
         };
         if names_it(IF_MATCH) == Some(false) {
-            return refuse(Error::precondition_failed());
+            return Err(Error::precondition_failed());
         }
-        let http_date = |time| httpdate::fmt_http_date(date(time));
-        let head = http::Response::builder().header(ETAG, content.etag());
-        let mut head = head
-            .header(LAST_MODIFIED, http_date(state.modified))
-            .header(DATE, http_date(now.time));
+        let mut head = http::Response::builder()
+            .header(ETAG, content.etag())
+            .header(LAST_MODIFIED, httpdate::fmt_http_date(date(state.modified)));
         if names_it(IF_NONE_MATCH) == Some(true) {
-            return head.status(304).body(Body::Empty).unwrap();
+            return Ok(head.status(304).body(Body::Empty).unwrap());
         }
-        let mut span = 0..content.size;
-        if let Some(range) = header(&request.headers, RANGE).filter(|_| !quirks.ignores_range) {
-            let Some(part) = ByteRange::parse(range).unwrap().resolve(content.size) else {
-                return refuse(Error::invalid_range());
-            };
-            span = part.clone();
-            head = head.status(206).header(
-                CONTENT_RANGE,
-                ContentRange {
-                    span: part,
-                    size: content.size,
-                }
-                .to_string(),
-            );
+        let size = content.size;
+        let mut span = 0..size;
+        if let Some(range) = range_of(request).filter(|_| !quirks.ignores_range) {
+            span = range.resolve(size).ok_or_else(Error::invalid_range)?;
+            let span = span.clone();
+            head = head
+                .status(206)
+                .header(CONTENT_RANGE, ContentRange { span, size }.to_string());
         }
         let head = head
             .header(LABEL, state.label)
             .header(CONTENT_LENGTH, span.end - span.start);
-        head.body(if is_head {
-            Body::Empty
-        } else {
-            self.trickle(content.bytes(span))
-        })
-        .unwrap()
+        Ok(head.body(self.trickle(content.bytes(span))).unwrap())
     }
 
     /// In a few pieces with pauses between them, and perhaps cut short.
@@ -140,32 +155,77 @@ impl Store {
         Body::from_stream(stream::try_unfold((Self(self.0.clone()), data), next))
     }
 
-    fn list(&self, request: &Request) -> Response {
-        let (prefix, history) = (request.query.get("prefix").unwrap_or_default(), self.0.history.lock());
-        let page = Element::new("ListBucketResult")
-            .with_text("Name", super::BUCKET)
-            .with_text("Prefix", prefix);
-        let mut page = page.with_text("IsTruncated", false);
-        for (number, key) in self
-            .0
-            .keys
-            .iter()
-            .enumerate()
-            .filter(|(_, key)| key.starts_with(prefix))
-        {
-            let state = history.current(number);
-            let Some(content) = state.content else { continue };
-            let object = Element::new("Contents")
-                .with_text("Key", key)
-                .with_text("ETag", content.etag());
-            let modified = humantime::format_rfc3339_millis(date(state.modified));
-            page = page.with(
-                object
-                    .with_text("Size", content.size)
-                    .with_text("LastModified", modified),
-            );
+    fn list(&self, request: &Request, history: &History, now: Stamp) -> Result<Response, Error> {
+        if history.is_denied(principal_of(request), &Right::List) {
+            return Err(Error::access_denied("Access Denied"));
         }
-        Response::new(self.trickle(page.to_document().into()))
+        let parameter = |name| request.query.get(name).filter(|value| !value.is_empty());
+        let prefix = parameter("prefix").unwrap_or_default();
+        let token =
+            parameter("continuation-token").map(|token| String::from_utf8(hex::decode(token).unwrap()).unwrap());
+        let after = token.as_deref().or(parameter("start-after")).or(parameter("marker"));
+        let max_keys = parameter("max-keys").map_or(1000, |count| count.parse().unwrap());
+        let mut space = self.0.quirks.page_size.min(max_keys);
+        let mut page = format!("<ListBucketResult><Name>{BUCKET}</Name><Prefix>{prefix}</Prefix>");
+        let mut last = "";
+        let mut is_truncated = false;
+        for key in self.0.keys_under(prefix, after.unwrap_or_default()) {
+            let name = self.0.keys[key].name.as_str();
+            let Some(State {
+                content: Some(content),
+                modified,
+                ..
+            }) = self.listed_state(&history.states[key], now)
+            else {
+                continue;
+            };
+            let slash = parameter("delimiter").and_then(|delimiter| name[prefix.len()..].find(delimiter));
+            let directory = slash.map(|slash| &name[..=prefix.len() + slash]);
+            if directory.is_some_and(|directory| last.starts_with(directory)) {
+                last = name;
+                continue;
+            }
+            if space == 0 {
+                is_truncated = true;
+                break;
+            }
+            space -= 1;
+            last = name;
+            let Content { size, .. } = content;
+            let etag = content.etag();
+            let modified = humantime::format_rfc3339_millis(date(modified));
+            _ = match directory {
+                Some(directory) => write!(page, "<CommonPrefixes><Prefix>{directory}</Prefix></CommonPrefixes>"),
+                None => write!(
+                    page,
+                    "<Contents><Key>{name}</Key><LastModified>{modified}</LastModified><ETag>{etag}</ETag>\
+                     <Size>{size}</Size><StorageClass>STANDARD</StorageClass></Contents>"
+                ),
+            };
+        }
+        if is_truncated {
+            page += &format!("<NextContinuationToken>{}</NextContinuationToken>", hex::encode(last));
+        }
+        page += &format!("<IsTruncated>{is_truncated}</IsTruncated></ListBucketResult>");
+        let world = self.0.clone();
+        let end = stream::poll_fn(move |_| {
+            world.page_sent.notify_waiters();
+            Poll::Ready(None)
+        });
+        let pieces = self.trickle(page.into()).into_data_stream();
+        Ok(Response::new(Body::from_stream(pieces.chain(end))))
+    }
+
+    fn listed_state(&self, states: &[State], now: Stamp) -> Option<State> {
+        let current = states.last().copied();
+        match self.0.quirks.lag {
+            Lag::None => current,
+            Lag::Omits(lag) => current.filter(|state| state.from < now.before(lag)),
+            Lag::Trails(lag) => {
+                let then = now.before(lag.mul_f32(fastrand::f32()));
+                states.iter().find(|state| state.until > then).copied()
+            }
+        }
     }
 
     async fn write(&self, request: Request) -> Result<Response, Failure> {
@@ -180,11 +240,10 @@ impl Store {
                 Stamp::NEVER,
                 "a write was sent twice"
             );
-            let (effect, key) = (write.effect, write.keys[0]);
-            (
-                effect,
-                request.headers.contains_key(IF_NONE_MATCH) && history.current(key).content.is_some(),
-            )
+            let effect = write.effect;
+            let key = write.keys[0];
+            let exists = history.current(key).content.is_some();
+            (effect, exists && request.headers.contains_key(IF_NONE_MATCH))
         };
         if is_refused {
             return Ok(Error::precondition_failed().into_response());
@@ -237,18 +296,28 @@ impl Store {
             0 => {}
             1 => world.history.lock().land(write),
             _ => drop(tokio::spawn(async move {
-                sleep(Duration::from_millis(fastrand::u64(
-                    ..pick([100, 5000, LATEST_LANDING_MS]),
-                )))
-                .await;
+                let delay = fastrand::u64(..pick([100, 5000, LATEST_LANDING_MS]));
+                world.pause(Duration::from_millis(delay)).await;
                 world.history.lock().land(write);
             })),
         }
     }
 }
 
-fn date(time: Duration) -> SystemTime {
+pub fn date(time: Duration) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_secs(1_700_000_000) + time
+}
+
+fn principal_of(request: &Request) -> Principal {
+    if request.headers.contains_key(PAYER) {
+        Principal::Payer
+    } else {
+        Principal::Proxy
+    }
+}
+
+fn range_of(request: &Request) -> Option<ByteRange> {
+    header(&request.headers, RANGE).map(|range| ByteRange::parse(range).unwrap())
 }
 
 fn lost() -> Failure {

@@ -1,215 +1,227 @@
-//! What clients did lately, by file, table and listing, in bounded memory.
+//! What clients did lately, by object, table, listing and name template. Each has a lock of its own.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
+use std::hash::{BuildHasher, Hash};
+use std::sync::Arc;
+use std::time::Duration;
 
-use super::backoff::Backoff;
-use super::columns::{Columns, Progress};
-use super::order::Order;
-use super::sequence::Streams;
-use crate::cache::Moment;
+use moka::policy::EvictionPolicy;
+use moka::sync::Cache;
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+use tokio::time::Instant;
+
+use super::format::Format;
+use super::predict::columns::{ColumnScan, Columns};
+use super::predict::counter::Counter;
+use super::predict::order::Order;
+use super::predict::sequence::Streams;
+use super::scheduler::Account;
 use crate::cache::span::Span;
-use crate::s3::{Listing, Name, Version};
+use crate::cache::{Moment, PinnedVersion};
+use crate::s3::{ByteRange, Listing, Name};
 
-const MAX_FILES: usize = 2048;
-/// Of all remembered Parquet files together: 8 MiB.
-const MAX_CHUNKS: usize = 250_000;
-const MAX_TABLES: usize = 1024;
-const MAX_SCANS: usize = 32;
-/// Of all remembered listings together: about 150,000 files.
-const MAX_LISTED_BYTES: usize = 16 << 20;
+const FILES_WEIGHT: u64 = 12 << 20;
+const FILE_WEIGHT: u32 = 2 << 10;
+const CHUNK_WEIGHT: u32 = 36;
+const MAX_TABLES: u64 = 512;
+const MAX_TEMPLATES: u64 = 128;
+/// For listings' names, with a 32nd of the memory tier.
+const SCANS_WEIGHT: u64 = 8 << 20;
 const KINDS_PER_LISTING: usize = 4;
+const TIME_TO_IDLE: Duration = Duration::from_secs(600);
 
-#[derive(Debug, Default)]
+/// One version of an object that is read in parts.
+#[derive(Default)]
 pub struct File {
-    pub version: Option<Version>,
-    pub streams: Streams,
-    pub footer: Footer,
-    /// The lowest offset read beyond the footer, and how many bytes were.
-    pub data_read: Option<(u64, u64)>,
-    /// Its tail was fetched on a bet that is still open.
-    pub has_tail_bet: bool,
-    pub has_stream_bet: bool,
-    /// The columns that a scan is expected to read of it.
-    pub expected: Columns,
-}
-
-#[derive(Debug, Default)]
-pub enum Footer {
-    #[default]
-    Unasked,
-    /// On its way, or of no use. Holds the first reads, to be played once it is here.
-    Asked(Vec<Span>),
-    Parsed(Progress),
-}
-
-impl File {
-    pub fn progress(&mut self) -> Option<&mut Progress> {
-        match &mut self.footer {
-            Footer::Parsed(progress) => Some(progress),
-            _ => None,
-        }
-    }
-}
-
-/// The files under one folder, partitions included. They tend to be read alike.
-#[derive(Debug, Default)]
-pub struct Table {
-    /// How much of a file's end the last one opened needed: its footer, and its data if that was read densely.
-    pub footer: u64,
-    pub dense_tail: u64,
-    pub tails: Backoff,
-    pub streams: Backoff,
-}
-
-/// A listing's files of one extension. Engines read those, and pass over markers and checksum files.
-#[derive(Debug)]
-pub struct Scan {
-    scope: String,
-    extension: String,
-    pub order: Order,
-    /// When its first page was asked for.
-    pub listed: Moment,
-    bytes: usize,
+    /// Set once its footer has been fetched, or found to be none.
+    pub has_footer: OnceCell<bool>,
+    pub state: Mutex<FileState>,
 }
 
 #[derive(Default)]
+pub struct FileState {
+    pub streams: Streams,
+    pub columns: Option<ColumnScan>,
+    /// Reads that came before the footer was understood.
+    pub early_reads: Vec<Span>,
+    pub is_footer_asked: bool,
+    pub has_data_read: bool,
+}
+
+/// The objects under one directory, with its partitions. They tend to be read alike.
+#[derive(Default)]
+pub struct Table {
+    pub account: Arc<Account>,
+    pub state: Mutex<TableState>,
+}
+
+#[derive(Default)]
+pub struct TableState {
+    /// For names that do not tell.
+    pub format: Format,
+    /// How much of the last file's end its client and its footer needed.
+    pub tail: Option<u64>,
+    /// How the last file was opened, if that is worth doing ahead.
+    pub opening: Option<ByteRange>,
+    /// How far the last stream went.
+    pub streamed: u64,
+    /// The Parquet files whose data was read last, latest last.
+    pub scanned: VecDeque<Arc<File>>,
+    pub scanned_at: Option<Instant>,
+    /// Parquet files that are open or predicted, and whose data has not been read. With the columns asked for so far.
+    pub upcoming: VecDeque<(Name, Columns)>,
+    /// What was fetched on a HEAD and has not been read.
+    pub headed: VecDeque<u64>,
+}
+
+/// The files that the last listing of a directory named, by extension. Engines read one kind, and pass over markers.
+pub struct Scan {
+    /// When its first page was asked for.
+    pub listed: Moment,
+    pub orders: Vec<(String, Order)>,
+}
+
+type Store<V> = Cache<u64, Arc<V>, foldhash::fast::RandomState>;
+
 pub struct History {
-    files: HashMap<String, File>,
-    arrivals: VecDeque<String>,
-    chunks: usize,
-    tables: HashMap<String, Table>,
-    /// Latest last.
-    pub scans: VecDeque<Scan>,
+    files: Store<File>,
+    tables: Store<Table>,
+    scans: Store<Mutex<Scan>>,
+    counters: Store<Mutex<Counter>>,
+    largest_scan: usize,
+    hasher: foldhash::quality::RandomState,
+}
+
+fn store<V: Send + Sync + 'static>(capacity: u64, weigh: impl Fn(&V) -> u32 + Send + Sync + 'static) -> Store<V> {
+    Cache::builder()
+        .max_capacity(capacity)
+        .weigher(move |_, value: &Arc<V>| weigh(value))
+        .eviction_policy(EvictionPolicy::lru())
+        .time_to_idle(TIME_TO_IDLE)
+        .build_with_hasher(Default::default())
 }
 
 impl History {
-    /// The records of a name, made if need be.
-    pub fn of(&mut self, name: &Name) -> (&mut File, &mut Table) {
-        if !self.files.contains_key(name.as_str()) {
-            self.shrink();
-            self.arrivals.push_back(name.as_str().to_owned());
+    pub fn new(memory: u64) -> Self {
+        let chunks = |file: &File| file.state.lock().columns.as_ref().map_or(0, ColumnScan::chunks) as u32;
+        let scans_weight = (SCANS_WEIGHT + memory / 32).min(1 << 30);
+        Self {
+            files: store(FILES_WEIGHT, move |file| FILE_WEIGHT + CHUNK_WEIGHT * chunks(file)),
+            tables: store(MAX_TABLES, |_| 1),
+            scans: store(scans_weight, |scan: &Mutex<Scan>| scan.lock().weight() as u32),
+            counters: store(MAX_TEMPLATES, |_| 1),
+            // Its vectors may double once more.
+            largest_scan: scans_weight as usize / 2,
+            hasher: Default::default(),
         }
-        let folder = name.folder();
-        let table = folder
-            .find('=')
-            .and_then(|at| folder[..at].rfind('/'))
-            .map_or(folder, |slash| &folder[..=slash]);
-        if self.tables.len() == MAX_TABLES && !self.tables.contains_key(table) {
-            self.tables.clear();
-        }
-        (
-            self.files.entry(name.as_str().to_owned()).or_default(),
-            self.tables.entry(table.to_owned()).or_default(),
-        )
     }
 
-    pub fn known(&mut self, name: &Name) -> Option<&mut File> {
-        self.files.get_mut(name.as_str())
+    pub fn hash(&self, value: impl Hash) -> u64 {
+        self.hasher.hash_one(value)
     }
 
-    pub fn set_footer(&mut self, name: &Name, footer: Footer) -> Footer {
-        let chunks = |footer: &Footer| {
-            if let Footer::Parsed(progress) = footer {
-                progress.chunks()
-            } else {
-                0
-            }
+    pub fn file(&self, object: &PinnedVersion) -> Arc<File> {
+        self.files.get_with(object.id(), Arc::default)
+    }
+
+    pub fn has_file(&self, object: &PinnedVersion) -> bool {
+        self.files.contains_key(&object.id())
+    }
+
+    /// moka weighs at insertion.
+    pub fn reweigh(&self, object: &PinnedVersion, file: &Arc<File>) {
+        self.files.insert(object.id(), file.clone());
+    }
+
+    /// The table of an object or a prefix: its directory, above any partitions and numbered parts.
+    pub fn table(&self, path: &str) -> Arc<Table> {
+        let mut segments = path.split_inclusive('/').filter(|segment| segment.ends_with('/'));
+        let bucket = segments.next().unwrap_or_default();
+        let named = segments.take_while(|segment| !segment.contains(|each: char| each.is_ascii_digit() || each == '='));
+        let length = bucket.len() + named.map(str::len).sum::<usize>();
+        self.tables.get_with(self.hash(&path[..length]), Arc::default)
+    }
+
+    pub fn counter(&self, template: impl Hash) -> Arc<Mutex<Counter>> {
+        self.counters.get_with(self.hash(template), Arc::default)
+    }
+
+    /// The nearest listed directory that names the object, and its listing.
+    pub fn scan_of<'a>(&self, name: &'a Name) -> Option<(&'a str, Arc<Mutex<Scan>>)> {
+        let path = name.as_str();
+        let mut directories = path.rmatch_indices('/').map(|(slash, _)| &path[..=slash]);
+        directories.find_map(|directory| {
+            let scan = self.scans.get(&self.hash(directory))?;
+            let is_named = scan.lock().place(name.key()).is_some();
+            is_named.then_some((directory, scan))
+        })
+    }
+
+    /// Takes in a page of a listing of `prefix`, which was asked for at `sent`.
+    pub fn listed(&self, prefix: &Name, listing: &Listing, continues: bool, sent: Moment) {
+        let Some(first) = listing.objects.first() else { return };
+        // A client may leave the slash off a directory.
+        let with_slash = format!("{}/", prefix.as_str());
+        let directory = if first.name.as_str().starts_with(&with_slash) {
+            &with_slash
+        } else {
+            prefix.folder()
         };
-        self.shrink();
-        self.chunks += chunks(&footer);
-        let old = std::mem::replace(&mut self.of(name).0.footer, footer);
-        self.chunks -= chunks(&old);
-        old
-    }
-
-    fn shrink(&mut self) {
-        while self.files.len() >= MAX_FILES || self.chunks > MAX_CHUNKS {
-            let Some(oldest) = self.arrivals.pop_front() else {
-                return;
-            };
-            if let Some(File {
-                footer: Footer::Parsed(progress),
-                ..
-            }) = self.files.remove(&oldest)
-            {
-                self.chunks -= progress.chunks();
+        let key = self.hash(directory);
+        let earlier = self.scans.get(&key).filter(|_| continues);
+        let scan = earlier.unwrap_or_else(|| {
+            Arc::new(Mutex::new(Scan {
+                listed: sent,
+                orders: Vec::new(),
+            }))
+        });
+        let mut filling = scan.lock();
+        if filling.weight() > self.largest_scan {
+            return;
+        }
+        for listed in &listing.objects {
+            if let Some(version) = listed.version.as_ref().filter(|version| version.size > 0) {
+                filling.push(listed.name.key(), version.size);
             }
         }
+        drop(filling);
+        self.scans.insert(key, scan);
+    }
+}
+
+impl Scan {
+    pub fn place(&mut self, key: &str) -> Option<(&mut Order, usize)> {
+        let (_, order) = self.orders.iter_mut().find(|(kind, _)| kind == extension(key))?;
+        let position = order.position(key)?;
+        Some((order, position))
     }
 
-    /// The latest scan that lists `name`, and its position there.
-    pub fn place(&self, name: &Name) -> Option<(usize, usize)> {
-        let candidates = self
-            .scans
-            .iter()
-            .enumerate()
-            .rev()
-            .filter(|(_, scan)| name.as_str().starts_with(&scan.scope));
-        candidates
-            .filter_map(|(index, scan)| Some((index, scan.order.position(name)?)))
-            .next()
-    }
-
-    /// Takes in a page of a listing of `scope`, which was asked for at `sent`.
-    pub fn listed(&mut self, scope: &str, listing: &Listing, continues: bool, sent: Moment) {
-        // Engines list again between reading a schema and scanning, which must not end the run that has begun.
-        let has_just_begun = |scan: &Scan| scan.order.opened() == 1;
-        self.scans
-            .retain(|scan| scan.scope != scope || continues || has_just_begun(scan));
-        let mut bytes: usize = self.scans.iter().map(|scan| scan.bytes).sum();
-        for listed in &listing.objects {
-            let Some(version) = listed.version.as_ref().filter(|version| version.size > 0) else {
-                continue;
-            };
-            let weight = listed.name.as_str().len() + 64;
-            while bytes + weight > MAX_LISTED_BYTES {
-                let Some(oldest) = self.scans.iter().position(|scan| scan.scope != scope) else {
+    fn push(&mut self, key: &str, size: u64) {
+        let kind = extension(key);
+        if !self.orders.iter().any(|(each, _)| each == kind) {
+            if self.orders.len() == KINDS_PER_LISTING {
+                // A lone README or marker gives way.
+                let Some(lone) = self.orders.iter().position(|(_, order)| order.len() == 1) else {
                     return;
                 };
-                bytes -= self.scans.remove(oldest).map_or(0, |scan| scan.bytes);
+                self.orders.remove(lone);
             }
-            let Some(scan) = self.scan_for(scope, extension(listed.name.key()), sent) else {
-                continue;
-            };
-            scan.order.push(listed.name.clone(), version.size);
-            (scan.bytes, bytes) = (scan.bytes + weight, bytes + weight);
+            self.orders.push((kind.to_owned(), Order::default()));
+        }
+        if let Some((_, order)) = self.orders.iter_mut().find(|(each, _)| each == kind) {
+            order.push(key, size);
         }
     }
 
-    fn scan_for(&mut self, scope: &str, extension: &str, sent: Moment) -> Option<&mut Scan> {
-        if let Some(index) = self
-            .scans
-            .iter()
-            .rposition(|scan| scan.scope == scope && scan.extension == extension)
-        {
-            return self.scans.get_mut(index);
-        }
-        let kinds = || self.scans.iter().enumerate().filter(|(_, scan)| scan.scope == scope);
-        if kinds().count() >= KINDS_PER_LISTING {
-            // A lone README or marker gives way.
-            let (lone, _) = kinds().find(|(_, scan)| scan.order.files().len() == 1)?;
-            self.scans.remove(lone);
-        } else if self.scans.len() == MAX_SCANS {
-            self.scans.pop_front();
-        }
-        let (scope, extension) = (scope.to_owned(), extension.to_owned());
-        self.scans.push_back(Scan {
-            scope,
-            extension,
-            order: Order::default(),
-            listed: sent,
-            bytes: 0,
-        });
-        self.scans.back_mut()
+    fn weight(&self) -> usize {
+        512 + self.orders.iter().map(|(_, order)| order.weight()).sum::<usize>()
     }
 }
 
 /// Empty where what follows the last dot is a shard's number or no extension at all.
 fn extension(key: &str) -> &str {
-    let is_kind =
-        |text: &&str| text.len() <= 12 && !text.contains('/') && text.bytes().filter(u8::is_ascii_digit).count() < 2;
-    key.rsplit_once('.')
-        .map(|(_, extension)| extension)
-        .filter(is_kind)
-        .unwrap_or_default()
+    let (_, text) = key.rsplit_once('.').unwrap_or_default();
+    let is_kind = text.len() <= 12 && !text.contains('/') && text.bytes().filter(u8::is_ascii_digit).count() < 2;
+    if is_kind { text } else { "" }
 }

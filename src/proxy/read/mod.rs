@@ -2,6 +2,7 @@
 
 mod bypass;
 mod failure;
+mod notify;
 mod request;
 mod respond;
 mod select;

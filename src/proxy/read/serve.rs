@@ -7,10 +7,10 @@ use super::request::ReadRequest;
 use super::respond;
 use super::select::{Selection, select};
 use crate::cache::span::{self, Span};
-use crate::cache::{Extent, FillError, Found, NameRef, PinnedVersion, Reader};
+use crate::cache::{Extent, FillError, Found, PinnedVersion, Reader};
 use crate::proxy::outcome::Outcome;
 use crate::proxy::shared::Proxy;
-use crate::s3::{Body, ByteRange, Response};
+use crate::s3::{Body, Response};
 
 /// A longer read is labelled by this much of it, so that its first byte costs no more.
 const CLASSIFIED: u64 = 1 << 30;
@@ -31,7 +31,7 @@ impl Proxy {
         } else {
             object.try_from_memory(&span)?
         };
-        self.notify_prefetcher(object, read, &span, Outcome::Hit);
+        self.notify_prefetcher(object, read, &span, Outcome::Hit, true);
         Some((self.respond(object, read, &span, age, body), Outcome::Hit))
     }
 
@@ -67,7 +67,7 @@ impl Proxy {
             classify(&object, &span, &found.brought)
         };
         let outcome = fetched.unwrap_or(unfetched);
-        self.notify_prefetcher(&object, read, &span, outcome);
+        self.notify_prefetcher(&object, read, &span, outcome, !max_age.is_zero());
 
         let request_id = found.request_id.take();
         let body = if read.is_head {
@@ -93,23 +93,6 @@ impl Proxy {
             response.headers_mut().insert("x-amz-request-id", id);
         }
         Ok((response, outcome))
-    }
-
-    /// The bytes for a lookup to bring: the client's, and perhaps the footer around them.
-    pub(super) fn range_to_open(&self, name: &NameRef, read: &ReadRequest<'_>) -> Option<ByteRange> {
-        match &self.prefetcher {
-            Some(prefetcher) if read.version_id.is_none() => prefetcher.opening(name, read.bytes()),
-            _ => read.bytes(),
-        }
-    }
-
-    fn notify_prefetcher(&self, object: &PinnedVersion, read: &ReadRequest<'_>, span: &Span, outcome: Outcome) {
-        match &self.prefetcher {
-            Some(_) if read.version_id.is_some() => {}
-            Some(prefetcher) if read.is_head => prefetcher.headed(object, outcome),
-            Some(prefetcher) => prefetcher.read(object, span, outcome),
-            None => {}
-        }
     }
 
     fn respond(

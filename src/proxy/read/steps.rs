@@ -58,7 +58,10 @@ impl Proxy {
                 // 4. If there is none, answer with stale data where that is allowed, or with the store's own error.
                 Err(error) => match failure::stale(&name, read, &options, &error) {
                     Some(stale) => return self.serve_stale(stale, read).await,
-                    None => return failure::answer(error, read),
+                    None => {
+                        self.notify_of_failure(&name, read, &error);
+                        return failure::answer(error, read);
+                    }
                 },
             };
             // 5. Check the conditions and the range against it, and stream its blocks as fills bring them.

@@ -2,16 +2,20 @@
 
 use std::sync::Arc;
 
-use http::StatusCode;
+use bytes::Bytes;
 use http::header::CONTENT_LENGTH;
+use http::{HeaderMap, StatusCode};
 use tokio::sync::{mpsc, oneshot};
 
+use super::through::Written;
 use crate::cache::{Fence, NameRef, Requester, Terms};
 use crate::proxy::shared::Proxy;
-use crate::s3::{self, Body, Error, Name, Operation, Request, Response, xml};
+use crate::s3::{Body, Error, Name, Operation, Request, Response, xml};
 
 /// The task and the upstream's answer, which outlive a client that leaves.
 const WEIGHT: u64 = 32 << 10;
+/// Of a copy or a completion, which names its key three times.
+const LONGEST_RESULT: usize = 16 << 10;
 
 impl Proxy {
     pub(in crate::proxy) async fn write(self: &Arc<Self>, request: Request) -> Result<Response, Error> {
@@ -53,8 +57,7 @@ impl Proxy {
     ) {
         let operation = request.operation;
         let replaces_bytes = replaces_bytes(operation) && !request.query.has("versionId");
-        let asks_for_kms = s3::is_under_kms(&request.headers);
-        let copy = self.copy_upload(&mut request);
+        let written = self.write_through(&mut request);
         let (reply, body) = match self.send_write(request).await {
             Ok(response) => response.into_parts(),
             Err(failure) => {
@@ -63,44 +66,59 @@ impl Proxy {
                 return;
             }
         };
-        let status = reply.status;
-        if status.is_success() && replaces_bytes {
-            fences.iter().for_each(Fence::retire_bytes);
-            // A store that took the key and does not name it in its answer would have the copy written in the clear.
-            let is_labelled = s3::is_under_kms(&reply.headers) || !asks_for_kms;
-            if let Some((fence, copy)) = fences.first().zip(copy).filter(|_| is_labelled) {
-                fence.keep_bytes(&copy, &reply.headers);
-            }
-        }
-        // A gateway's error says nothing of what the store behind it goes on to do.
-        let is_unclear = status.is_server_error() && status != StatusCode::NOT_IMPLEMENTED;
-        let fails_within =
-            |body: &[u8]| status.is_success() && operation != Operation::DeleteObjects && has_error(body);
+        let mut outcome = Outcome {
+            operation,
+            status: reply.status,
+            headers: reply.headers.clone(),
+            replaces_bytes,
+            written,
+            body: None,
+        };
         if reply.headers.contains_key(CONTENT_LENGTH) || http_body::Body::is_end_stream(&body) {
             let body = body.read_all(xml::MAX_BODY).await;
-            lift(
-                fences,
-                is_unclear || body.as_ref().map_or(true, |body| fails_within(body)),
+            outcome.body = body.clone().ok();
+            outcome.settle(fences).await;
+            let unknown =
+                |error: Error| Error::unavailable(format!("The write's outcome is unknown: {}", error.message));
+            let _ = answer.send(
+                body.map(|body| Response::from_parts(reply, body.into()))
+                    .map_err(unknown),
             );
-            let _ = answer.send(match body {
-                Ok(body) => Ok(Response::from_parts(reply, body.into())),
-                Err(error) => Err(Error::unavailable(format!(
-                    "The write's outcome is unknown: {}",
-                    error.message
-                ))),
-            });
             return;
         }
         let (pieces, mut passed_on) = mpsc::channel(1);
-        let passed_on = Body::from_stream(futures_util::stream::poll_fn(move |context| {
-            passed_on.poll_recv(context)
-        }));
-        let _ = answer.send(Ok(Response::from_parts(reply, passed_on)));
-        let opening = pass_on(body, &pieces).await;
-        lift(
-            fences,
-            is_unclear || opening.is_none_or(|opening| fails_within(&opening)),
-        );
+        let passed_on = futures_util::stream::poll_fn(move |context| passed_on.poll_recv(context));
+        let _ = answer.send(Ok(Response::from_parts(reply, Body::from_stream(passed_on))));
+        outcome.body = pass_on(body, &pieces).await;
+        outcome.settle(fences).await;
+    }
+}
+
+/// What the upstream answered to a write.
+struct Outcome {
+    operation: Operation,
+    status: StatusCode,
+    headers: HeaderMap,
+    /// Or its start. `None` if it broke.
+    body: Option<Bytes>,
+    replaces_bytes: bool,
+    written: Option<Written>,
+}
+
+impl Outcome {
+    async fn settle(self, fences: Vec<Fence>) {
+        let is_success = self.status.is_success();
+        if is_success && self.replaces_bytes {
+            let is_kept = match (self.written, fences.first(), &self.body) {
+                (Some(written), Some(fence), Some(body)) => written.keep(fence, &self.headers, body).await,
+                _ => false,
+            };
+            fences.iter().skip(is_kept.into()).for_each(Fence::retire_bytes);
+        }
+        // A gateway's error says nothing of what the store behind it goes on to do.
+        let is_unclear = self.status.is_server_error() && self.status != StatusCode::NOT_IMPLEMENTED;
+        let fails_within = |body: Bytes| is_success && self.operation != Operation::DeleteObjects && has_error(&body);
+        lift(fences, is_unclear || self.body.is_none_or(fails_within));
     }
 }
 
@@ -140,19 +158,15 @@ fn has_error(body: &[u8]) -> bool {
 /// S3 answers a long copy or completion with 200 at once, sends spaces while it works, and only then the result. So
 /// the body is passed on as it comes, and read to its end even if the client has left. Returns how it began, or
 /// `None` if it broke.
-async fn pass_on(mut body: Body, client: &mpsc::Sender<Result<bytes::Bytes, Error>>) -> Option<Vec<u8>> {
-    const OPENING: usize = 256;
-    let mut opening = Vec::new();
+async fn pass_on(mut body: Body, client: &mpsc::Sender<Result<Bytes, Error>>) -> Option<Bytes> {
+    let mut start = Vec::new();
     loop {
         match body.next_piece().await {
-            Ok(None) => return Some(opening),
+            Ok(None) => return Some(start.into()),
             Ok(Some(piece)) => {
-                opening.extend(
-                    piece
-                        .iter()
-                        .filter(|byte| !byte.is_ascii_whitespace())
-                        .take(OPENING - opening.len()),
-                );
+                if !piece.trim_ascii().is_empty() {
+                    start.extend(piece.iter().take(LONGEST_RESULT - start.len()));
+                }
                 let _ = client.send(Ok(piece)).await;
             }
             Err(error) => {

@@ -1,42 +1,213 @@
-//! A copy of an upload, taken as it streams by, so that what was just written need not be downloaded.
+//! Write-through: what was written by a PUT, in parts or by a copy of cached bytes is kept for later reads.
+//!
+//! Bytes become readable only under the ETag that the store gave the finished object.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use http::HeaderMap;
+use http::header::ETAG;
 use http_body_util::BodyExt;
+use parking_lot::Mutex;
 
-use crate::cache::{NameRef, Terms, UploadCopy};
+use crate::cache::span::Span;
+use crate::cache::{CopiedBytes, Fence, NameRef, Piece, Staging, Terms};
 use crate::proxy::shared::Proxy;
-use crate::s3::{self, Body, Operation, Request};
+use crate::proxy::uploads::UploadId;
+use crate::s3::xml::{self, Element};
+use crate::s3::{self, Body, ByteRange, Error, Operation, Request, Response, header};
+
+/// A write's answer waits this long for its bytes to be readable. The rest follow in the background.
+const LONGEST_DELAY: Duration = Duration::from_secs(1);
+
+/// Where the bytes of a write will be found, should it succeed.
+pub struct Written {
+    source: Source,
+    asks_for_kms: bool,
+}
+
+enum Source {
+    Upload(Arc<Mutex<Staging>>),
+    Parts(Vec<Piece>),
+    Copy {
+        bytes: CopiedBytes,
+        span: Option<Span>,
+        if_match: Option<String>,
+    },
+}
+
+impl Written {
+    /// `etag` is that of what was written.
+    fn pieces(self, etag: &str) -> Option<Vec<Piece>> {
+        match self.source {
+            Source::Upload(staging) => Some(vec![staging.lock().finish()?]),
+            Source::Parts(parts) => Some(parts),
+            // The source may have changed outside. Either the store checked it, or the copy has the same MD5.
+            Source::Copy { bytes, span, if_match } => {
+                let source = if_match
+                    .as_deref()
+                    .or((is_md5(etag) && span.is_none()).then_some(etag))?;
+                let is_contradicted =
+                    span.is_none() && is_md5(source) && is_md5(etag) && unquoted(source) != unquoted(etag);
+                if is_contradicted {
+                    return None;
+                }
+                Some(vec![bytes.with_etag(source, span)?])
+            }
+        }
+    }
+
+    /// Replaces the bytes of the fenced name with these. False if they are not to be had.
+    pub async fn keep(self, fence: &Fence, reply: &HeaderMap, body: &[u8]) -> bool {
+        let is_under_kms = self.asks_for_kms || s3::is_under_kms(reply);
+        let Some(etag) = etag_in(reply, body) else { return false };
+        let Some(copying) = self
+            .pieces(&etag)
+            .and_then(|pieces| fence.keep_bytes(pieces, &etag, is_under_kms))
+        else {
+            return false;
+        };
+        let _ = tokio::time::timeout(LONGEST_DELAY, tokio::spawn(copying)).await;
+        true
+    }
+}
 
 impl Proxy {
-    /// Starts a copy of `request`'s body, if it is one to keep.
-    pub(super) fn copy_upload(&self, request: &mut Request) -> Option<Arc<UploadCopy>> {
+    /// Prepares to keep what `request` writes, if that may be cached.
+    pub(super) fn write_through(&self, request: &mut Request) -> Option<Written> {
+        if !self.may_keep(request) {
+            return None;
+        }
+        let source = match request.operation {
+            Operation::PutObject | Operation::UploadPart => self.stage(request)?,
+            Operation::CopyObject | Operation::UploadPartCopy => self.copied(request)?,
+            Operation::CompleteMultipartUpload => {
+                let Body::Whole(body) = &request.payload.body else {
+                    return None;
+                };
+                Source::Parts(self.uploads.parts(&UploadId::of(request), &xml::parse(body).ok()?)?)
+            }
+            _ => return None,
+        };
+        let asks_for_kms =
+            s3::is_under_kms(&request.headers) || self.uploads.is_under_kms(&UploadId::of(request)) == Some(true);
+        Some(Written { source, asks_for_kms })
+    }
+
+    /// Only here do an upload's headers pass by, which say whether its parts may be kept.
+    pub(in crate::proxy) async fn create_upload(&self, request: Request) -> Result<Response, Error> {
+        let name = request.name.clone();
+        let may_keep = self.may_keep(&request);
+        let asks_for_kms = s3::is_under_kms(&request.headers);
+        let (reply, body) = self.relay(request).await?.into_parts();
+        let body = body.read_all(xml::MAX_BODY).await?;
+        if let Some(id) = xml::parse(&body)
+            .ok()
+            .as_ref()
+            .and_then(|result| result.text_of("UploadId"))
+            .filter(|_| may_keep)
+        {
+            self.uploads.begin(
+                UploadId::new(name, id),
+                asks_for_kms || s3::is_under_kms(&reply.headers),
+            );
+        }
+        Ok(Response::from_parts(reply, body.into()))
+    }
+
+    /// A part changes no object, so it needs no fence.
+    pub(in crate::proxy) async fn upload_part(&self, mut request: Request) -> Result<Response, Error> {
+        let upload = UploadId::of(&request);
+        let number = request.query.get("partNumber").and_then(|number| number.parse().ok());
+        let is_wanted = self.uploads.is_under_kms(&upload).is_some();
+        let written = if is_wanted {
+            self.write_through(&mut request)
+        } else {
+            None
+        };
+        let response = self.send_write(request).await.map_err(|failure| failure.error)?;
+        let is_short =
+            response.headers().contains_key("content-length") || !matches!(response.body(), Body::Streaming(_));
+        let (Some(written), Some(number), true) = (written, number, response.status().is_success() && is_short) else {
+            return Ok(response);
+        };
+        let (reply, body) = response.into_parts();
+        let body = body.read_all(xml::MAX_BODY).await?;
+        let is_under_kms = written.asks_for_kms || s3::is_under_kms(&reply.headers);
+        let is_staged = matches!(written.source, Source::Upload(_));
+        if let Some(etag) = etag_in(&reply.headers, &body)
+            && let Some(part) = written.pieces(&etag).and_then(|mut pieces| pieces.pop())
+        {
+            if is_staged {
+                self.cache.keep_part(&part, is_under_kms).await;
+            }
+            self.uploads.add_part(upload, number, &etag, part);
+        }
+        Ok(Response::from_parts(reply, body.into()))
+    }
+
+    fn may_keep(&self, request: &Request) -> bool {
+        let is_unusual =
+            |name: &str| name.contains("server-side-encryption-customer") || name == "x-amz-write-offset-bytes";
+        let limits = self.cache.limits(&request.name);
+        self.largest_kept_upload > 0
+            && limits.cache
+            && (limits.ignore_no_store || s3::may_store(&request.headers))
+            && request.unfamiliar_parameter().is_none()
+            && !request.headers.keys().any(|name| is_unusual(name.as_str()))
+    }
+
+    fn stage(&self, request: &mut Request) -> Option<Source> {
         let size = request
             .payload
             .length
-            .filter(|size| (1..=self.write_through).contains(size))?;
-        let is_plain = request.operation == Operation::PutObject
-            && request.unfamiliar_parameter().is_none()
-            && !request
-                .headers
-                .contains_key("x-amz-server-side-encryption-customer-algorithm")
-            && !request
-                .headers
-                .contains_key("x-amz-server-side-encryption-customer-key")
-            && !request.headers.contains_key("x-amz-write-offset-bytes");
-        let limits = NameRef::new(self.requester(request, Terms::default()).ok()?, &request.name).limits();
-        let may_store = s3::may_store(&request.headers) || limits.ignore_no_store;
-        if !is_plain || !limits.cache || !may_store {
-            return None;
-        }
-        let copy = self.cache.copy_upload(size);
-        let (cache, sink) = (self.cache.clone(), copy.clone());
+            .filter(|size| (1..=self.largest_kept_upload).contains(size))?;
+        let staging = Arc::new(Mutex::new(Staging::new(&self.cache, size)));
+        let sink = staging.clone();
         let body = std::mem::take(&mut request.payload.body).inspect_frame(move |frame| {
             if let Some(data) = frame.data_ref() {
-                cache.append_to_copy(&sink, data);
+                sink.lock().append(data);
             }
         });
         request.payload.body = Body::new(body);
-        Some(copy)
+        Some(Source::Upload(staging))
     }
+
+    fn copied(&self, request: &Request) -> Option<Source> {
+        let source = request.copy_source().ok()??;
+        // Stores differ in what a bare plus sign names.
+        if source.version_id.is_some() || !source.bare_pluses.is_empty() {
+            return None;
+        }
+        let span = match s3::copy::range(&request.headers).ok()? {
+            Some(ByteRange::Between(first, last)) if request.operation == Operation::UploadPartCopy => {
+                Some(first..last.checked_add(1)?)
+            }
+            Some(_) => return None,
+            None => None,
+        };
+        let requester = self.requester_for(&source.name, Terms::default(), None).ok()?;
+        Some(Source::Copy {
+            bytes: NameRef::new(requester, &source.name).cached_bytes()?,
+            span,
+            if_match: header(&request.headers, "x-amz-copy-source-if-match").map(str::to_owned),
+        })
+    }
+}
+
+/// A copy's or a completion's answer has it in its body, which may instead be an error.
+fn etag_in(reply: &HeaderMap, body: &[u8]) -> Option<String> {
+    if body.is_empty() {
+        return header(reply, ETAG).map(str::to_owned);
+    }
+    let result: Element = xml::parse(body).ok().filter(|result| result.name != "Error")?;
+    result.text_of("ETag").map(str::to_owned)
+}
+
+fn unquoted(etag: &str) -> &str {
+    etag.trim_matches('"')
+}
+
+fn is_md5(etag: &str) -> bool {
+    unquoted(etag).len() == 32 && unquoted(etag).bytes().all(|byte| byte.is_ascii_hexdigit())
 }

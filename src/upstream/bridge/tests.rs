@@ -52,7 +52,13 @@ async fn our_own_objects_are_out_of_reach() {
         assert_eq!(client.send(&format!("{verb} {part}"), &[], "").await.status, 400);
     }
     let source = format!("lake/{part}");
-    assert_eq!(client.send("PUT copy", &[("x-amz-copy-source", &source)], "").await.status, 400);
+    assert_eq!(
+        client
+            .send("PUT copy", &[("x-amz-copy-source", &source)], "")
+            .await
+            .status,
+        400
+    );
     assert_eq!(client.delete_many(&[&part]).await.all("Code"), ["InvalidArgument"]);
     for query in [
         "",

@@ -2,24 +2,26 @@ from __future__ import annotations
 
 import sys
 
-from .engines import many_files, queries, relay
+from .engines import held_out, jobs, many_files, queries, relaxed, relay, replay
+from .fairness import fairness
 from .harness import Bench
 from .rates import cores, disk, hot, peers, signed
-from .scale import connections, drive, large_disk, objects, scale
+from .scale import connections, drive, large_disk, objects, objects_on_disk, scale
 
 DEFAULT = hot, disk, relay, queries
-BENCHMARKS = {
-    each.__name__: each
-    for each in (*DEFAULT, many_files, peers, signed, cores, drive, scale, connections, objects, large_disk)
-}
+WHOLE_JOBS = jobs, relaxed, replay, held_out, many_files
+RATES = peers, signed, cores, drive, fairness
+SIZES = scale, objects, objects_on_disk, connections, large_disk
+BENCHMARKS = {each.__name__: each for each in (*DEFAULT, *WHOLE_JOBS, *RATES, *SIZES)}
 VARIABLES = """
 ROUNDS=3        how many measurements each median is taken of
-SCALE=1         multiplies the sizes of many_files, drive, connections, objects and large_disk
-LATENCY_MS      the store's distance: 50 for queries, 150 for many_files
-QUERIES=a,b     only these queries
+SCALE=1         multiplies the sizes of many_files, drive, fairness, scale and those below it
+LATENCY_MS      the store's distance: 150 for many_files, 50 for queries and the other jobs
+ONLY=PATTERN    only the queries or jobs whose names match
+SETTINGS=JSON   dotted keys to add to the settings of queries and jobs; null removes one
 TMPDIR          where the caches and the store keep their files
 
-To draw the table of queries or many_files: run exec python -m bench.chart <TABLE >CHART.svg"""
+To draw a table of queries or jobs: run exec python -m bench.chart <TABLE >CHART.svg"""
 
 
 def main(names: list[str]) -> int:

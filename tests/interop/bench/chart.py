@@ -6,7 +6,7 @@ import math
 import re
 import sys
 
-ROW = re.compile(r"^(\w+) +(?:-|[\d.]+) +([\d.]+) +([\d.]+) +[\d.]+ +[\d.]+$", re.MULTILINE)
+ROW = re.compile(r"^(\w+) +(?:-|[\d.]+) +([\d.]+) +([\d.]+) +[\d.]+ +[\d.]+ +[\d.]+$", re.MULTILINE)
 WIDTH, LEFT, RIGHT, TOP, STEP, BAR = 760, 160, 60, 64, 38, 14
 SERIES = {"cold cache": "#d9822b", "warm cache": "#2b7bba"}
 

@@ -21,8 +21,17 @@ KEY, SECRET = "bench-key", "bench-secret"
 
 
 def hot(bench: Bench) -> None:
-    """Hits in memory, against nginx."""
-    against_nginx(bench, IN_MEMORY, SIZES)
+    """Hits in memory, against nginx; then 4 KiB hits with and without a listing before them, as engines send."""
+    proxy = against_nginx(bench, IN_MEMORY, SIZES)
+    listed = nearside(bench, IN_MEMORY)
+    warm(bench, [listed])
+    rounds = []
+    for _ in range(ROUNDS):
+        assert len(listed.client.get(f"/{bench.bucket}?list-type=2").fields("Key")) == OBJECTS
+        # They share the core at the same time, because the machine's speed changes by more than the difference.
+        rounds.append(together(lambda server: load(bench.home, server, script(bench, 4 * KiB)), [proxy, listed]))
+    plain, after = (Load.median(loads) for loads in zip(*rounds, strict=True))
+    print(f"CPU a hit after a listing, of one without: {after.cpu / plain.cpu:.2f}")
 
 
 def disk(bench: Bench) -> None:
@@ -101,7 +110,7 @@ def cores(bench: Bench) -> None:
         print(f"{name:28} {rate:10.0f} {cpu * 1e6:8.1f} {cpu / rows[0][1]:12.2f}")
 
 
-def against_nginx(bench: Bench, settings: Settings, sizes: list[int]) -> None:
+def against_nginx(bench: Bench, settings: Settings, sizes: list[int]) -> Proxy:
     """nginx counts with the better of its two modes."""
     proxy = nearside(bench, settings)
     servers: list[Server] = [proxy, bench.nginx(True), bench.nginx(False)]
@@ -112,6 +121,7 @@ def against_nginx(bench: Bench, settings: Settings, sizes: list[int]) -> None:
         rate, cpu = max(each.rate for each in theirs), min(each.cpu for each in theirs)
         print(f"{size // KiB:5} KiB {ours.rate:11.0f} {rate:9.0f} {ours.rate / rate:6.2f} {ours.cpu / cpu:24.2f}")
     print(f"fetched {proxy.metric('upstream_bytes_total') / (OBJECTS * OBJECT_SIZE):.2f} times the data")
+    return proxy
 
 
 def nearside(bench: Bench, settings: Settings, prefix: Sequence[str] = SERVER_CORE) -> Proxy:

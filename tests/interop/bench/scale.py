@@ -27,13 +27,14 @@ HEADINGS = f"{'hits/s':>8} {'p50 ms':>7} {'p99 ms':>7} {'cached':>7} {'peak MiB'
 
 
 class Subject:
-    """A proxy on one core that never reconfirms, so that only its size is in play."""
+    """A proxy on one core that neither revalidates nor prefetches, so that only its size is in play."""
 
     def __init__(self, bench: Bench, memory: int, disk: int = 0) -> None:
         self.home, self.disk_path = bench.home, bench.folder() / "blocks"
         origin = Origin(bench.folder(), {"large": blob(LARGE), "small": blob(SMALL)})
         bench.callback(origin.process.stop)
         settings = s3_upstream(origin.port) | {"cache.memory": memory, "freshness.max_age": "forever"}
+        settings["prefetch.enabled"] = False
         if disk:
             settings |= {"cache.disk": disk, "cache.disk_path": str(self.disk_path)}
         self.proxy: Proxy = bench.proxy(settings, SERVER_CORE)
@@ -47,6 +48,11 @@ class Subject:
             once_each(self.home, self.proxy, count, 'wrk.format("GET", "/large/" .. n)', connections=1)
             if self.proxy.metric("disk_dropped_bytes_total") - dropped < 0.02 * count * LARGE:
                 return
+
+    def load_small(self, numbers: range) -> float:
+        """Reads each of these small objects once and gives misses a second."""
+        request = f'wrk.format("GET", "/small/" .. ({numbers.start} + n))'
+        return len(numbers) / once_each(self.home, self.proxy, len(numbers), request)
 
     def restart(self) -> float:
         self.earlier_peak = self.proxy.process.peak_rss()
@@ -74,9 +80,9 @@ class Subject:
 
 
 def scale(bench: Bench) -> None:
-    """connections, objects and large_disk."""
-    for each in connections, objects, large_disk:
-        each(bench)
+    """objects_on_disk and objects."""
+    objects_on_disk(bench)
+    objects(bench)
 
 
 def connections(bench: Bench) -> None:
@@ -100,15 +106,36 @@ def connections(bench: Bench) -> None:
 
 def objects(bench: Bench) -> None:
     """1,000,000 objects of 1 KiB in 4 GiB of memory, read at random."""
-    print(f"{'objects':>11} {HEADINGS} {'misses/s':>9}")
+    print(f"{'in memory':>11} {HEADINGS} {'misses/s':>9}")
+    subject, loaded = Subject(bench, 4 * GiB), 0
     for count in tenth_and_whole(1_000_000):
-        subject = Subject(bench, 4 * GiB)
-        seconds = once_each(bench.home, subject.proxy, count, 'wrk.format("GET", "/small/" .. n)')
-        hits = subject.hits(
-            f'function request() return wrk.format("GET", "/small/" .. math.random(0, {count - 1})) end'
-        )
-        print(f"{count:11} {hits} {subject.memory()} {count / seconds:9.0f}")
-        subject.end()
+        rate = subject.load_small(range(loaded, count))
+        print(f"{count:11} {subject.hits(any_small(count))} {subject.memory()} {rate:9.0f}", flush=True)
+        loaded = count
+    print(f"memory with all {count:,} objects in it: {subject.proxy.process.peak_rss() / GiB:.2f} GiB")
+    subject.end()
+
+
+def objects_on_disk(bench: Bench) -> None:
+    """1,000,000 objects of 1 KiB on disk under 32 MiB of memory, read at random, and again after a restart."""
+    print(f"{'on disk':>11} {HEADINGS} {'misses/s':>9}")
+    tenth, whole = tenth_and_whole(1_000_000)
+    subject, peaks = Subject(bench, 32 * MiB, max(GiB, whole * 8 * KiB)), []
+    for numbers in range(tenth), range(tenth, whole):
+        rate = subject.load_small(numbers)
+        print(f"{numbers.stop:11} {subject.hits(any_small(numbers.stop))} {subject.memory()} {rate:9.0f}", flush=True)
+        peaks.append(subject.proxy.process.peak_rss())
+    ready = subject.restart()
+    hits = subject.hits(any_small(whole))
+    restarted = subject.proxy.process.peak_rss()
+    print(f"{'restarted':>11} {hits} {restarted / MiB:9.0f}, ready in {ready:.1f} s")
+    print(f"bytes of memory for each object, the whole process counted: {max(peaks[1], restarted) / whole:.0f}")
+    print(f"bytes of memory for each object past the first tenth: {(peaks[1] - peaks[0]) / (whole - tenth):.0f}")
+    subject.end()
+
+
+def any_small(count: int) -> str:
+    return f'function request() return wrk.format("GET", "/small/" .. math.random(0, {count - 1})) end'
 
 
 def large_disk(bench: Bench) -> None:

@@ -27,7 +27,10 @@ pub fn empty(status: StatusCode) -> Response {
 
 /// Leaves out a stored header that has been edited into something that HTTP cannot carry.
 pub fn set(response: &mut Response, name: &str, value: impl ToString) {
-    if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(value.to_string())) {
+    if let (Ok(name), Ok(value)) = (
+        HeaderName::try_from(name),
+        HeaderValue::from_bytes(value.to_string().as_bytes()),
+    ) {
         response.headers_mut().insert(name, value);
     }
 }

@@ -1,53 +1,41 @@
-//! Where Parquet and Lance files keep their metadata, and what a Parquet footer says about its columns.
+//! Where a file keeps its index, by its last bytes, and what a Parquet footer says about its columns.
+//!
+//! The fuzzer includes this file and `thrift.rs` by their paths, so they import nothing else from the crate.
 
 use std::hash::{BuildHasher, Hasher};
 
 use super::thrift::Cursor;
-use crate::cache::span::Span;
+
+type Span = std::ops::Range<u64>;
 
 /// Footers reach 5 MB. A longer one is more likely damage.
 const LARGEST: u64 = 8 << 20;
 const MAX_CHUNKS: usize = 100_000;
-/// Both formats' trailers fit in this.
+/// Each format's trailer fits in this.
 pub const TRAILER: u64 = 40;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
-    Parquet,
-    Lance,
-    /// A small file that clients read whole right after a HEAD: Iceberg's manifests and metadata.
-    Manifest,
-    Other,
+#[derive(Debug, PartialEq, Eq)]
+pub struct Footer {
+    /// Up to the file's end.
+    pub span: Span,
+    pub is_parquet: bool,
 }
 
-impl Format {
-    pub fn of(key: &str) -> Self {
-        let has = |endings: &[&str]| endings.iter().any(|ending| key.ends_with(ending));
-        match () {
-            _ if has(&[".parquet", ".parq", ".pq"]) => Self::Parquet,
-            _ if has(&[".lance"]) || has(&[".idx"]) && key.contains("_indices/") => Self::Lance,
-            _ if has(&[".avro", ".metadata.json"]) && key.contains("metadata/") => Self::Manifest,
-            _ => Self::Other,
-        }
-    }
-
-    pub fn has_footer(self) -> bool {
-        matches!(self, Self::Parquet | Self::Lance)
-    }
-
-    /// The metadata of a file of `size` that ends in `trailer`, up to the file's end. `None` for a file that is
-    /// encrypted, damaged or something else.
-    pub fn locate(self, trailer: &[u8], size: u64) -> Option<Span> {
-        let start = match self {
-            Self::Parquet => {
-                let length = u32::from_le_bytes(*trailer.strip_suffix(b"PAR1")?.last_chunk()?);
-                size.checked_sub(u64::from(length) + 8)?
-            }
-            Self::Lance => u64::from_le_bytes(*trailer.strip_suffix(b"LANC")?.last_chunk::<36>()?.first_chunk()?),
-            _ => return None,
-        };
-        (size.checked_sub(start)? <= LARGEST).then_some(start..size)
-    }
+/// The footer of a Parquet, Lance or zip file of `size` that ends in `trailer`. `None` for a file that is encrypted,
+/// damaged or something else.
+pub fn locate(trailer: &[u8], size: u64) -> Option<Footer> {
+    let start = if let Some(rest) = trailer.strip_suffix(b"PAR1") {
+        size.checked_sub(u64::from(u32::from_le_bytes(*rest.last_chunk()?)) + 8)?
+    } else if let Some(rest) = trailer.strip_suffix(b"LANC") {
+        u64::from_le_bytes(*rest.last_chunk::<36>()?.first_chunk()?)
+    } else {
+        let end_of_directory = trailer.last_chunk::<22>()?.strip_prefix(b"PK\x05\x06")?;
+        u32::from_le_bytes(*end_of_directory.get(12..)?.first_chunk()?).into()
+    };
+    (size.checked_sub(start)? <= LARGEST).then_some(Footer {
+        span: start..size,
+        is_parquet: trailer.ends_with(b"PAR1"),
+    })
 }
 
 /// A hash of the column's path, which is the same in every file of a table.
@@ -156,7 +144,7 @@ mod tests {
     }
 
     fn layout(data: &[u8]) -> Option<Layout> {
-        let footer = Format::Parquet.locate(data, data.len() as u64)?;
+        let footer = locate(data, data.len() as u64)?.span;
         Layout::parse(&data[footer.start as usize..], footer.start)
     }
 
@@ -188,12 +176,17 @@ mod tests {
 
     #[test]
     fn trailers() {
-        assert_eq!(Format::Parquet.locate(b"\x10\0\0\0PAR1", 100), Some(76..100));
-        assert_eq!(Format::Parquet.locate(b"\x10\0\0\0PARE", 100), None);
-        assert_eq!(Format::Parquet.locate(b"\xff\xff\xff\x7fPAR1", 1 << 40), None);
+        let span = |trailer: &[u8], size| locate(trailer, size).map(|footer| footer.span);
+        assert_eq!(span(b"\x10\0\0\0PAR1", 100), Some(76..100));
+        assert_eq!(span(b"\x10\0\0\0PARE", 100), None);
+        assert_eq!(span(b"\xff\xff\xff\x7fPAR1", 1 << 40), None);
         assert_eq!(
-            Format::Lance.locate(&[&7u64.to_le_bytes()[..], &[0; 28], b"LANC"].concat(), 100),
+            span(&[&7u64.to_le_bytes()[..], &[0; 28], b"LANC"].concat(), 100),
             Some(7..100)
+        );
+        assert_eq!(
+            span(&[&b"PK\x05\x06"[..], &[0; 12], &[9, 0, 0, 0, 0, 0]].concat(), 100),
+            Some(9..100)
         );
     }
 }

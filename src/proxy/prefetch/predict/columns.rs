@@ -2,26 +2,26 @@
 
 use std::collections::BTreeSet;
 
-use super::footer::{Chunk, Column, Layout};
 use crate::cache::span::{self, GRAIN, RUN, Span};
+use crate::proxy::prefetch::format::footer::{Chunk, Column, Layout};
 
-/// Row groups are guessed this many times further ahead than the number read so far.
+/// Row groups are predicted this many times further ahead than the number read so far.
 const GROWTH: u32 = 2;
-/// The most that is guessed of one file at a time.
+/// The most that is predicted of one file at a time.
 const MAX_BYTES_AHEAD: u64 = 4 * RUN;
 
 pub type Columns = BTreeSet<Column>;
 
 #[derive(Debug)]
-pub struct Progress {
+pub struct ColumnScan {
     layout: Layout,
     pub columns: Columns,
     groups: BTreeSet<u32>,
-    /// For each chunk, whether it has been read or guessed.
+    /// For each chunk, whether it has been read or predicted.
     is_taken: Vec<bool>,
 }
 
-impl Progress {
+impl ColumnScan {
     pub fn new(layout: Layout) -> Self {
         Self {
             is_taken: vec![false; layout.chunks.len()],
@@ -123,7 +123,7 @@ mod tests {
         start..start + CHUNK
     }
 
-    fn file() -> Progress {
+    fn file() -> ColumnScan {
         let chunks = (0..16).flat_map(|group| {
             (0..30).map(move |column| Chunk {
                 span: chunk(group, column),
@@ -131,20 +131,20 @@ mod tests {
                 column,
             })
         });
-        Progress::new(Layout {
+        ColumnScan::new(Layout {
             chunks: chunks.collect(),
             groups: 16,
         })
     }
 
-    /// How many of the reads had been guessed, and how many guesses there were.
+    /// How many of the reads had been predicted, and how many predictions there were.
     fn play(reads: impl IntoIterator<Item = Span>) -> (usize, usize) {
-        let (mut file, mut guessed, mut hits) = (file(), Vec::new(), 0);
+        let (mut file, mut predicted, mut hits) = (file(), Vec::new(), 0);
         for read in reads {
-            hits += usize::from(guessed.contains(&read));
-            guessed.extend(file.read(&read).map(|group| file.ahead_of(group)).unwrap_or_default());
+            hits += usize::from(predicted.contains(&read));
+            predicted.extend(file.read(&read).map(|group| file.ahead_of(group)).unwrap_or_default());
         }
-        (hits, guessed.len())
+        (hits, predicted.len())
     }
 
     #[test]

@@ -1,8 +1,8 @@
-//! Stops a kind of guess where it keeps going unused.
+//! Stops a kind of prefetch where it keeps going unused.
 
 /// Enough for a client that opens this many files before it reads any.
 const ALLOWED_UNUSED: u32 = 16;
-/// Even then one guess in this many is made, to notice when they pay again.
+/// Even then one prefetch in this many is made, to notice when they pay again.
 const RETRY_EVERY: u32 = 32;
 
 #[derive(Debug, Default)]
@@ -12,8 +12,8 @@ pub struct Backoff {
 }
 
 impl Backoff {
-    /// Whether to make a guess. It counts as unused until [`Self::win`].
-    pub fn bet(&mut self) -> bool {
+    /// Whether to prefetch. It counts as unused until [`Self::used`].
+    pub fn allows(&mut self) -> bool {
         if self.unused < ALLOWED_UNUSED {
             self.unused += 1;
             return true;
@@ -22,8 +22,8 @@ impl Backoff {
         self.refused == 0
     }
 
-    /// One win makes up for a loss too, so guesses go on while half of them are used.
-    pub fn win(&mut self) {
+    /// It makes up for an unused one too, so prefetches go on while half of them are used.
+    pub fn used(&mut self) {
         self.unused = self.unused.saturating_sub(2);
     }
 }
@@ -33,12 +33,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn unused_guesses_dry_up_and_used_ones_come_back() {
+    fn unused_prefetches_dry_up_and_used_ones_come_back() {
         let mut backoff = Backoff::default();
-        assert_eq!((0..336).filter(|_| backoff.bet()).count(), 26);
+        assert_eq!((0..336).filter(|_| backoff.allows()).count(), 26);
         assert!(
             (0..336)
-                .filter(|_| backoff.bet().then(|| backoff.win()).is_some())
+                .filter(|_| backoff.allows().then(|| backoff.used()).is_some())
                 .count()
                 > 300
         );

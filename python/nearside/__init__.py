@@ -1,0 +1,166 @@
+"""A Nearside proxy for the length of a `with` block, and the options that lead each client to it.
+
+with nearside.Proxy() as proxy:
+    polars.scan_parquet("s3://lake/events/*.parquet", storage_options=proxy.storage_options()).collect()
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import subprocess
+import sysconfig
+import tempfile
+import urllib.request
+from collections.abc import Mapping
+from importlib import metadata
+from typing import IO, Any
+from urllib.parse import urlsplit
+
+__all__ = ["Proxy", "StartError"]
+
+# The proxy takes any signature from its own user, and reaches the store with the credentials of this process.
+_KEY, _REGION = "nearside", "us-east-1"
+# It runs as the proxy's command: it tells the two addresses, and lasts until we close its stdin or die.
+_KEEPER = 'echo "$AWS_ENDPOINT_URL_S3 $NEARSIDE_ADMIN_URL"; read -r line || true'
+
+
+class StartError(RuntimeError):
+    """The proxy did not start. The message is its own."""
+
+
+class Proxy:
+    """Fronts the store that this process would reach, as `nearside run` does.
+
+    Keywords are its flags, such as `upstream="gs://lake"` or `max_age="1h"`. `settings` takes any other by its dotted
+    name, such as `{"freshness.range_max_age": "1m"}`.
+    """
+
+    endpoint: str
+    admin_url: str
+
+    def __init__(self, settings: Mapping[str, object] | None = None, **flags: str | int | os.PathLike[str]) -> None:
+        self._flags = [f"--{name.replace('_', '-')}={value}" for name, value in flags.items()]
+        self._variables = {_variable(name): _text(value) for name, value in (settings or {}).items()}
+        self._running: tuple[subprocess.Popen[str], IO[str]] | None = None
+
+    def start(self) -> Proxy:
+        """For notebooks, where a `with` block cannot span cells. It ends with `stop`, or with this process."""
+        if self._running:
+            return self
+        log = tempfile.TemporaryFile("w+")  # noqa: SIM115 (it lasts until `stop`)
+        process = subprocess.Popen(
+            [_program(), "run", *self._flags, "--", "sh", "-c", _KEEPER],
+            env=os.environ | self._variables,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            text=True,
+            start_new_session=True,  # so that interrupting a cell leaves it running
+        )
+        self._running = process, log
+        addresses = process.stdout.readline().split() if process.stdout else []
+        if len(addresses) != 2:
+            raise StartError(self.stop())
+        self.endpoint, self.admin_url = addresses
+        return self
+
+    def stop(self) -> str:
+        """Returns the proxy's log and its report."""
+        if not self._running:
+            return ""
+        (process, log), self._running = self._running, None
+        with log:
+            process.communicate("\n")
+            log.seek(0)
+            return log.read().strip()
+
+    def __enter__(self) -> Proxy:  # noqa: PYI034 (`Self` needs Python 3.11)
+        return self.start()
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def storage_options(self) -> dict[str, str]:
+        """For Polars, deltalake, Lance and obstore."""
+        return {
+            "aws_endpoint_url": self.endpoint,
+            "aws_access_key_id": _KEY,
+            "aws_secret_access_key": _KEY,
+            "aws_region": _REGION,
+            "aws_allow_http": "true",
+        }
+
+    def fsspec_options(self) -> dict[str, str]:
+        """For `s3fs.S3FileSystem(**options)`, and the `storage_options` of pandas, Dask and xarray."""
+        return {"endpoint_url": self.endpoint, "key": _KEY, "secret": _KEY}
+
+    def boto3_options(self) -> dict[str, str]:
+        """For `boto3.client("s3", **options)`."""
+        return {
+            "endpoint_url": self.endpoint,
+            "aws_access_key_id": _KEY,
+            "aws_secret_access_key": _KEY,
+            "region_name": _REGION,
+        }
+
+    def pyarrow_options(self) -> dict[str, str]:
+        """For `pyarrow.fs.S3FileSystem(**options)`."""
+        return {"endpoint_override": self.endpoint, "access_key": _KEY, "secret_key": _KEY, "region": _REGION}
+
+    def gdal_options(self) -> dict[str, str]:
+        """For `gdal.config_options(options)`."""
+        url = urlsplit(self.endpoint)
+        return {
+            "AWS_S3_ENDPOINT": url.netloc,
+            "AWS_HTTPS": "YES" if url.scheme == "https" else "NO",
+            "AWS_VIRTUAL_HOSTING": "FALSE",
+            "AWS_NO_SIGN_REQUEST": "YES",
+        }
+
+    def duckdb_secret(self) -> str:
+        """A statement for `connection.execute`."""
+        url = urlsplit(self.endpoint)
+        return (
+            f"CREATE OR REPLACE SECRET nearside (TYPE s3, KEY_ID '{_KEY}', SECRET '{_KEY}', "
+            f"ENDPOINT '{url.netloc}', URL_STYLE 'path', USE_SSL {url.scheme == 'https'})"
+        )
+
+    def stats(self) -> Any:
+        """What `nearside stats --json` prints."""
+        return self._ask("stats")
+
+    def explain(self) -> Any:
+        """What `nearside explain --json` prints."""
+        return self._ask("explain")
+
+    def _ask(self, what: str) -> Any:
+        token = (os.environ | self._variables).get(_variable("auth.admin_token"))
+        request = urllib.request.Request(f"{self.admin_url}/api/{what}")
+        if token:
+            request.add_header("Authorization", f"Bearer {token}".encode().decode("latin-1"))
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=30) as answer:
+            return json.load(answer)
+
+
+def _variable(setting: str) -> str:
+    return "NEARSIDE_" + setting.upper().replace(".", "__")
+
+
+def _text(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _program() -> str:
+    """The one that was installed with this package, even if its environment is not activated."""
+    try:
+        files = metadata.files("nearside") or []
+    except metadata.PackageNotFoundError:
+        files = []
+    installed = [str(file.locate()) for file in files if file.name == "nearside"]
+    path = os.pathsep.join([*map(os.path.dirname, installed), sysconfig.get_path("scripts"), *os.get_exec_path()])
+    program = shutil.which("nearside", path=path)
+    if program is None:
+        raise StartError("the program nearside is not installed")
+    return program

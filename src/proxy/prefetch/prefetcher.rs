@@ -1,0 +1,335 @@
+//! Shows the predictors what clients do, and opens the objects that they name.
+
+use std::sync::Arc;
+
+use super::files::{Files, INDEX};
+use super::format::Format;
+use super::history::{History, Table};
+use super::predict::counter::Numbered;
+use super::predict::order::Reading;
+use super::scheduler::{Hint, Scheduler, Urgency};
+use crate::cache::span::{self, BLOCK, GRAIN, RUN, Span};
+use crate::cache::{Moment, NameRef, PinnedVersion, PrefetchError};
+use crate::config;
+use crate::proxy::outcome::Outcome;
+use crate::s3::{ByteRange, Listing, Name, Query};
+
+/// How much of an object that is read whole is fetched ahead. Its reader's own read-ahead brings the rest.
+const LARGEST_OPENING: u64 = 4 * RUN;
+/// Where each opening costs its round trip anyway, only an object that takes a while to send is worth a request more.
+const WORTH_A_REQUEST: u64 = 1 << 20;
+const NAMES_AHEAD: u64 = 32;
+const BYTES_AHEAD: u64 = 64 << 20;
+/// Of a listing that was itself predicted.
+const FILES_OF_A_LISTING: usize = 4;
+const MAX_HEADED: usize = 64;
+
+/// A client is being served `span`.
+pub struct Read<'a> {
+    pub object: &'a PinnedVersion,
+    pub span: &'a Span,
+    pub outcome: Outcome,
+    /// A confirmation from before it came would have spared it a round trip.
+    pub allows_an_age: bool,
+    pub is_range: bool,
+}
+
+pub struct Prefetcher {
+    files: Arc<Files>,
+    /// What a shuffled set may take of the cache.
+    room: u64,
+}
+
+impl Prefetcher {
+    pub fn new(cache: &config::Cache) -> Self {
+        let disk = cache.disk.as_ref().map_or(0, |disk| disk.capacity);
+        let files = Files {
+            history: History::new(cache.memory),
+            scheduler: Scheduler::default(),
+        };
+        Self {
+            files: files.into(),
+            room: cache.memory.max(disk) / 4 * 3,
+        }
+    }
+
+    pub(super) fn scheduler(&self) -> &Scheduler {
+        &self.files.scheduler
+    }
+
+    /// A request is about to look its object up; `range` is `None` for a HEAD. Starts what should travel beside it,
+    /// and returns the range for the lookup to bring.
+    pub fn opening(&self, name: &NameRef, range: Option<ByteRange>) -> Option<ByteRange> {
+        match range {
+            None if name.last_known().is_none() => self.fetch_on_head(name, None),
+            Some(ByteRange::Suffix(length)) => {
+                let table = self.table_of(name.name());
+                if table.format_of(name.name()) == Format::Footer {
+                    return Some(ByteRange::Suffix(length.max(table.tail())));
+                }
+            }
+            Some(ByteRange::Between(0, last)) if Format::of(name.name().key()) == Format::Chunked => {
+                return Some(ByteRange::Between(0, last.max(INDEX - 1)));
+            }
+            _ => {}
+        }
+        range
+    }
+
+    /// A HEAD was answered. What follows it is due even if the version was known and its bytes are gone.
+    pub fn headed(&self, object: &PinnedVersion, outcome: Outcome) {
+        if outcome != Outcome::Hit {
+            self.fetch_on_head(&object.handle, Some(object));
+        }
+    }
+
+    pub fn read(&self, read: &Read<'_>) {
+        let Read {
+            object, span, outcome, ..
+        } = *read;
+        let name = &object.handle;
+        if outcome == Outcome::Hit && !name.is_followed() {
+            return;
+        }
+        let history = &self.files.history;
+        let scan = history.scan_of(object.name());
+        let table = history.table(scan.as_ref().map_or(object.name().as_str(), |(directory, _)| directory));
+        let was_there = !matches!(outcome, Outcome::Miss | Outcome::Partial);
+        // A client that asks for all the rest may hang up at once.
+        self.scheduler()
+            .earn(&table.account, span::length(span).min(LARGEST_OPENING), was_there);
+        self.note_read_after_head(&table, object.name());
+
+        let is_whole = span::length(span) == object.size();
+        let is_cached = || was_there && !history.has_file(object) && object.is_cached();
+        if is_whole || is_cached() {
+            name.unfollow();
+        } else {
+            if !was_there {
+                name.follow();
+            }
+            self.files.read(&table, object, span);
+        }
+
+        let range = opening_like(&table, object, span);
+        let bytes = cost(range, object.size());
+        // After a listing, even a range that opens an object relies on `range_max_age`.
+        let is_excused = scan.is_some() && read.is_range && !name.limits().range_max_age.is_zero();
+        let is_worthwhile = read.allows_an_age || is_excused || bytes >= WORTH_A_REQUEST;
+        table.state.lock().opening = is_worthwhile.then_some(range);
+        if !is_worthwhile {
+            return;
+        }
+        let Some((_, scan)) = scan.filter(|(_, scan)| scan.lock().orders.iter().any(|(_, order)| order.len() > 1))
+        else {
+            return self.open_counted(&table, object, range);
+        };
+        let reading = Reading {
+            opening: cost(range, u64::MAX),
+            is_cheap: matches!(range, ByteRange::Suffix(_)) && bytes <= BLOCK,
+            room: self.room,
+        };
+        let mut scan = scan.lock();
+        let next = scan
+            .place(object.name().key())
+            .map(|(order, position)| order.read(position, reading));
+        let listed = scan.listed;
+        drop(scan);
+        for (key, size) in next.unwrap_or_default() {
+            if let Some(next) = sibling(name, &key) {
+                next.name_to_client(listed);
+                open(&self.files, &table, next, (range, size), || ());
+            }
+        }
+    }
+
+    /// A client was told that there is no such object. Some look for a file before each directory that they list.
+    pub fn missing(&self, name: &NameRef, range: Option<ByteRange>) {
+        let Some(numbered) = Numbered::of(name.name().key()).filter(|_| !name.limits().list_max_age.is_zero()) else {
+            return;
+        };
+        let history = &self.files.history;
+        let table = history.table(name.name().as_str());
+        self.scheduler().earn(&table.account, 0, false);
+        let counter = history.counter(("missing", range.is_some(), name.name().bucket(), numbered.template()));
+        let due = counter.lock().read(&numbered, NAMES_AHEAD / 2);
+        for next in due.into_iter().filter_map(|next| sibling(name, &numbered.with(next))) {
+            let range = range.map(|_| ByteRange::Between(0, 0));
+            let hint = Hint::new(name, Urgency::Later, GRAIN, async move { next.prefetch(range).await });
+            self.scheduler().submit(&table.account, hint);
+        }
+    }
+
+    /// A client got a page of a listing of `prefix`. That alone fetches no object.
+    pub fn listed(&self, prefix: &NameRef, query: &Query, listing: &Listing, sent: Moment) {
+        let history = &self.files.history;
+        let continues = ["continuation-token", "marker", "key-marker"]
+            .iter()
+            .any(|name| query.get(name).is_some_and(|value| !value.is_empty()));
+        history.listed(prefix.name(), listing, continues, sent);
+        if continues {
+            return;
+        }
+        let table = history.table(prefix.name().as_str());
+        let Some(numbered) = Numbered::of(prefix.name().key()) else {
+            return table.forget_scan();
+        };
+        if prefix.limits().list_max_age.is_zero() {
+            return;
+        }
+        self.scheduler().earn(&table.account, 0, false);
+        let others = Vec::from_iter(query.iter().filter(|(name, _)| *name != "prefix"));
+        let counter = history.counter((others, prefix.name().bucket(), numbered.template()));
+        let due = counter.lock().read(&numbered, NAMES_AHEAD / 2);
+        for next in due {
+            let mut query = query.clone();
+            query.set("prefix", numbered.with(next));
+            let (files, owner, origin) = (self.files.clone(), table.clone(), prefix.clone());
+            let hint = Hint::new(prefix, Urgency::Later, GRAIN, async move {
+                open_listed(&files, &owner, &origin, &origin.prefetch_listing(&query).await?)
+            });
+            self.scheduler().submit(&table.account, hint);
+        }
+    }
+
+    fn open_counted(&self, table: &Arc<Table>, object: &PinnedVersion, range: ByteRange) {
+        let name = object.name();
+        let Some(numbered) = Numbered::of(name.key()) else {
+            return;
+        };
+        let counter = self.files.history.counter((name.bucket(), numbered.template()));
+        let most = (BYTES_AHEAD / cost(range, object.size()).max(1)).min(NAMES_AHEAD);
+        let due = counter.lock().read(&numbered, most);
+        for next in due {
+            if let Some(name) = sibling(&object.handle, &numbered.with(next)) {
+                let counter = counter.clone();
+                open(&self.files, table, name, (range, object.size()), move || {
+                    counter.lock().missing(next)
+                });
+            }
+        }
+    }
+
+    /// A HEAD of a format that we know is nearly always followed by a read of its index, or of all of it.
+    fn fetch_on_head(&self, name: &NameRef, known: Option<&PinnedVersion>) {
+        let table = self.table_of(name.name());
+        let range = match table.format_of(name.name()) {
+            Format::Footer => ByteRange::Suffix(table.tail()),
+            Format::Chunked => ByteRange::Between(0, INDEX - 1),
+            Format::Whole => ByteRange::Between(0, BLOCK - 1),
+            Format::Unknown => return,
+        };
+        if known.is_some_and(|object| range.resolve(object.size()).is_none_or(|span| object.expects(&span))) {
+            return;
+        }
+        let hash = self.files.history.hash(name.name().as_str());
+        let mut state = table.state.lock();
+        if state.headed.contains(&hash) || !table.account.may_fetch_on_head() {
+            return;
+        }
+        if state.headed.len() == MAX_HEADED {
+            state.headed.pop_front();
+        }
+        state.headed.push_back(hash);
+        drop(state);
+        let (files, opened) = (self.files.clone(), name.clone());
+        let opening = async move { files.open(&table, &opened, range).await };
+        self.scheduler().start(Hint::new(name, Urgency::Now, 0, opening));
+    }
+
+    fn note_read_after_head(&self, table: &Table, name: &Name) {
+        let hash = self.files.history.hash(name.as_str());
+        let mut state = table.state.lock();
+        if let Some(position) = state.headed.iter().position(|each| *each == hash) {
+            state.headed.remove(position);
+            table.account.head_was_followed();
+        }
+    }
+
+    fn table_of(&self, name: &Name) -> Arc<Table> {
+        let history = &self.files.history;
+        history.table(history.scan_of(name).map_or(name.as_str(), |(directory, _)| directory))
+    }
+}
+
+/// How to open another object for a client that reads this one so.
+fn opening_like(table: &Table, object: &PinnedVersion, span: &Span) -> ByteRange {
+    let format = table.format_of(object.name());
+    let length = span::length(span);
+    if format == Format::Footer && (length < object.size() || length <= BLOCK) {
+        return ByteRange::Suffix(table.tail().max(if length == object.size() { 2 * length } else { 0 }));
+    }
+    if length == object.size() || format == Format::Whole {
+        ByteRange::From(0)
+    } else if span.end == object.size() {
+        ByteRange::Suffix(length.min(RUN))
+    } else {
+        ByteRange::of(&span::first_run(span))
+    }
+}
+
+fn cost(range: ByteRange, size: u64) -> u64 {
+    range
+        .resolve(size)
+        .map_or(0, |span| span::length(&span).min(LARGEST_OPENING))
+}
+
+fn sibling(reader: &NameRef, key: &str) -> Option<NameRef> {
+    reader.sibling(&Name::new(reader.name().bucket(), key).ok()?)
+}
+
+/// Opens an object by this range, at about this size.
+fn open(
+    files: &Arc<Files>,
+    table: &Arc<Table>,
+    name: NameRef,
+    (range, size): (ByteRange, u64),
+    if_missing: impl FnOnce() + Send + 'static,
+) {
+    let is_footer =
+        matches!(range, ByteRange::Suffix(length) if length < size) && table.format_of(name.name()) == Format::Footer;
+    if is_footer {
+        table.expect_file(name.name());
+    }
+    let is_there = |object: PinnedVersion| {
+        range
+            .resolve(object.size())
+            .is_none_or(|span| object.expects(&span::first_run(&span)))
+    };
+    if name.last_known().is_some_and(is_there) {
+        // Its read must still be heard of, to keep the predictions going.
+        return name.follow();
+    }
+    let bytes = if is_footer {
+        0
+    } else {
+        cost(range, size).clamp(GRAIN, RUN)
+    };
+    let (shared, owner, opened) = (files.clone(), table.clone(), name.clone());
+    let opening = async move {
+        match shared.open(&owner, &opened, range).await {
+            Ok(object) if range == ByteRange::From(0) => {
+                let rest = RUN..object.size().clamp(RUN, LARGEST_OPENING);
+                shared.fetch(&owner, &object, vec![rest], Urgency::Later);
+            }
+            Err(PrefetchError::Missing) => if_missing(),
+            Ok(_) | Err(PrefetchError::Failed) => {}
+        }
+    };
+    files
+        .scheduler
+        .submit(&table.account, Hint::new(&name, Urgency::Later, bytes, opening));
+}
+
+/// Opens the first files of a predicted listing as the client opened those of the last.
+fn open_listed(files: &Arc<Files>, table: &Arc<Table>, origin: &NameRef, listing: &Listing) -> Option<()> {
+    let range = table.state.lock().opening?;
+    let sized = listing
+        .objects
+        .iter()
+        .filter_map(|listed| Some((&listed.name, listed.version.as_ref()?.size)));
+    for (name, size) in sized.filter(|(_, size)| *size > 0).take(FILES_OF_A_LISTING) {
+        open(files, table, origin.sibling(name)?, (range, size), || ());
+    }
+    Some(())
+}

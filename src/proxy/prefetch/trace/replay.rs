@@ -1,0 +1,197 @@
+//! Follows a job through its last run's trace, and names the steps to fetch ahead of it. A pure state machine.
+
+use std::hash::BuildHasher;
+
+use super::format::{MAX_STEPS, Step};
+use crate::cache::span::{self, GRAIN};
+
+/// What is fetched before the job has shown that it is the same.
+const FIRST_CREDIT: u64 = 64 << 20;
+/// Each byte that it reads of the trace pays for itself and for three more.
+const CREDIT_PER_BYTE: u64 = 4;
+/// Confirmations age, so no more steps than this are fetched beyond the furthest that the job has reached.
+const STEPS_AHEAD: usize = 1024;
+/// So many reads in a row, each this close to the last, show where the job is.
+const IN_ORDER: (u32, usize) = (4, 32);
+
+pub struct Replay {
+    steps: Vec<Step>,
+    /// For each step, the bytes of all before it.
+    offsets: Vec<u64>,
+    /// It was fetched or read.
+    is_done: Vec<bool>,
+    /// Each step's subject, start and position, sorted.
+    index: Vec<(u64, u64, u32)>,
+    hasher: foldhash::quality::RandomState,
+    cursor: usize,
+    furthest: usize,
+    last: usize,
+    reads_in_order: u32,
+    credit: u64,
+    /// The most bytes that are fetched beyond `furthest`.
+    lead: u64,
+    /// How many of the job's first reads were in the trace.
+    pub matched: usize,
+}
+
+fn cost(step: &Step) -> u64 {
+    match step {
+        Step::Read(_, start, end) => end.saturating_sub(*start).max(GRAIN),
+        Step::Head(_) | Step::List(..) => GRAIN,
+    }
+}
+
+/// Long reads are cut into what one request fetches.
+fn runs(step: Step) -> Box<dyn Iterator<Item = Step>> {
+    match step {
+        Step::Read(name, start, end) => {
+            Box::new(span::runs(start..end).map(move |run| Step::Read(name.clone(), run.start, run.end)))
+        }
+        other => Box::new(std::iter::once(other)),
+    }
+}
+
+impl Replay {
+    pub fn new(steps: Vec<Step>, lead: u64) -> Self {
+        let mut weight = 0;
+        let fits = |step: &Step| {
+            weight += step.weight();
+            weight <= 2 * super::format::MAX_BYTES
+        };
+        let steps: Vec<_> = steps
+            .into_iter()
+            .flat_map(runs)
+            .take(2 * MAX_STEPS)
+            .take_while(fits)
+            .collect();
+        let mut replay = Self {
+            offsets: Vec::new(),
+            is_done: vec![false; steps.len()],
+            index: Vec::new(),
+            hasher: Default::default(),
+            cursor: 0,
+            furthest: 0,
+            last: 0,
+            reads_in_order: 0,
+            credit: FIRST_CREDIT,
+            lead,
+            matched: 0,
+            steps,
+        };
+        let mut offset = 0;
+        for (position, step) in replay.steps.iter().enumerate() {
+            let (subject, start) = replay.key_of(step);
+            replay.index.push((subject, start, position as u32));
+            replay.offsets.push(offset);
+            offset += cost(step);
+        }
+        replay.index.sort_unstable();
+        replay
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.cursor == self.steps.len()
+    }
+
+    /// Notes a first read of the job's. True if the trace has it.
+    pub fn saw(&mut self, read: &Step) -> bool {
+        let Some(position) = self.find(read) else { return false };
+        self.matched += 1;
+        self.credit = self.credit.saturating_add(cost(read).saturating_mul(CREDIT_PER_BYTE));
+        self.is_done[position] |= self.steps[position] == *read;
+        self.furthest = self.furthest.max(position);
+        let (reads, distance) = IN_ORDER;
+        let is_near = position.abs_diff(self.last) <= distance;
+        self.reads_in_order = if is_near {
+            self.reads_in_order.saturating_add(1)
+        } else {
+            0
+        };
+        self.last = position;
+        if self.reads_in_order == reads {
+            // It has skipped a part, or come back to one.
+            self.furthest = position;
+            self.cursor = position.saturating_sub(distance);
+        }
+        true
+    }
+
+    /// The next step to fetch, if one is due.
+    pub fn next(&mut self) -> Option<Step> {
+        self.cursor += self.is_done[self.cursor..]
+            .iter()
+            .take_while(|is_done| **is_done)
+            .count();
+        let step = self.steps.get(self.cursor)?;
+        let lead = self.offsets[self.cursor].saturating_sub(self.offsets[self.furthest]);
+        if cost(step) > self.credit || lead > self.lead || self.cursor > self.furthest + STEPS_AHEAD {
+            return None;
+        }
+        self.credit -= cost(step);
+        self.is_done[self.cursor] = true;
+        Some(step.clone())
+    }
+
+    fn key_of(&self, step: &Step) -> (u64, u64) {
+        match step {
+            Step::Read(name, start, _) => (self.hasher.hash_one(name), *start),
+            Step::Head(name) => (self.hasher.hash_one(name), u64::MAX),
+            Step::List(..) => (self.hasher.hash_one(step), 0),
+        }
+    }
+
+    /// The step of the same subject that starts last at or before it.
+    fn find(&self, read: &Step) -> Option<usize> {
+        let key = self.key_of(read);
+        let after = self
+            .index
+            .partition_point(|(subject, start, _)| (*subject, *start) <= key);
+        let (subject, _, position) = *self.index.get(after.checked_sub(1)?)?;
+        let is_past_it = matches!((read, &self.steps[position as usize]), (Step::Read(_, start, _), Step::Read(_, _, end)) if start >= end);
+        (subject == key.0 && !is_past_it).then_some(position as usize)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: u64 = 1 << 20;
+
+    fn step(number: usize) -> Step {
+        Step::Read(format!("b/{number}"), 0, MIB)
+    }
+
+    /// Of a trace of 1,000 objects: how many of the reads had been fetched, and how many objects were.
+    fn play(reads: impl IntoIterator<Item = usize>) -> (usize, usize) {
+        let mut replay = Replay::new((0..1000).map(step).collect(), 100 * MIB);
+        let mut fetched = Vec::new();
+        let mut hits = 0;
+        for read in reads {
+            fetched.extend(std::iter::from_fn(|| replay.next()));
+            hits += usize::from(fetched.contains(&step(read)));
+            replay.saw(&step(read));
+        }
+        (hits, fetched.len())
+    }
+
+    #[test]
+    fn the_same_job_finds_everything_within_a_bounded_lead() {
+        assert_eq!(play(0..1000), (1000, 1000));
+        assert_eq!(play(0..300), (300, 399));
+    }
+
+    #[test]
+    fn it_finds_its_place_after_a_skip() {
+        let (hits, fetched) = play((0..50).chain(700..1000));
+        assert!(hits >= 330 && fetched <= 520, "{hits} {fetched}");
+    }
+
+    #[test]
+    fn another_order_brings_the_rest_and_another_job_little() {
+        let mut reads = Vec::from_iter(0..1000);
+        fastrand::Rng::with_seed(1).shuffle(&mut reads);
+        assert!(play(reads).0 >= 850);
+        assert_eq!(play(2000..3000), (0, 64));
+    }
+}
