@@ -1,4 +1,4 @@
-# A tag vX.Y.Z gives a draft release with static Linux binaries, and an image in the repository's own registry.
+# A tag vX.Y.Z gives a draft release with binaries and wheels for Linux and macOS, and an image in the repository's own registry.
 name: Release
 
 on:
@@ -48,8 +48,41 @@ jobs:
           docker tag nearside "$image"
           docker push "$image"
 
+  wheel:
+    strategy:
+      matrix:
+        include:
+          - { name: linux-amd64, runner: ubuntu-24.04 }
+          - { name: linux-arm64, runner: ubuntu-24.04-arm }
+          - { name: macos-amd64, runner: macos-15-intel }
+          - { name: macos-arm64, runner: macos-15 }
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 60
+    env:
+      PLATFORM: ${{ matrix.name }}
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: PyO3/maturin-action@v1
+        with:
+          args: --release --out dist
+          manylinux: "2_28"
+      - name: Try it
+        run: |
+          python3 -m venv venv
+          venv/bin/pip install dist/*.whl
+          venv/bin/nearside demo --exit
+      - name: Pack its binary
+        if: runner.os == 'macOS'
+        run: tar czf "dist/nearside-${GITHUB_REF_NAME#v}-$PLATFORM.tar.gz" LICENSE README.md -C venv/bin nearside
+      - uses: actions/upload-artifact@v4
+        with:
+          name: wheel-${{ matrix.name }}
+          path: dist/*
+
   publish:
-    needs: build
+    needs: [build, wheel]
     runs-on: ubuntu-24.04
     permissions:
       contents: write
@@ -60,7 +93,6 @@ jobs:
     steps:
       - uses: actions/download-artifact@v4
         with:
-          pattern: linux-*
           merge-multiple: true
       - name: Join the images under one tag
         run: |
@@ -69,5 +101,5 @@ jobs:
           docker buildx imagetools create -t "$image" "$image-amd64" "$image-arm64"
       - name: Draft the release
         run: |
-          sha256sum nearside-*.tar.gz >SHA256SUMS
-          gh release create "$GITHUB_REF_NAME" --draft --generate-notes nearside-*.tar.gz SHA256SUMS
+          sha256sum nearside-* >SHA256SUMS
+          gh release create "$GITHUB_REF_NAME" --draft --generate-notes nearside-* SHA256SUMS

@@ -15,6 +15,7 @@ configMapGenerator:
       - NEARSIDE_CACHE__DISK=8GiB
       - NEARSIDE_CACHE__DISK_PATH=/var/cache/nearside/blocks
       - NEARSIDE_LOG__FORMAT=json
+      # To start warm, add NEARSIDE_PREFETCH__TRACE=s3://BUCKET/KEY.
 
 patches:
   - path: sidecar.yaml

@@ -1,7 +1,44 @@
-//! The protocol code, compiled without the rest of the program, and what the targets share.
+//! The parsers, compiled without the rest of the program, and what the targets share.
 
 #[path = "../../src/s3/mod.rs"]
 pub mod s3;
+
+#[path = "../../src/proxy/prefetch/format"]
+pub mod format {
+    pub mod footer;
+    mod thrift;
+}
+
+#[path = "../../src/proxy/prefetch/trace/format.rs"]
+pub mod trace;
+
+#[path = "../../src/upstream"]
+pub mod upstream {
+    pub mod bridge {
+        pub mod metadata;
+        #[path = "stores/file/format.rs"]
+        pub mod record;
+    }
+}
+
+#[path = "../../src/cache"]
+#[allow(dead_code, private_interfaces)]
+pub mod cache {
+    mod base {
+        pub mod address;
+        pub mod buffers;
+        pub mod span;
+    }
+    #[path = "disk/format.rs"]
+    mod disk;
+
+    pub use disk::{BLOCK, decode_index};
+
+    /// Whether a state file that is read is written again as the same.
+    pub fn state_survives(bytes: &[u8]) -> bool {
+        disk::decode_state(bytes).is_none_or(|state| disk::decode_state(&disk::encode_state(&state)) == Some(state))
+    }
+}
 
 /// Reads `METHOD TARGET`, then one `NAME:VALUE` a line.
 pub fn head(text: &[u8]) -> Option<http::request::Parts> {

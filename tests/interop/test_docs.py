@@ -1,4 +1,4 @@
-"""The tutorial and the clients' lines, run as they are written, on free ports."""
+"""The tutorial and the clients' lines, run as they are written, on free ports; and the manual's references."""
 
 import os
 import re
@@ -13,6 +13,7 @@ from rig.process import Process, free_port
 from rig.proxy import BINARY
 from rig.s3 import Client
 
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 CLIENTS = (ROOT / "docs/clients.md").read_text()
 PREAMBLE, *SECTIONS = CLIENTS.split("\n## ")
 RUN = {section.partition("\n")[0]: section for section in SECTIONS if "**Not run.**" not in section}
@@ -47,7 +48,36 @@ def test_the_tutorial(tmp_path):
     output = shell.log.read_text()
     promised = "".join(text for language, text in steps if language == "text").splitlines()
     assert status == 0, output
-    assert [line for line in output.splitlines() if line.startswith("x-cache") or line in promised] == promised
+    assert [line for line in output.splitlines() if line.startswith(("x-cache", "total:"))] == promised
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)$", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        assert not anchor or anchor in anchors(linked), f"{target}#{anchor}"
+
+
+def test_every_page_that_the_code_names_exists():
+    folders = [ROOT / name for name in ("src", "tests", "config", "deploy", "grafana")]
+    named = set(tool("grep", "-rIohE", r"docs/[a-z]+\.md", *folders).split())
+    assert {name for name in named if not (ROOT / name).exists()} == set()
+
+
+def test_the_manual_names_every_command_and_flag():
+    manual = (ROOT / "docs/configuration.md").read_text()
+    commands = set(re.findall(r"^  ([a-z]+)  ", tool(BINARY, "--help"), re.MULTILINE)) - {"help"}
+    flags = {
+        flag for name in commands for flag in re.findall(r"^ +(--[a-z-]+)", tool(BINARY, name, "--help"), re.MULTILINE)
+    }
+    assert "serve" in commands and "--upstream" in flags
+    assert {word for word in commands | flags if not re.search(rf"[`\[ ]{word}[`\] ]", manual)} == set()
 
 
 @pytest.fixture(scope="module")

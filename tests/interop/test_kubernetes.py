@@ -186,6 +186,13 @@ def test_a_node_fits_its_resources(values, volume, disk):
         assert "volumeClaimTemplates" not in nodes and size(pod["volumes"][-1]["emptyDir"]["sizeLimit"]) > size(disk)
 
 
+def test_each_node_has_a_trace_of_its_own():
+    pod = only(chart("nodes.trace=s3://jobs/$tier"), "StatefulSet")["spec"]["template"]["spec"]
+    name, trace = pod["containers"][0]["env"]
+    assert name == {"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}
+    assert trace == {"name": "NEARSIDE_PREFETCH__TRACE", "value": "s3://jobs/$$tier.$(POD_NAME)"}
+
+
 def test_a_release_keeps_its_claims_through_an_upgrade(cluster):
     namespace = cluster.restricted_namespace()
     cluster.helm("install", "cache", CHART, "-n", namespace, *chart_flags("nodes.volume=claim"))

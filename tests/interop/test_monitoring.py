@@ -74,7 +74,8 @@ def test_the_metrics_are_well_formed_and_the_alerts_name_real_ones(start, disk, 
 
 
 def test_every_panel_gets_data(start, disk, direct, bucket, tmp_path):
-    proxy = start(disk)
+    key = {"access_key_id": "any-key", "secret_access_key": "any-secret"}
+    proxy = start(disk | {f"auth.keys.etl.{field}": value for field, value in key.items()})
     prometheus = Prometheus(tmp_path, proxy.admin.port)
     try:
         for turn in range(2):
@@ -92,18 +93,20 @@ def test_every_panel_gets_data(start, disk, direct, bucket, tmp_path):
 
 @pytest.fixture
 def origin(tmp_path_factory):
-    origin = Origin(tmp_path_factory.mktemp("origin"), {"blocks": blob(256 * KiB)})
+    sizes = {"large": 256 * KiB, "medium": 100 * KiB, "small": KiB}
+    origin = Origin(tmp_path_factory.mktemp("origin"), {name: blob(size) for name, size in sizes.items()})
     yield origin
     origin.process.stop()
 
 
 @pytest.mark.parametrize("skew", [0, 0.8], ids=["uniform", "skewed"])
-def test_the_estimate_matches_real_runs_at_those_sizes(start, origin, skew):
-    paths = [f"/blocks/{number}" for number in range(640)]
-    trace = random.Random(1).choices(paths, [rank**-skew for rank in range(1, len(paths) + 1)], k=4000)
+@pytest.mark.parametrize(("kind", "count", "mebibytes"), [("large", 640, 32), ("medium", 700, 16), ("small", 4000, 2)])
+def test_the_estimate_matches_real_runs_at_those_sizes(start, origin, skew, kind, count, mebibytes):
+    paths = [f"/{kind}/{number}" for number in range(count)]
+    trace = random.Random(1).choices(paths, [rank**-skew for rank in range(1, count + 1)], k=6 * count)
     settings = s3_upstream(origin.port) | {"freshness.max_age": "forever", "prefetch.enabled": False}
-    sizes = {"0.5x": 16, "1x": 32, "2x": 64, "4x": 128}
-    proxies = {name: start(settings | {"cache.memory": size * MiB}) for name, size in sizes.items()}
+    sizes = {"0.5x": 0.5, "1x": 1, "2x": 2, "4x": 4}
+    proxies = {name: start(settings | {"cache.memory": int(size * mebibytes * MiB)}) for name, size in sizes.items()}
 
     def read(proxy, paths):
         """Bytes served so far, and those of them that came from the upstream."""
@@ -112,9 +115,9 @@ def test_the_estimate_matches_real_runs_at_those_sizes(start, origin, skew):
 
     def run(proxy):
         """The estimate follows recent reads, so both figures are taken over the second half."""
-        before, estimates = read(proxy, trace[:2000]), []
-        for at in range(2000, len(trace), 50):
-            after = read(proxy, trace[at : at + 50])
+        before, estimates = read(proxy, trace[: 3 * count]), []
+        for at in range(3 * count, len(trace), count // 10):
+            after = read(proxy, trace[at : at + count // 10])
             estimates.append({name: proxy.metric("estimated_hit_ratio", size=name) for name in sizes})
         return 1 - (after[1] - before[1]) / (after[0] - before[0]), estimates
 

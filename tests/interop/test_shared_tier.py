@@ -152,7 +152,7 @@ def test_without_confirm_reads_a_node_relies_on_what_it_knows(open_tier, wire, d
     data = seed(direct, path, SIZE)
     assert tier.client.get(path).body == data
     wire.take()
-    assert tier.client.get(path, PART).body == data[: 4 * KiB] and not wire.take()
+    assert tier.client.get(path, "1-99").body == data[1:100] and not wire.take()
 
 
 def test_a_listing_opens_the_new_versions(reader, direct, objects, bucket):

@@ -9,10 +9,9 @@ from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from rig.proxy import s3_upstream
+from rig.proxy import run, s3_upstream
 from rig.s3 import path_of
 from rig.steps import KiB, MiB, seed, span, together
-from rig.wire import Fault
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 expect.set_options(timeout=20_000)
@@ -38,7 +37,7 @@ def visit(browser):
         page.on("request", lambda request: request.url.startswith(proxy.admin.url) or faults.append(request.url))
         pages.append(page)
         page.goto(proxy.admin.url)
-        expect(page.locator("#state")).to_have_text("live")
+        expect(page.locator("#state")).not_to_have_text("Connecting")
         return page
 
     yield visit
@@ -47,37 +46,110 @@ def visit(browser):
     assert faults == []
 
 
-def test_it_follows_traffic_faults_and_a_stop(direct, start, wire, bucket, path, disk, visit):
-    proxy = start(disk | {"freshness.max_age": "forever"})
-    page = visit(proxy)
-    expect(page.locator("#hit-ratio")).to_have_text("–")
-    expect(page.locator("#upstreams .badge")).to_have_text("idle")
+PHONE = {"viewport": {"width": 320, "height": 640}, "has_touch": True}
 
-    data = seed(direct, path, 2 * MiB)
+
+def is_on_the_first_screen(page, selector):
+    box = page.locator(selector).bounding_box()
+    return box["y"] + box["height"] <= page.viewport_size["height"]
+
+
+@pytest.mark.parametrize("device", [{}, PHONE], ids=["desktop", "phone"])
+def test_the_first_screen_says_what_it_fronts_and_whether_that_works(direct, start, wire, path, visit, device):
+    proxy, data = start(), seed(direct, path, 2 * MiB)
+    page = visit(proxy, **device)
+    expect(page.locator("#state")).to_have_text("Ready")
+    expect(page.locator("#stores")).to_have_text(f"s3:// at 127.0.0.1:{wire.port}")
+    expect(page.locator("#paste")).to_have_text(f"export AWS_ENDPOINT_URL={proxy.client.url}")
     assert [proxy.client.get(path).body for _ in range(4)] == [data] * 4
+    expect(page.locator("#state")).to_have_text("Working")
     expect(page.locator("#hit-ratio")).to_have_text("75%")
-    expect(page.locator("#cached")).to_have_text("6 MiB")
-    expect(page.locator("#tiers")).to_contain_text(re.compile("of 32 MiB.*of 1 GiB"))
-    expect(page.locator("#upstreams .badge")).to_have_text("healthy")
-    for chart in ("#hits .line", "#throughput .band.memory", "#latency .line.slow"):
-        expect(page.locator(chart).first).to_have_attribute("d", re.compile(r"^M[\d.,Lh]+Z?$"))
+    expect(page.locator("#saved-bytes")).to_have_text("6 MiB")
+    expect(page.locator("#reads")).to_contain_text("revalidated3from the cache, after the store confirmed it")
+    expect(page.locator("#proposals pre")).to_contain_text('max_age = "5m"')
+    assert all(is_on_the_first_screen(page, each) for each in ("#notice", "#paste", "#saved-bytes", "#hit-ratio"))
 
-    wire.fault = lambda _: Fault(status=500)
-    assert proxy.client.get(f"/{bucket}/other").status >= 500
-    expect(page.locator("#upstreams .badge")).to_have_text(re.compile("degraded|failing"))
+    wire.close()
+    assert proxy.client.get(path).status == 503
+    expect(page.locator("#state")).to_have_text("The store is failing")
+    expect(page.locator("#cause")).to_contain_text(re.compile(r"cannot be reached.* s ago"))
+    expect(page.locator("#failed")).to_have_text("1 requests failed")
+    wire.open()
+    assert proxy.client.get(path).status == 200
+    expect(page.locator("#state")).to_have_text("Working again")
+
     proxy.process.stop()
-    expect(page.locator("#state")).to_have_text("unreachable")
+    expect(page.locator("#state")).to_have_text("The proxy does not answer")
+    expect(page.locator("#cause")).to_contain_text("The figures below are from")
+    expect(page.locator("#upstreams .badge")).to_have_text("unknown")
 
 
-def test_keys_are_text_and_fit_a_phone(direct, start, bucket, visit):
-    proxy, folder = start(), f"<img src=x onerror=alert(1)>&amp;{'w' * 200}"
+def test_refused_credentials_are_named(direct, start, wire, path, visit):
+    proxy = start(s3_upstream(wire.port, access_key_id="nobody"))
+    assert [proxy.client.get(path).status for _ in range(3)] == [403] * 3
+    page = visit(proxy)
+    expect(page.locator("#cause")).to_contain_text("InvalidAccessKeyId")
+    expect(page.locator("#failed")).to_have_text("3 requests failed")
+    expect(page.locator("#reads")).to_contain_text("miss0")
+
+
+def test_the_figures_count_what_clients_got(direct, start, bucket, path, visit):
+    proxy = start()
+    seed(direct, path, 16 * MiB)
+    assert {proxy.client.get(path, span(at, 256 * KiB)).status for at in range(0, 16 * MiB, 256 * KiB)} == {206}
+    page = visit(proxy)
+    expect(page.locator("#hit-ratio")).to_have_text("0%")
+    expect(page.locator("#prefetched")).to_contain_text("prefetched")
+
+    months = [f"{bucket}/warehouse/analytics.db/page_events/year=2025/month={month:02}/" for month in range(1, 11)]
+    for month in months:
+        part = "/" + month.replace("=", "%3D") + "part"
+        assert seed(direct, part, 6) == proxy.client.get(part).body
+    expect(page.locator("#prefixes .row")).to_have_text([f"{bucket}/16 MiB", *(f"{month}6 B" for month in months)])
+    page.locator("#prefixes bdi").nth(1).select_text()
+    page.wait_for_timeout(2500)
+    assert page.evaluate("String(getSelection())") == months[0]
+
+
+def test_hostile_names_are_text_and_fit_a_phone(direct, start, bucket, visit):
+    proxy, folder = start(), f"<img src=x onerror=alert(1)>&amp;\n\u202e{'w' * 200}"
     path = path_of(bucket, f"{folder}/data")
     assert seed(direct, path, MiB) == proxy.client.get(path).body
-    page = visit(proxy, viewport={"width": 390, "height": 800})
-    expect(page.locator("#prefixes bdi")).to_contain_text(f"{bucket}/{folder}")
+    page = visit(proxy, **PHONE)
+    shown = folder.replace("\n", "\\u{a}").replace("\u202e", "\\u{202e}")
+    expect(page.locator("#prefixes bdi")).to_have_text(f"{bucket}/{shown}/")
+    expect(page.locator("#waits bdi")).to_have_text(f"{bucket}/{shown}/")
     assert page.locator("img").count() == 0
-    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert page.evaluate("document.documentElement.scrollWidth") <= 320
     assert "default-src 'none'" in proxy.admin.get("/").headers["content-security-policy"]
+
+
+def test_a_chart_answers_a_tap_and_the_keyboard(direct, start, path, visit):
+    proxy = start()
+    assert seed(direct, path, MiB) == proxy.client.get(path).body
+    page = visit(proxy, **PHONE)
+    expect(page.locator("#latency .dot").first).to_be_visible()
+    page.wait_for_timeout(4500)
+    when, chart = page.locator("#latency time"), page.locator("#latency svg")
+    expect(when).to_have_text("now")
+    chart.tap(position={"x": 60, "y": 50})
+    expect(when).to_have_text(re.compile(r"\d\d:\d\d:\d\d"))
+    expect(page.locator("#latency ul")).to_contain_text(re.compile(r"median [\d.]+ ms"))
+    tapped = when.text_content()
+    chart.press("ArrowRight")
+    expect(when).not_to_have_text(tapped)
+
+
+def test_a_changed_token_is_asked_for_once(start, visit):
+    proxy = start({"auth.admin_token": "sésame"})
+    assert run("stats", "--admin", proxy.admin.url, env={"NEARSIDE_AUTH__ADMIN_TOKEN": "sésame"})[0] == 0
+    page = visit(proxy, http_credentials={"username": "anyone", "password": "sésame"})
+    proxy.restart({"auth.admin_token": "another"})
+    expect(page.locator("#state")).to_have_text("Token refused")
+    asked = []
+    page.on("request", asked.append)
+    page.wait_for_timeout(4500)
+    assert asked == []
 
 
 def test_a_browser_gives_the_token_as_a_password_and_picks_the_theme(start, visit):

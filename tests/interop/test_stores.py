@@ -11,8 +11,9 @@ from clients import Target
 from clients.workloads import WORKLOADS
 from rig.azurite import ACCOUNT, KEY, Azurite
 from rig.proxy import s3_upstream
-from rig.steps import MiB, blob
+from rig.steps import MiB, blob, put_in_parts
 from rig.store import ACCESS_KEY, SECRET_KEY
+from rig.wire import Wire, body_bytes
 
 PROJECT = Path(__file__).parents[2]
 
@@ -86,3 +87,21 @@ def test_a_copy_goes_round_the_clouds(store, azurite, start, direct, bucket):
         assert via.put(target, headers={"x-amz-copy-source": source}).status == 200
     last = direct.get(stops[-1])
     assert (last.body, last.headers["content-type"]) == (data, "text/csv")
+
+
+def test_parts_go_to_azure_once_and_never_come_back(azurite, start):
+    """LARGE_UPLOAD_MIB=2048 makes it a larger one."""
+    container, wire = azurite.new_container(), Wire(azurite.port)
+    through_wire = {"upstreams.azure.endpoint": f"http://127.0.0.1:{wire.port}/{ACCOUNT}"}
+    via = start(azurite.upstream(f"az://{container}") | through_wire | {"prefetch.enabled": False}).client
+    data, path = blob(32 * MiB) * (int(os.environ.get("LARGE_UPLOAD_MIB", "64")) // 32), f"/{container}/weights"
+    assert put_in_parts(via, path, data, 30 * MiB).status == 200
+    exchanges = wire.take()
+    sent = sum(int(each.headers.get("content-length", 0)) for each in exchanges)
+    assert len(data) <= sent < len(data) + MiB and body_bytes(exchanges) < MiB
+    described = {"x-amz-meta-file2": "a", "x-amz-meta-file_name": "b", "x-amz-metadata-directive": "REPLACE"}
+    assert via.get(path).body == data
+    assert via.put(f"{path}.small", b"rows").status == 200
+    assert via.put(f"{path}.copy", headers=described | {"x-amz-copy-source": f"{path}.small"}).status == 200
+    assert (via.get(f"{path}.copy").body, via.head(f"{path}.copy").headers["x-amz-meta-file_name"]) == (b"rows", "b")
+    wire.close()

@@ -32,6 +32,7 @@ nodes:
   storageClass: "" # naming one turns `volume` to `claim`
   volume: "" # `claim` keeps the disk tier when a pod is replaced; `emptyDir` uses the machine's own disk
   diskGiB: null # cache.disk; 0 for no disk tier; 200 once a class or a volume is named
+  trace: "" # s3://BUCKET/KEY, which warms a new pod; each node reads other objects, so it adds .POD_NAME
   cpu: "2" # a request; there is no limit
   envFrom: [] # for example a secretRef with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY
   podLabels: {}

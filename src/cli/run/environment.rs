@@ -3,7 +3,7 @@
 use std::env;
 
 use crate::cli::remote::{URL_VARIABLE, reachable};
-use crate::config::{Config, Credentials, Store};
+use crate::config::{Config, Credentials, Store, Upstream};
 use crate::server::Instance;
 use crate::upstream::configured_endpoint;
 
@@ -32,6 +32,10 @@ pub async fn store_endpoint() -> Option<String> {
         })
         .or_else(|| bare("AWS_S3_ENDPOINT", "AWS_HTTPS"))
         .or_else(|| bare("DUCKDB_S3_ENDPOINT", "DUCKDB_S3_USE_SSL"))
+}
+
+fn uses_aws(upstream: &Upstream) -> bool {
+    upstream.store == Store::S3 && matches!(upstream.credentials, Credentials::Chain)
 }
 
 /// Credentials stay as they are, since the command may need them for other services.
@@ -68,6 +72,10 @@ pub fn for_clients(instance: &Instance, config: &Config) -> Vec<(&'static str, S
     if variable("FSSPEC_S3_ENDPOINT_URL").is_some() {
         variables.push(("FSSPEC_S3_ENDPOINT_URL", url.clone()));
     }
+    // Once it has an endpoint, delta-rs stops looking in profiles and SSO.
+    if variable("AWS_ACCESS_KEY_ID").is_none() && config.upstreams.iter().any(uses_aws) {
+        variables.push(("AWS_FORCE_CREDENTIAL_LOAD", "true".into()));
+    }
     // This one is for every service, so it is changed only where it would win. Those that go with S3 stay behind.
     if let Some(store) = variable("AWS_ENDPOINT_URL") {
         variables.push(("AWS_ENDPOINT_URL", url));
@@ -80,8 +88,6 @@ pub fn for_clients(instance: &Instance, config: &Config) -> Vec<(&'static str, S
         }
     }
     // With a store of another kind the user may have no AWS credentials, and SDKs send nothing without some.
-    let uses_aws =
-        |each: &crate::config::Upstream| each.store == Store::S3 && matches!(each.credentials, Credentials::Chain);
     let has_own = variable("AWS_ACCESS_KEY_ID")
         .or_else(|| variable("AWS_PROFILE"))
         .is_some();

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::format::Format;
 use super::format::footer::{self, Layout, TRAILER};
-use super::history::{File, History, Table};
+use super::history::{File, FileState, History, Table};
 use super::predict::columns::{ColumnScan, Columns};
 use super::predict::sequence::Expectation;
 use super::scheduler::{Hint, Scheduler, Urgency};
@@ -17,6 +17,12 @@ use crate::s3::{ByteRange, Name};
 
 /// Holds most footers and headers, and is what most engines ask for first.
 pub const INDEX: u64 = 64 << 10;
+/// What a connection carries in a round trip. A file up to this size costs little more than any part of it.
+pub const SMALL_FILE: u64 = 4 << 20;
+/// Once this share of an object has been read in scattered parts, the rest is fetched: at worst 2.5 times the bytes.
+const DENSE: f64 = 0.4;
+const SCATTERED_READS: u32 = 4;
+const LARGEST_REST: u64 = 16 * RUN;
 const MAX_EARLY_READS: usize = 64;
 /// The columns of this many files say what a scan reads.
 const FILES_REMEMBERED: usize = 4;
@@ -43,6 +49,15 @@ impl Table {
         self.state.lock().tail.unwrap_or(INDEX)
     }
 
+    /// How much of a file's end to fetch when it is opened: all of it, where its neighbours were small and much read.
+    pub fn reach(&self) -> u64 {
+        let dense = self.state.lock().dense.map(|size| size + size / 8);
+        dense
+            .filter(|size| self.account.try_spend(*size))
+            .unwrap_or(0)
+            .max(self.tail())
+    }
+
     /// Notes a Parquet file whose data a client is likely to read.
     pub fn expect_file(&self, name: &Name) {
         let upcoming = &mut self.state.lock().upcoming;
@@ -56,6 +71,7 @@ impl Table {
         let mut state = self.state.lock();
         state.scanned.clear();
         state.upcoming.clear();
+        state.has_skipped = false;
     }
 
     /// The columns of the files that were last read through, and how many those are.
@@ -65,7 +81,7 @@ impl Table {
             state.scanned.clear();
         }
         let mut columns = Columns::new();
-        let mut depth = 0;
+        let mut depth = 0usize;
         for file in state.scanned.iter().rev() {
             if let Some(scan) = file.state.lock().columns.as_ref().filter(|scan| scan.is_scanned()) {
                 depth += 1;
@@ -74,7 +90,20 @@ impl Table {
                 }
             }
         }
-        (columns, depth)
+        (
+            columns,
+            if state.has_skipped {
+                depth.saturating_sub(1)
+            } else {
+                depth
+            },
+        )
+    }
+}
+
+impl FileState {
+    fn is_dense(&self, size: u64) -> bool {
+        self.bytes_read as f64 >= DENSE * size as f64
     }
 }
 
@@ -103,6 +132,7 @@ impl Files {
             && let Some(scan) = &mut state.columns
         {
             scan.restart();
+            state.bytes_read = 0;
         }
         drop(state);
         let mut known = table.state.lock();
@@ -144,6 +174,14 @@ impl Files {
         };
         spans.extend(state.streams.read(span, object.size(), expected));
         let streamed = state.streams.streamed();
+        let was_dense = state.is_dense(object.size()) && state.reads >= SCATTERED_READS;
+        state.bytes_read += span::length(span);
+        state.reads = state.reads.saturating_add(1);
+        let is_dense = state.is_dense(object.size());
+        let has_own_predictor = streamed.is_some() || state.columns.is_some();
+        if is_dense && state.reads >= SCATTERED_READS && !was_dense && !has_own_predictor {
+            spans.push(0..object.size().min(LARGEST_REST));
+        }
         drop(state);
         if streamed.is_some() {
             object.handle.follow();
@@ -151,12 +189,15 @@ impl Files {
         self.fetch(table, object, spans, Urgency::Now);
 
         let mut known = table.state.lock();
+        known.dense = (is_dense && object.size() <= SMALL_FILE).then_some(object.size());
         known.streamed = known.streamed.max(streamed.unwrap_or(0));
         if !is_asked {
             return;
         }
         known.scanned_at = Some(Instant::now());
         if is_first {
+            let position = known.upcoming.iter().position(|(name, _)| name == object.name());
+            known.has_skipped |= known.scanned.is_empty() && position.is_some_and(|position| position > 1);
             known.upcoming.retain(|(name, _)| name != object.name());
             known.scanned.retain(|each| !Arc::ptr_eq(each, file));
             if known.scanned.len() == FILES_REMEMBERED {

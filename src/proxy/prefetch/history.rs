@@ -47,6 +47,8 @@ pub struct FileState {
     pub early_reads: Vec<Span>,
     pub is_footer_asked: bool,
     pub has_data_read: bool,
+    pub bytes_read: u64,
+    pub reads: u32,
 }
 
 /// The objects under one directory, with its partitions. They tend to be read alike.
@@ -64,6 +66,10 @@ pub struct TableState {
     pub tail: Option<u64>,
     /// How the last file was opened, if that is worth doing ahead.
     pub opening: Option<ByteRange>,
+    /// The size of the last small file, if its client read much of it.
+    pub dense: Option<u64>,
+    /// A scan passed over a file that it had opened, so it picks files by their statistics.
+    pub has_skipped: bool,
     /// How far the last stream went.
     pub streamed: u64,
     /// The Parquet files whose data was read last, latest last.
@@ -195,6 +201,10 @@ impl Scan {
         let (_, order) = self.orders.iter_mut().find(|(kind, _)| kind == extension(key))?;
         let position = order.position(key)?;
         Some((order, position))
+    }
+
+    pub fn size_of(&mut self, key: &str) -> Option<u64> {
+        self.place(key).map(|(order, position)| order.size_at(position))
     }
 
     fn push(&mut self, key: &str, size: u64) {

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use super::files::{Files, INDEX};
+use parking_lot::Mutex;
+
+use super::files::{Files, INDEX, SMALL_FILE};
 use super::format::Format;
-use super::history::{History, Table};
+use super::history::{History, Scan, Table};
 use super::predict::counter::Numbered;
 use super::predict::order::Reading;
 use super::scheduler::{Hint, Scheduler, Urgency};
@@ -60,20 +62,34 @@ impl Prefetcher {
     /// A request is about to look its object up; `range` is `None` for a HEAD. Starts what should travel beside it,
     /// and returns the range for the lookup to bring.
     pub fn opening(&self, name: &NameRef, range: Option<ByteRange>) -> Option<ByteRange> {
-        match range {
-            None if name.last_known().is_none() => self.fetch_on_head(name, None),
-            Some(ByteRange::Suffix(length)) => {
-                let table = self.table_of(name.name());
-                if table.format_of(name.name()) == Format::Footer {
-                    return Some(ByteRange::Suffix(length.max(table.tail())));
-                }
-            }
-            Some(ByteRange::Between(0, last)) if Format::of(name.name().key()) == Format::Chunked => {
-                return Some(ByteRange::Between(0, last.max(INDEX - 1)));
-            }
-            _ => {}
+        if name.last_known().is_some() {
+            return range;
         }
-        range
+        let Some(range) = range else {
+            self.fetch_on_head(name, None);
+            return None;
+        };
+        if range == ByteRange::From(0) {
+            return Some(range);
+        }
+        let (table, scan) = self.surroundings(name.name());
+        Some(match (table.format_of(name.name()), range) {
+            (Format::Footer, ByteRange::Suffix(length)) => {
+                self.open_next_footers(&table, scan.as_ref(), name, length);
+                ByteRange::Suffix(length.max(table.reach()))
+            }
+            // An engine that knows the size opens a file by a range up to its end.
+            (Format::Footer, ByteRange::Between(first, last)) => {
+                let size = scan.as_ref().and_then(|scan| scan.lock().size_of(name.name().key()));
+                if size.is_some_and(|size| size - 1 == last) {
+                    self.open_next_footers(&table, scan.as_ref(), name, last - first + 1);
+                }
+                let is_small = last < SMALL_FILE && table.reach() > last;
+                ByteRange::Between(if is_small { 0 } else { first }, last)
+            }
+            (Format::Chunked, ByteRange::Between(0, last)) => ByteRange::Between(0, last.max(INDEX - 1)),
+            _ => range,
+        })
     }
 
     /// A HEAD was answered. What follows it is due even if the version was known and its bytes are gone.
@@ -92,8 +108,7 @@ impl Prefetcher {
             return;
         }
         let history = &self.files.history;
-        let scan = history.scan_of(object.name());
-        let table = history.table(scan.as_ref().map_or(object.name().as_str(), |(directory, _)| directory));
+        let (table, scan) = self.surroundings(object.name());
         let was_there = !matches!(outcome, Outcome::Miss | Outcome::Partial);
         // A client that asks for all the rest may hang up at once.
         self.scheduler()
@@ -120,25 +135,36 @@ impl Prefetcher {
         if !is_worthwhile {
             return;
         }
-        let Some((_, scan)) = scan.filter(|(_, scan)| scan.lock().orders.iter().any(|(_, order)| order.len() > 1))
-        else {
-            return self.open_counted(&table, object, range);
-        };
+        match scan.filter(|scan| scan.lock().orders.iter().any(|(_, order)| order.len() > 1)) {
+            Some(scan) => self.open_next_listed(&table, &scan, name, range),
+            None => self.open_counted(&table, object, range),
+        }
+    }
+
+    /// The next footers need not wait for this one.
+    fn open_next_footers(&self, table: &Arc<Table>, scan: Option<&Arc<Mutex<Scan>>>, name: &NameRef, length: u64) {
+        if let Some(scan) = scan.filter(|_| length <= SMALL_FILE && !name.limits().range_max_age.is_zero()) {
+            table.expect_file(name.name());
+            self.open_next_listed(table, scan, name, ByteRange::Suffix(length.max(table.tail())));
+        }
+    }
+
+    fn open_next_listed(&self, table: &Arc<Table>, scan: &Mutex<Scan>, name: &NameRef, range: ByteRange) {
         let reading = Reading {
             opening: cost(range, u64::MAX),
-            is_cheap: matches!(range, ByteRange::Suffix(_)) && bytes <= BLOCK,
+            is_cheap: matches!(range, ByteRange::Suffix(length) if length <= 2 * BLOCK),
             room: self.room,
         };
         let mut scan = scan.lock();
         let next = scan
-            .place(object.name().key())
+            .place(name.name().key())
             .map(|(order, position)| order.read(position, reading));
         let listed = scan.listed;
         drop(scan);
         for (key, size) in next.unwrap_or_default() {
             if let Some(next) = sibling(name, &key) {
                 next.name_to_client(listed);
-                open(&self.files, &table, next, (range, size), || ());
+                open(&self.files, table, next, (range, size), || ());
             }
         }
     }
@@ -212,9 +238,10 @@ impl Prefetcher {
 
     /// A HEAD of a format that we know is nearly always followed by a read of its index, or of all of it.
     fn fetch_on_head(&self, name: &NameRef, known: Option<&PinnedVersion>) {
-        let table = self.table_of(name.name());
+        let (table, _) = self.surroundings(name.name());
         let range = match table.format_of(name.name()) {
-            Format::Footer => ByteRange::Suffix(table.tail()),
+            Format::Footer if known.is_some() => ByteRange::Suffix(table.tail()),
+            Format::Footer => ByteRange::Suffix(table.reach()),
             Format::Chunked => ByteRange::Between(0, INDEX - 1),
             Format::Whole => ByteRange::Between(0, BLOCK - 1),
             Format::Unknown => return,
@@ -246,9 +273,13 @@ impl Prefetcher {
         }
     }
 
-    fn table_of(&self, name: &Name) -> Arc<Table> {
+    /// An object's table, and the listing that named it.
+    fn surroundings(&self, name: &Name) -> (Arc<Table>, Option<Arc<Mutex<Scan>>>) {
         let history = &self.files.history;
-        history.table(history.scan_of(name).map_or(name.as_str(), |(directory, _)| directory))
+        match history.scan_of(name) {
+            Some((directory, scan)) => (history.table(directory), Some(scan)),
+            None => (history.table(name.as_str()), None),
+        }
     }
 }
 

@@ -74,6 +74,16 @@ struct Balance {
 type Place = tokio::sync::OwnedSemaphorePermit;
 
 impl Account {
+    /// For bytes that travel with a client's own request.
+    pub fn try_spend(&self, bytes: u64) -> bool {
+        let credit = &mut self.0.lock().credit;
+        let is_covered = *credit >= bytes;
+        if is_covered {
+            *credit -= bytes;
+        }
+        is_covered
+    }
+
     pub fn may_fetch_on_head(&self) -> bool {
         self.0.lock().on_heads.allows()
     }

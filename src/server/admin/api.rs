@@ -161,7 +161,7 @@ mod tests {
         );
         assert!(defined.contains(&("cache_bytes".into(), vec!["tier".into()])));
         assert_eq!(
-            metrics_in("docs/metrics.md", r"(?m)^\| `nearside_(\w+)` \| \w+ \|([^|]*)\|"),
+            metrics_in("docs/operations.md", r"(?m)^\| `nearside_(\w+)` \| \w+ \|([^|]*)\|"),
             defined
         );
     }

@@ -166,6 +166,8 @@ fn no_credentials(why: &str, needs_mfa: bool) -> Error {
     const EXPORT: &str = "Start it after `eval $(aws configure export-credentials --format env)`";
     let advice = if needs_mfa {
         format!("The profile has mfa_serial, and the proxy cannot ask for a code. {EXPORT}")
+    } else if why.contains("login/cache") {
+        "Run `aws login` again".to_owned()
     } else if why.contains("external process") {
         format!("A credential_process needs sh and its own program, which the container image lacks. {EXPORT}")
     } else {

@@ -2,16 +2,16 @@ from __future__ import annotations
 
 import sys
 
-from .engines import held_out, jobs, many_files, queries, relaxed, relay, replay
+from .engines import explain, held_out, huge, jobs, many_files, queries, relaxed, relay, replay, stream
 from .fairness import fairness
 from .harness import Bench
 from .rates import cores, disk, hot, peers, signed
 from .scale import connections, drive, large_disk, objects, objects_on_disk, scale
 
 DEFAULT = hot, disk, relay, queries
-WHOLE_JOBS = jobs, relaxed, replay, held_out, many_files
-RATES = peers, signed, cores, drive, fairness
-SIZES = scale, objects, objects_on_disk, connections, large_disk
+WHOLE_JOBS = jobs, relaxed, replay, explain, held_out, many_files
+RATES = stream, peers, signed, cores, drive, fairness
+SIZES = scale, objects, objects_on_disk, connections, large_disk, huge
 BENCHMARKS = {each.__name__: each for each in (*DEFAULT, *WHOLE_JOBS, *RATES, *SIZES)}
 VARIABLES = """
 ROUNDS=3        how many measurements each median is taken of

@@ -6,18 +6,21 @@ import json
 import multiprocessing
 import os
 import re
+import tomllib
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from statistics import geometric_mean, median
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from clients import Target
-from rig.proxy import Settings, s3_upstream
-from rig.steps import MiB, blob
+from rig.proxy import Proxy, Settings, s3_upstream
+from rig.s3 import Client
+from rig.steps import MiB, blob, put_in_parts
 from rig.store import ACCESS_KEY, SECRET_KEY
 from rig.wire import Wire, body_bytes
+from rig.zeros import Zeros
 
 from .harness import ROUNDS, SCALE, Bench, timed
 
@@ -51,6 +54,64 @@ def relay(bench: Bench) -> None:
         print(
             f"{method} speed, of direct: {median(times[f'{method} direct']) / median(times[f'{method} nearside']):.2f}"
         )
+
+
+def stream(bench: Bench) -> None:
+    """One cold GET of 1 GiB from a store 100 ms away that gives 10 MB/s on each connection."""
+    path, size, rate = f"/{bench.bucket}/weights", 1024 * MiB, 10e6
+    assert put_in_parts(bench.store.client, path, blob(64 * MiB) * 16, 64 * MiB).status == 200
+    wire, speeds = Wire(bench.store.port, latency=0.1, rate=rate), []
+    for _ in range(ROUNDS):
+        proxy = bench.proxy(s3_upstream(wire.port) | {"cache.memory": "2GiB"} | SETTINGS)
+        seconds, length = timed(partial(drain, proxy.client, path))
+        assert length == size
+        speeds.append(size / seconds)
+        proxy.process.kill()
+    print(f"one reader, of one direct connection: {median(speeds) / rate:.1f}")
+
+
+def huge(bench: Bench) -> None:
+    """An object of 20 GiB, read twice through a cache of 256 MiB: the proxy's peak memory."""
+    zeros, size = Zeros(), int(20 * 1024 * SCALE) * MiB
+    proxy = bench.proxy(zeros.settings | {"cache.memory": "256MiB"} | SETTINGS)
+    for turn in "cold", "warm":
+        assert drain(proxy.client, f"/bkt/{size}/weights") == size
+        print(f"{turn}: {proxy.process.peak_rss() / MiB:.0f} MiB at most, of a bound of {1.1 * 256 + 256:.0f}")
+
+
+def drain(client: Client, path: str) -> int:
+    return sum(map(len, iter(partial(client.stream(path).read, MiB), b"")))
+
+
+def explain(bench: Bench) -> None:
+    """The jobs, warm, with the settings that explain proposes: of relaxed's gain, and its estimate for that run."""
+    from clients.jobs import JOBS
+
+    comparison = Comparison(bench)
+    upstream = s3_upstream(comparison.wire.port)
+
+    def warm_seconds(proxy: Proxy, work: Work) -> float:
+        return median(comparison.once(work, proxy.port).seconds for _ in range(ROUNDS))
+
+    def started(work: Work, settings: Settings) -> Proxy:
+        proxy = bench.proxy(upstream | dict(settings))
+        comparison.once(work, proxy.port)
+        return proxy
+
+    def proposals(proxy: Proxy) -> list[dict[str, Any]]:
+        return list(json.loads(proxy.admin.get("/api/explain").body)["proposals"])
+
+    print(f"{'work':24} {'gain, of relaxed':>17} {'estimate s':>11} {'saved s':>8}")
+    for name, work in prepared(bench, JOBS).items():
+        plain = started(work, {})
+        after_one = sum(each["saves_seconds"] for each in proposals(plain))
+        before = warm_seconds(plain, work)
+        proposed = proposals(plain)
+        estimate = (sum(each["saves_seconds"] for each in proposed) - after_one) / ROUNDS
+        rules = tomllib.loads("\n".join(each["settings"] for each in proposed)).get("rules", {})
+        pasted = {f"rules.{rule}.{key}": value for rule, table in rules.items() for key, value in table.items()}
+        after, best = (warm_seconds(started(work, settings), work) for settings in (pasted, RELAXED))
+        print(f"{name:24} {best / after:17.2f} {estimate:11.2f} {before - after:8.2f}", flush=True)
 
 
 def queries(bench: Bench) -> None:
@@ -162,15 +223,19 @@ class Comparison:
         if self.prefetched["fetched"]:
             print(f"prefetched bytes that went unused: {1 - self.prefetched['used'] / self.prefetched['fetched']:.0%}")
 
+    def once(self, work: Work, port: int) -> Run:
+        seconds, self.result = timed(partial(self.engine.apply, work, [at(self.bench, port)]))
+        exchanges = self.wire.take()
+        return Run(seconds, body_bytes(exchanges), len(exchanges))
+
     def measure(self, work: Work) -> list[Run]:
         """The medians of direct, cold, warm and nearby."""
         want = self.engine.apply(work, [at(self.bench, self.bench.store.port)])
 
         def once(port: int) -> Run:
-            seconds, got = timed(partial(self.engine.apply, work, [at(self.bench, port)]))
-            assert got == want, work.__name__
-            exchanges = self.wire.take()
-            return Run(seconds, body_bytes(exchanges), len(exchanges))
+            run = self.once(work, port)
+            assert self.result == want, work.__name__
+            return run
 
         trace = {"prefetch.trace": str(self.bench.folder() / "trace")} if self.is_traced else {}
         settings = {**s3_upstream(self.wire.port), **self.settings, **trace, **SETTINGS}

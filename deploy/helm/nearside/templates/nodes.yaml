@@ -61,6 +61,11 @@ spec:
           image: "{{ required "Set image.repository to where you pushed the image of deploy/Containerfile." .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
           args: [serve, --config, /etc/nearside/config/nearside.toml]
           envFrom: {{ toJson $nodes.envFrom }}
+          {{- with $nodes.trace }}
+          env:
+            - { name: POD_NAME, valueFrom: { fieldRef: { fieldPath: metadata.name } } }
+            - { name: NEARSIDE_PREFETCH__TRACE, value: {{ printf "%s.$(POD_NAME)" (replace "$" "$$" .) | toJson }} }
+          {{- end }}
           ports:
             - { name: s3, containerPort: 9800 }
             - { name: admin, containerPort: 9801 }

@@ -34,7 +34,7 @@ pub async fn act(session: &Session) {
         (_, 57..63) => _ = session.leaving_sometimes(list(session, prefix_of(world, key))).await,
         (_, 63..78) => write(session, key).await,
         (_, 78..93) => write_around(world, key),
-        (_, 93..95) => evict_names(session),
+        (_, 93..95) => session.proxy.cache.evict_names(),
         (_, 95..97) => purge(session, pick([&world.keys[key].name, prefix_of(world, key)])).await,
         (_, 97..99) => {
             let name = Name::new(BUCKET, &world.keys[key].name).unwrap();
@@ -43,8 +43,6 @@ pub async fn act(session: &Session) {
         _ => world.damage_disk(),
     }
 }
-
-fn evict_names(_session: &Session) {}
 
 async fn think(world: &World) {
     let longest_ms = match world.clock {

@@ -69,6 +69,10 @@ impl Order {
         self.keys.capacity() + self.files.capacity() * size_of::<File>()
     }
 
+    pub fn size_at(&self, position: usize) -> u64 {
+        self.files[position].size
+    }
+
     pub fn position(&self, key: &str) -> Option<usize> {
         self.files.binary_search_by(|file| self.key_of(file).cmp(key)).ok()
     }

@@ -27,6 +27,8 @@ pub struct Replay {
     furthest: usize,
     last: usize,
     reads_in_order: u32,
+    /// In a row. Many mean that the job reads in another order.
+    jumps: u32,
     credit: u64,
     /// The most bytes that are fetched beyond `furthest`.
     lead: u64,
@@ -73,6 +75,7 @@ impl Replay {
             furthest: 0,
             last: 0,
             reads_in_order: 0,
+            jumps: 0,
             credit: FIRST_CREDIT,
             lead,
             matched: 0,
@@ -99,19 +102,21 @@ impl Replay {
         self.matched += 1;
         self.credit = self.credit.saturating_add(cost(read).saturating_mul(CREDIT_PER_BYTE));
         self.is_done[position] |= self.steps[position] == *read;
-        self.furthest = self.furthest.max(position);
         let (reads, distance) = IN_ORDER;
-        let is_near = position.abs_diff(self.last) <= distance;
-        self.reads_in_order = if is_near {
-            self.reads_in_order.saturating_add(1)
+        if position.abs_diff(self.last) <= distance {
+            self.reads_in_order = self.reads_in_order.saturating_add(1);
+            self.jumps = 0;
         } else {
-            0
-        };
+            self.reads_in_order = 0;
+            self.jumps = self.jumps.saturating_add(1);
+        }
         self.last = position;
         if self.reads_in_order == reads {
-            // It has skipped a part, or come back to one.
+            // It may have skipped a part, or come back to one.
             self.furthest = position;
             self.cursor = position.saturating_sub(distance);
+        } else if self.reads_in_order > reads || self.jumps >= reads || position < self.cursor {
+            self.furthest = self.furthest.max(position);
         }
         true
     }

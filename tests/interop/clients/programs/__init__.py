@@ -24,10 +24,12 @@ PROGRAMS = {
     # The last one has hadoop-aws and the Java SDK.
     "spark.py": ["pyspark==3.5.3", "py4j==0.10.9.7", "sagemaker-pyspark==1.4.5"],
 }
+# These need a store of their own.
+SPECIAL = {"delta_appends.py": ["deltalake==0.25.5"]}
 
 
 def install(program: str) -> Path:
-    home, packages = TOOLS / Path(program).stem, PROGRAMS[program]
+    home, packages = TOOLS / Path(program).stem, (PROGRAMS | SPECIAL)[program]
     stamp = home / "installed"
     if not stamp.exists() or stamp.read_text() != " ".join(packages):
         installer = [*PIP, str(home), "--upgrade"] if program.endswith(".py") else [*NPM, str(home)]

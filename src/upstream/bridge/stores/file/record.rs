@@ -1,7 +1,19 @@
-//! What a plain file cannot say: its ETag, headers and tags. `docs/stores.md` defines the format.
+//! What a plain file cannot say: its ETag, headers and tags.
 //!
 //! A record names the file that it is about by that file's stamp, and is durable before the file takes its place. So
 //! one rename commits both, and a file that another program has written matches no record.
+//!
+//! Stored format, version 1, in each bucket:
+//!
+//! | path | holds |
+//! |---|---|
+//! | `.nearside/meta/XX/REST` | a key's [`Record`]s, one on each line; `XXREST` is the hex SHA-256 of the key |
+//! | `.nearside/meta/XX/lock` | nothing; `flock`ed while a key of `XX` changes |
+//! | `.nearside/tmp/` | files being written, each `flock`ed by its writer; the others are removed |
+//! | `FOLDER/.nearside-folder` | the object `FOLDER/` |
+//!
+//! The last record that describes the file counts, a sealed one before any other. Lines that do not parse, or have
+//! another `format`, are passed over. A file without a record is an object without metadata.
 
 use std::fs::File;
 use std::io::{self, Read, Write};

@@ -1,0 +1,55 @@
+"""Scripts that name no endpoint and no key, for `nearside run` to lead to its proxy."""
+
+from __future__ import annotations
+
+import json
+from importlib.resources import files
+
+from . import Target, boto3_client, store_options
+
+ROWS = 3
+READERS = {
+    "boto3": "import boto3; rows = boto3.client('s3').get_object(Bucket=bucket, Key='rows.txt')['Body'].read().split()",
+    "aws": "import subprocess; rows = subprocess.check_output(['aws', 's3', 'cp', url + 'rows.txt', '-']).split()",
+    "s3fs": "import s3fs; rows = s3fs.S3FileSystem().cat(url + 'rows.txt').split()",
+    "pyarrow": "import pyarrow.parquet as pq; rows = pq.read_table(url + 'rows.parquet')",
+    "polars": "import polars; rows = polars.scan_parquet(url + 'rows.parquet').collect()",
+    "duckdb": "import duckdb; duckdb.sql(httpfs); rows = duckdb.sql(f\"FROM '{url}rows.parquet'\").fetchall()",
+    "deltalake": "import deltalake; rows = deltalake.DeltaTable(url + 'delta').to_pyarrow_table()",
+    "lance": "import lance; rows = lance.dataset(url + 'rows.lance').to_table()",
+    "gdal": "import pyogrio.raw; rows = pyogrio.raw.read(f'/vsis3/{bucket}/rows.geojson')[2]",
+}
+
+
+def httpfs() -> str:
+    """The statements with which DuckDB reads S3 and downloads nothing."""
+    import duckdb
+
+    extension = files("duckdb_extension_httpfs") / f"extensions/v{duckdb.__version__}/httpfs.duckdb_extension"
+    return f"SET autoinstall_known_extensions = false; LOAD '{extension}'"
+
+
+def script(client: str, bucket: str) -> str:
+    names = f"bucket, url, httpfs = {bucket!r}, 's3://{bucket}/', {httpfs()!r}"
+    # pyarrow's threads can abort an interpreter that shuts down right after a scan.
+    return f"import os\n{names}\n{READERS[client]}\nprint('rows:', len(rows), flush=True)\nos._exit(0)"
+
+
+def prepare(target: Target) -> None:
+    import deltalake
+    import lance
+    import pyarrow as pa
+
+    from .queries import parquet
+
+    table = pa.table({"value": range(ROWS)})
+    point = {"type": "Feature", "properties": {}, "geometry": {"type": "Point", "coordinates": [0, 0]}}
+    objects = {
+        "rows.txt": b"row\n" * ROWS,
+        "rows.parquet": parquet(table),
+        "rows.geojson": json.dumps({"type": "FeatureCollection", "features": [point] * ROWS}).encode(),
+    }
+    for key, data in objects.items():
+        boto3_client(target).put_object(Bucket=target.bucket, Key=key, Body=data)
+    deltalake.write_deltalake(target.url("delta"), table, storage_options=store_options(target))
+    lance.write_dataset(table, target.url("rows.lance"), storage_options=store_options(target))
