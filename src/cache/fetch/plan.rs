@@ -12,7 +12,7 @@ use crate::s3::{ByteRange, Head};
 
 /// Four runs are under way while one is being read.
 const FIRST_WINDOW: u64 = 5 * RUN;
-const LARGEST_WINDOW: u64 = 48 * RUN;
+const LARGEST_WINDOW: u64 = 64 * RUN;
 /// A slow client's window is what it takes in this time, and a run. More might be evicted before it is read.
 const LEAD: Duration = Duration::from_secs(1);
 /// Headers that a store changes without moving `Last-Modified`, so that a 304 does not vouch for them.
@@ -177,7 +177,7 @@ mod tests {
             window.waited(offset, Duration::ZERO);
             sizes.push(window.bytes(offset, u64::MAX) / RUN);
         }
-        assert_eq!(sizes, [1, 2, 4, 8, 16, 32, 48, 48, 48, 48]);
+        assert_eq!(sizes, [1, 2, 4, 8, 16, 32, 64, 64, 64, 64]);
         assert_eq!([0, 7 * RUN].map(|share| window.bytes(0, share) / RUN), [5, 7]);
         tokio::time::advance(4 * LEAD).await;
         assert_eq!(window.bytes(8 * RUN, u64::MAX), 3 * RUN);
