@@ -10,6 +10,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import sysconfig
 import tempfile
 import urllib.request
@@ -51,7 +52,8 @@ class Proxy:
             return self
         log = tempfile.TemporaryFile("w+")  # noqa: SIM115 (it lasts until `stop`)
         process = subprocess.Popen(
-            [_program(), "run", *self._flags, "--", "sh", "-c", _KEEPER],
+            # sh ignores the last two, which give each script and store a trace of its own.
+            [_program(), "run", *self._flags, "--", "sh", "-c", _KEEPER, *sys.argv[:1], *self._flags],
             env=os.environ | self._variables,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -16,7 +16,7 @@ from rig.s3 import Client
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 CLIENTS = (ROOT / "docs/clients.md").read_text()
 PREAMBLE, *SECTIONS = CLIENTS.split("\n## ")
-RUN = {section.partition("\n")[0]: section for section in SECTIONS if "**Not run.**" not in section}
+RUN = {section.partition("\n")[0]: section for section in SECTIONS if "```properties" not in section}
 
 
 def blocks(text, ports):

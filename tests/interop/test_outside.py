@@ -235,3 +235,16 @@ def test_a_role_is_assumed_at_minios_sts(direct, start, wire, store, bucket, pat
     assert (
         proxy.metric("key_sent_bytes_total", key="cy") == 4 * MiB > proxy.metric("key_upstream_bytes_total", key="cy")
     )
+
+
+def test_a_store_that_cannot_check_an_identity_refuses_it(start):
+    keys = {"own": {"access": "admin"}, "team": {"passthrough": True}}
+    settings = {"upstreams.default.url": "memory://", "freshness.max_age": "1h"}
+    for name, fields in keys.items():
+        fields |= {"access_key_id": name, "secret_access_key": "secret"}
+        settings |= {f"auth.keys.{name}.{field}": value for field, value in fields.items()}
+    proxy = start(settings)
+    own, team = (Client(proxy.port, name, "secret") for name in keys)
+    assert own.put("/lake").status == own.put("/lake/a", b"rows").status == own.get("/lake/a").status == 200
+    assert [team.get("/lake/a").status, team.head("/lake/a").status, team.get("/lake?list-type=2").status] == [403] * 3
+    assert "passthrough" in team.get("/lake/a").field("Message")

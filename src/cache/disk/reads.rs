@@ -39,7 +39,6 @@ pub struct ReadPattern {
     is_rereading: bool,
 }
 
-#[allow(dead_code)]
 pub enum DiskRead<Lease> {
     /// The disk does not have the byte, or the caller does.
     Absent,

@@ -327,10 +327,12 @@ impl NameRef {
 
         let kind = plan::lookup_kind(self, state, options.range, purpose);
         let brings_bytes = matches!(kind, LookupKind::Bytes(_));
-        let is_full = state.lookups().count() >= if brings_bytes { MAX_LOOKUPS } else { MAX_REVALIDATIONS };
+        // Those of another identity may wait for its role, or fail with it.
+        let peers = || state.lookups().filter(|lookup| lookup.terms == *self.terms());
+        let is_full = peers().count() >= if brings_bytes { MAX_LOOKUPS } else { MAX_REVALIDATIONS };
         match self.shareable(state, search, &kind) {
             Some(shared) if !brings_bytes || is_full => return Step::Share(shared.clone()),
-            None if is_full => return Step::Queue(state.lookups().cloned().collect()),
+            None if is_full => return Step::Queue(peers().cloned().collect()),
             _ => {}
         }
         let Some(lease) = search.lease.clone() else {

@@ -70,6 +70,8 @@ pub struct Directory {
     pub terms: Terms,
     /// When the store last allowed a GET here.
     pub allowed: SharedMoment,
+    /// The same for objects under a KMS key, which take a further permission.
+    pub allowed_under_kms: SharedMoment,
     /// When it last refused an object that it had allowed. Nothing read before then is vouched for.
     pub refused: SharedMoment,
     /// No check in the background starts before this.
@@ -105,6 +107,7 @@ impl Directories {
             Arc::new(Directory {
                 terms: terms.clone(),
                 allowed: SharedMoment::default(),
+                allowed_under_kms: SharedMoment::default(),
                 refused: SharedMoment::default(),
                 next_check: SharedMoment::default(),
                 checking: Arc::default(),

@@ -118,7 +118,10 @@ impl State {
         if allowed <= view.refused {
             allowed = Moment::NEVER;
         } else if allowed > view.directory.refused.load() {
-            allowed.advance(view.directory.allowed.load());
+            allowed.advance(match access == Access::Bytes && cached.head.is_under_kms {
+                true => view.directory.allowed_under_kms.load(),
+                false => view.directory.allowed.load(),
+            });
         }
         Some(Validity {
             cached,
@@ -247,6 +250,9 @@ impl State {
         let may_read = shown == Access::Bytes || !needs_get || seen.head.version.size == 0;
         if shown == Access::Bytes {
             directory.allowed.advance(exchange.true_at);
+            if seen.head.is_under_kms {
+                directory.allowed_under_kms.advance(exchange.true_at);
+            }
         }
         let is_trusted = self.trusts(exchange.sent);
         let is_same = self.last_head().map(|cached| cached.head.is_same_write(&seen.head));
@@ -268,6 +274,9 @@ impl State {
         view.head_allowed.advance(exchange.true_at);
         if may_read {
             view.bytes_allowed.advance(exchange.true_at);
+        } else if !view.head().is_some_and(|cached| cached.head.is_under_kms) {
+            // The right to read an earlier version says nothing of this one's KMS key.
+            view.bytes_allowed = Moment::NEVER;
         }
         if view.head().is_some() && (!is_trusted || view.confirmed > exchange.true_at) {
             return may_read;

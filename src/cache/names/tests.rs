@@ -159,6 +159,23 @@ fn a_head_shows_no_right_to_bytes_under_a_kms_key_or_for_a_new_identity() {
 }
 
 #[test]
+fn neither_an_earlier_version_nor_a_plain_neighbour_gives_the_right_to_a_kms_key() {
+    let directory = directory(Some("team"));
+    let secret = head_with("b", |head| head.is_under_kms = true);
+    let mut state = State::default();
+    state.found(&head("a"), &directory, Access::Bytes, at(1, 2));
+    state.found(&secret, &directory, Access::Head, at(3, 4));
+    assert_eq!(readable(&state, &directory), None);
+
+    state.found(&secret, &directory, Access::Bytes, at(5, 6));
+    state.found(&secret, &directory, Access::Head, at(7, 8));
+    State::default().found(&head("c"), &directory, Access::Bytes, at(9, 10));
+    assert_eq!(readable(&state, &directory), Some(("b".into(), 7, 5)));
+    State::default().found(&secret, &directory, Access::Bytes, at(11, 12));
+    assert_eq!(readable(&state, &directory), Some(("b".into(), 7, 11)));
+}
+
+#[test]
 fn a_404_stays_until_a_write_or_a_listing_contradicts_it() {
     let directory = directory(None);
     let events: [fn(&mut State, &Directory); 2] = [

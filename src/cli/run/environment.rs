@@ -7,6 +7,20 @@ use crate::config::{Config, Credentials, Store, Upstream};
 use crate::server::Instance;
 use crate::upstream::configured_endpoint;
 
+/// What data jobs call beside S3, at an endpoint that serves them all, as LocalStack does.
+const OTHER_SERVICES: [&str; 10] = [
+    "AWS_ENDPOINT_URL_ATHENA",
+    "AWS_ENDPOINT_URL_DYNAMODB",
+    "AWS_ENDPOINT_URL_GLUE",
+    "AWS_ENDPOINT_URL_KINESIS",
+    "AWS_ENDPOINT_URL_KMS",
+    "AWS_ENDPOINT_URL_SECRETS_MANAGER",
+    "AWS_ENDPOINT_URL_SNS",
+    "AWS_ENDPOINT_URL_SQS",
+    "AWS_ENDPOINT_URL_SSM",
+    "AWS_ENDPOINT_URL_STS",
+];
+
 fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
 }
@@ -79,11 +93,7 @@ pub fn for_clients(instance: &Instance, config: &Config) -> Vec<(&'static str, S
     // This one is for every service, so it is changed only where it would win. Those that go with S3 stay behind.
     if let Some(store) = variable("AWS_ENDPOINT_URL") {
         variables.push(("AWS_ENDPOINT_URL", url));
-        for service in [
-            "AWS_ENDPOINT_URL_STS",
-            "AWS_ENDPOINT_URL_DYNAMODB",
-            "AWS_ENDPOINT_URL_GLUE",
-        ] {
+        for service in OTHER_SERVICES {
             variables.push((service, variable(service).unwrap_or_else(|| store.clone())));
         }
     }

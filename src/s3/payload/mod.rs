@@ -19,7 +19,6 @@ use super::{Body, Error, Payload, Request, header};
 
 pub static CONTENT_SHA256: HeaderName = HeaderName::from_static("x-amz-content-sha256");
 pub const UNSIGNED: &str = "UNSIGNED-PAYLOAD";
-pub const EMPTY_SHA256: &str = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855";
 const DECODED_LENGTH: &str = "x-amz-decoded-content-length";
 const FRAMING: &[u8] = b"aws-chunked";
 const TRAILER: &str = "x-amz-trailer";

@@ -14,8 +14,8 @@ pub use claim::{Claim, presigned_query};
 pub use secret::Secret;
 
 use super::Error;
-use super::payload::EMPTY_SHA256;
 
+pub const EMPTY_SHA256: &str = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855";
 const ALGORITHM: &str = "AWS4-HMAC-SHA256";
 
 fn mismatch(message: &'static str) -> Error {

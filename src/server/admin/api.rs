@@ -157,7 +157,7 @@ mod tests {
     fn the_manual_lists_every_metric_with_its_labels() {
         let defined = metrics_in(
             "src/metrics.rs",
-            r#"\(\s*"(\w+)",\s*"(?:[^"\\]|\\.)+"\)?(?:,\s*&\[([^\]]*)\])?"#,
+            r#"\(\s*"(\w+)",\s*"(?:[^"\\]|\\.)+"(?:,?\s*\))?(?:,\s*&\[([^\]]*)\])?"#,
         );
         assert!(defined.contains(&("cache_bytes".into(), vec!["tier".into()])));
         assert_eq!(

@@ -6,11 +6,11 @@ use http::header::CONTENT_LENGTH;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use http_body_util::BodyExt;
 
-use crate::s3::{Body, Error, Payload, payload};
+use crate::s3::{Body, Error, Payload, payload, sigv4};
 
 const UNSIGNED: HeaderValue = HeaderValue::from_static(payload::UNSIGNED);
 const WITH_TRAILER: HeaderValue = HeaderValue::from_static("STREAMING-UNSIGNED-PAYLOAD-TRAILER");
-const EMPTY_SHA256: HeaderValue = HeaderValue::from_static(payload::EMPTY_SHA256);
+const EMPTY_SHA256: HeaderValue = HeaderValue::from_static(sigv4::EMPTY_SHA256);
 /// Fixed, so that the framed length is known before the first byte.
 const CHUNK: usize = 64 << 10;
 

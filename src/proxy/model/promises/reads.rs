@@ -221,15 +221,12 @@ impl Case<'_> {
         asked.map(|(other, _)| other.began).max().unwrap_or_default()
     }
 
-    /// Nor than the version that a listing named.
+    /// Nor than the version that a listing named to the same principal. Another's is held only to the allowed age.
     fn listing_floor(&self) -> Stamp {
         let mut floor = Stamp::default();
-        for listing in self
-            .history
-            .listings
-            .iter()
-            .filter(|listing| listing.ended < self.read.began)
-        {
+        let principal = self.read.question.principal;
+        let listings = self.history.listings.iter();
+        for listing in listings.filter(|listing| listing.ended < self.read.began && listing.principal == principal) {
             if let Some(entry) = listing.entry(self.read.question.key) {
                 let named = self.states().iter().find(|state| entry.describes(state));
                 // The state before it has `until` equal to this `from`, and must not pass.
