@@ -49,6 +49,8 @@ impl Instance {
         metrics: Arc<Metrics>,
     ) -> Result<Self> {
         bind::raise_descriptor_limit();
+        #[cfg(target_os = "linux")]
+        super::huge_pages::limit(config);
         let users = Arc::new(Users::of_this_machine());
         let proxy = Proxy::new(config, upstreams.clone(), metrics.clone()).await?;
         let server = Server::bind(config, proxy.clone(), metrics.clone(), users.clone())?;

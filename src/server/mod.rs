@@ -7,12 +7,14 @@
 //! - `listener`, `watchdog`, `connection`, `endpoint`, `receive`: from a socket to one request
 //! - `auth`: who is calling, and whether they may
 //! - `usage`: what clients received, and what they waited for
-//! - `transport`: sockets and TLS
+//! - `transport`, `huge_pages`: sockets, TLS and the process's memory
 
 pub mod admin;
 mod auth;
 mod connection;
 mod endpoint;
+#[cfg(target_os = "linux")]
+pub mod huge_pages;
 mod instance;
 mod listener;
 mod receive;

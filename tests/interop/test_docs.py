@@ -48,7 +48,7 @@ def test_the_tutorial(tmp_path):
     output = shell.log.read_text()
     promised = "".join(text for language, text in steps if language == "text").splitlines()
     assert status == 0, output
-    assert [line for line in output.splitlines() if line.startswith(("x-cache", "total:"))] == promised
+    assert [line for line in output.splitlines() if line.startswith(("X-Cache", "total:"))] == promised
 
 
 def anchors(page):

@@ -179,3 +179,12 @@ def test_a_trace_stays_within_a_keys_paths(direct, start, wire, bucket, tmp_path
     assert proxy.client.but(access_key="a", secret_key="s").get(mine[0]).status == 200
     wait_until(lambda: any(each.target == mine[1] for each in wire.log), "the next step")
     assert theirs not in {each.target for each in wire.take()}
+
+
+def test_the_command_keeps_its_huge_pages(tmp_path):
+    """The proxy turns its own off before a folder."""
+    script = "grep THP_enabled /proc/self/status"
+    status, output = run(
+        "run", "--upstream", f"file://{tmp_path}", "--", "sh", "-c", script, env={"HOME": str(tmp_path)}
+    )
+    assert status == 0 and subprocess.check_output(["sh", "-c", script], text=True) in output

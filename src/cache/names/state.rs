@@ -258,13 +258,14 @@ impl State {
         let is_same = self.last_head().map(|cached| cached.head.is_same_write(&seen.head));
         if is_same == Some(false) {
             self.note_change(exchange);
-            if exchange.true_at < self.heard {
-                // The two answers overlapped, so either may be the newer. A client has seen each: trust neither.
-                self.invalidate(exchange.answered);
-                return may_read;
-            }
         }
-        if is_same != Some(true) {
+        let is_contradicted = is_same == Some(false) || self.others_have_other_metadata(&directory.terms, &seen.head);
+        if is_contradicted && exchange.true_at < self.heard {
+            // The two answers overlapped, so either may be the newer. A client has seen each: trust neither.
+            self.invalidate(exchange.answered);
+            return may_read;
+        }
+        if is_contradicted || is_same.is_none() {
             self.drop_heads();
         }
         self.heard.advance(exchange.answered);
@@ -430,6 +431,14 @@ impl State {
         self.invalidate(now);
         self.drop_heads();
         self.is_uncacheable = false;
+    }
+
+    /// Within the second of its date, a write that replaces only the metadata shows in nothing else.
+    fn others_have_other_metadata(&self, terms: &Terms, head: &Head) -> bool {
+        let others = self.views.iter().filter(|view| view.directory.terms != *terms);
+        others
+            .filter_map(View::head)
+            .any(|other| !(other.head.is_settled && head.is_settled) && other.head.lines() != head.lines())
     }
 
     fn note_change(&mut self, exchange: Exchange) {

@@ -176,6 +176,20 @@ fn neither_an_earlier_version_nor_a_plain_neighbour_gives_the_right_to_a_kms_key
 }
 
 #[test]
+fn new_metadata_within_the_same_second_outdates_the_heads_of_other_identities() {
+    let (own, team) = (directory(None), directory(Some("team")));
+    let relabelled = head_with("a", |head| {
+        *head = Head::from_lines(version("a"), b"x-amz-meta-label:2\n", false).unwrap();
+    });
+    let mut state = State::default();
+    let unsettled = head_with("a", |head| head.is_settled = false);
+    state.found(&unsettled, &own, Access::Bytes, at(1, 2));
+    state.found(&relabelled, &team, Access::Bytes, at(3, 4));
+    assert_eq!(readable(&state, &own), None);
+    assert_eq!(readable(&state, &team), Some(("a".into(), 3, 3)));
+}
+
+#[test]
 fn a_404_stays_until_a_write_or_a_listing_contradicts_it() {
     let directory = directory(None);
     let events: [fn(&mut State, &Directory); 2] = [

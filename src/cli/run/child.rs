@@ -19,7 +19,10 @@ pub struct Child {
 impl Child {
     pub fn spawn(command: &[OsString], variables: Vec<(&str, String)>) -> io::Result<Self> {
         let (program, arguments) = command.split_first().ok_or(io::ErrorKind::NotFound)?;
-        let process = Command::new(program).args(arguments).envs(variables).spawn()?;
+        let spawn = || Command::new(program).args(arguments).envs(variables).spawn();
+        #[cfg(target_os = "linux")]
+        let spawn = || crate::server::huge_pages::as_inherited(spawn);
+        let process = spawn()?;
         let watcher = start_watcher(process.id());
         if let Err(error) = &watcher {
             tracing::warn!(%error, "the command would outlive a kill of nearside");

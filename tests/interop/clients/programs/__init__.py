@@ -18,7 +18,7 @@ TOOLS = Path(sys.prefix).parent
 PIP = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target"]
 NPM = ["npm", "install", "--silent", "--no-audit", "--no-fund", "--prefix"]
 PROGRAMS = {
-    "javascript.cjs": ["@aws-sdk/client-s3@3.1194.0", "@aws-sdk/lib-storage@3.1194.0"],
+    "javascript.cjs": ["@aws-sdk/client-s3@3.1193.0", "@aws-sdk/lib-storage@3.1193.0"],
     "crt.py": ["awscrt==0.38.0"],
     "torch_connector.py": ["s3torchconnectorclient==1.5.0"],
     # The last one has hadoop-aws and the Java SDK.

@@ -44,9 +44,6 @@ pub struct Files {
 
 impl Files {
     pub fn new(root: &Path, only_bucket: Option<&str>) -> anyhow::Result<Self> {
-        // The threads that work on the folder allocate, and huge pages would double what each of them keeps.
-        #[cfg(target_os = "linux")]
-        let _ = rustix::thread::disable_transparent_huge_pages(true);
         Directory::open(root).with_context(|| format!("url: cannot open the folder {}", root.display()))?;
         let listings = Arc::new(Semaphore::new(MAX_LISTINGS));
         Ok(Self {
