@@ -138,7 +138,7 @@ impl NameRef {
     }
 
     fn fresh_head(&self, options: &LookupOptions<'_>) -> Option<(Arc<CachedHead>, Duration)> {
-        if options.max_age.is_zero() {
+        if options.max_age.is_zero() || options.limits.access_max_age.is_zero() {
             return None;
         }
         let now = self.cache().time.now();
