@@ -418,7 +418,8 @@ impl NameRef {
             age: if is_new {
                 Duration::ZERO
             } else {
-                self.cache().time.now().since(answer.true_at)
+                // Zero is for an answer that was asked for after the reader came, however coarse the clock.
+                (self.cache().time.now().since(answer.true_at)).max(Duration::from_nanos(1))
             },
             asked: search.asked,
             brought: answer.brought,
