@@ -14,11 +14,9 @@ use self::checksum::Checks;
 pub use self::checksum::{Hasher, is_verified};
 use self::chunked::Decoder;
 use self::verified::Verified;
-use super::sigv4::ChunkSignatures;
+use super::sigv4::{CONTENT_SHA256, ChunkSignatures, UNSIGNED};
 use super::{Body, Error, Payload, Request, header};
 
-pub static CONTENT_SHA256: HeaderName = HeaderName::from_static("x-amz-content-sha256");
-pub const UNSIGNED: &str = "UNSIGNED-PAYLOAD";
 const DECODED_LENGTH: &str = "x-amz-decoded-content-length";
 const FRAMING: &[u8] = b"aws-chunked";
 const TRAILER: &str = "x-amz-trailer";

@@ -8,8 +8,7 @@ use http::header::{AUTHORIZATION, CONTENT_LENGTH, DATE, TRANSFER_ENCODING};
 use http::request::Parts;
 use http::{HeaderName, HeaderValue, StatusCode};
 
-use super::{ALGORITHM, EMPTY_SHA256};
-use crate::s3::payload::{CONTENT_SHA256, UNSIGNED};
+use super::{ALGORITHM, CONTENT_SHA256, EMPTY_SHA256, UNSIGNED};
 use crate::s3::{Error, Query, header};
 
 static AMZ_DATE: HeaderName = HeaderName::from_static("x-amz-date");

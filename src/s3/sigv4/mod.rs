@@ -15,6 +15,8 @@ pub use secret::Secret;
 
 use super::Error;
 
+pub static CONTENT_SHA256: http::HeaderName = http::HeaderName::from_static("x-amz-content-sha256");
+pub const UNSIGNED: &str = "UNSIGNED-PAYLOAD";
 pub const EMPTY_SHA256: &str = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855";
 const ALGORITHM: &str = "AWS4-HMAC-SHA256";
 

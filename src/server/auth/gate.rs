@@ -14,7 +14,7 @@ use super::host::Host;
 use super::user::User;
 use crate::config::{self, Access, Config};
 use crate::metrics::Metrics;
-use crate::s3::payload::CONTENT_SHA256;
+use crate::s3::sigv4::CONTENT_SHA256;
 use crate::s3::sigv4::{ChunkSignatures, Claim, Secret, presigned_query};
 use crate::s3::{Caller, Error, Identity, Request};
 use crate::server::usage::{KeyCounters, Visit};

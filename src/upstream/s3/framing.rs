@@ -8,7 +8,7 @@ use http_body_util::BodyExt;
 
 use crate::s3::{Body, Error, Payload, payload, sigv4};
 
-const UNSIGNED: HeaderValue = HeaderValue::from_static(payload::UNSIGNED);
+const UNSIGNED: HeaderValue = HeaderValue::from_static(sigv4::UNSIGNED);
 const WITH_TRAILER: HeaderValue = HeaderValue::from_static("STREAMING-UNSIGNED-PAYLOAD-TRAILER");
 const EMPTY_SHA256: HeaderValue = HeaderValue::from_static(sigv4::EMPTY_SHA256);
 /// Fixed, so that the framed length is known before the first byte.
@@ -25,13 +25,13 @@ pub fn encode(payload: Payload, headers: &mut HeaderMap) -> Body {
         } else {
             UNSIGNED
         };
-        headers.insert(&payload::CONTENT_SHA256, payload.sha256.unwrap_or(no_hash));
+        headers.insert(&sigv4::CONTENT_SHA256, payload.sha256.unwrap_or(no_hash));
         if let Some(length) = payload.length {
             headers.insert(CONTENT_LENGTH, length.into());
         }
         return payload.body;
     };
-    headers.insert(&payload::CONTENT_SHA256, WITH_TRAILER);
+    headers.insert(&sigv4::CONTENT_SHA256, WITH_TRAILER);
     headers.insert("x-amz-trailer", trailer.clone().into());
     if let Some(length) = payload.length {
         headers.insert("x-amz-decoded-content-length", length.into());

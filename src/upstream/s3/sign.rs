@@ -10,7 +10,7 @@ use http::header::CONTENT_LENGTH;
 use tracing::{Dispatch, dispatcher};
 
 use super::renewal::Keys;
-use crate::s3::payload::CONTENT_SHA256;
+use crate::s3::sigv4::CONTENT_SHA256;
 use crate::s3::{Error, header};
 
 /// Signs a request that already says what its payload's hash is.

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use super::endpoint::AwsHosts;
 use super::renewal::Keys;
 use super::sign::sign;
-use crate::s3::payload::CONTENT_SHA256;
+use crate::s3::sigv4::CONTENT_SHA256;
 use crate::s3::xml::{self, Element};
 use crate::s3::{Body, Error, Query};
 use crate::upstream::http::{Timeouts, Transport};
