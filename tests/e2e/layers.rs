@@ -74,7 +74,7 @@ fn modules() -> BTreeMap<Vec<String>, String> {
 /// Among the children of each directory: which imports which. A name that a directory re-exports counts as none's.
 fn imports() -> BTreeMap<String, BTreeSet<String>> {
     let modules = modules();
-    let statement = Regex::new(r"(?m)^use ((?:crate|super)(?:::\w+)*)(?:::\{([^;]*)\})?;").unwrap();
+    let statement = Regex::new(r"\b((?:crate|super)(?:::\w+)*)(?:::\{([^;]*)\})?").unwrap();
     let mut imports = BTreeMap::<String, BTreeSet<String>>::new();
     for (module, text) in &modules {
         for found in statement.captures_iter(text) {

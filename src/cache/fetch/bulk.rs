@@ -10,8 +10,8 @@ use http::Method;
 use super::listing::{ListReply, Lister};
 use super::name_ref::NameRef;
 use crate::cache::base::time::Moment;
+use crate::cache::names::access::Access;
 use crate::cache::names::listed::{Bucket, Scope};
-use crate::cache::names::state::Access;
 use crate::s3::{Name, Operation};
 
 /// A page is renewed in the second half of its life, once it has saved this many requests.

@@ -11,16 +11,16 @@ use tokio::sync::OwnedMutexGuard;
 use tokio::time::timeout;
 
 use super::name_ref::NameRef;
+use super::options::LookupOptions;
 use super::pinned::{PinnedVersion, READER_MEMORY};
 use super::plan::{self, Purpose};
-use super::probe::{ProbeOptions, Registered};
+use super::probe::{LOOKUP_MEMORY, ProbeOptions, Registered};
 use crate::cache::base::budget::{Lease, Priority};
 use crate::cache::base::span::{self, GRAIN, Span};
 use crate::cache::base::time::Moment;
 use crate::cache::blocks::pending::Interest;
 use crate::cache::names::lookup::{CachedHead, Confirmation, Lookup, LookupError, LookupKind, Refusal};
-use crate::cache::names::rules::Limits;
-use crate::cache::names::state::{Access, State, Validity};
+use crate::cache::names::state::State;
 use crate::s3::{ByteRange, is_outage};
 
 /// A few revalidations of one name may run side by side, so that a lone reader never waits for two round trips.
@@ -28,58 +28,14 @@ use crate::s3::{ByteRange, is_outage};
 const MAX_REVALIDATIONS: usize = 3;
 /// First reads of different parts of an unknown object.
 const MAX_LOOKUPS: usize = 16;
-/// A request and its answer's head.
-const LOOKUP_MEMORY: u64 = 32 << 10;
 /// A prefetch that got no memory for this long is out of date.
 pub const PREFETCH_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// What a reader wants to learn.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct LookupOptions<'a> {
-    /// The oldest confirmation that will do, and the oldest 404.
-    pub max_age: Duration,
-    pub missing_max_age: Duration,
-    pub limits: Limits,
-    /// The bytes that it will read; `None` for the head alone.
-    pub range: Option<ByteRange>,
-    /// A HEAD must have the store's checksums, and a whole GET takes them if that costs no request.
-    pub wants_checksums: bool,
-    pub is_prefetch: bool,
-    pub via: &'a [HeaderValue],
-}
-
-impl LookupOptions<'_> {
-    fn access(&self) -> Access {
-        if self.range.is_some() {
-            Access::Bytes
-        } else {
-            Access::Head
-        }
-    }
-
-    fn needs_checksums(&self) -> bool {
-        self.wants_checksums && self.range.is_none()
-    }
-
-    fn is_version_met(&self, validity: &Validity<'_>, now: Moment) -> bool {
-        let head = &validity.cached.head;
-        validity.confirmed >= now.before(self.max_age)
-            && (head.has_checksums || !self.needs_checksums())
-            && (!head.is_no_store || self.limits.ignore_no_store)
-    }
-
-    fn is_access_met(&self, validity: &Validity<'_>, now: Moment) -> bool {
-        validity.allowed >= now.before(self.limits.access_max_age)
-    }
-
-    fn revalidates_in_bulk(&self) -> bool {
-        !self.max_age.is_zero() && !self.limits.configured_max_age.is_zero()
-    }
-}
 
 pub struct Found {
     pub object: PinnedVersion,
     pub age: Duration,
+    /// The upstream confirmed it in answer to a request that was sent after this reader came.
+    pub is_current: bool,
     /// Whether the upstream was asked for this reader's sake.
     pub asked: bool,
     /// What that request brought of the object's bytes.
@@ -95,6 +51,7 @@ impl Found {
         Self {
             object,
             age,
+            is_current: false,
             asked: false,
             brought: 0..0,
             request_id: None,
@@ -129,83 +86,6 @@ enum Step {
 }
 
 impl NameRef {
-    /// The version and its age, if the catalog's word will do. This is the whole of a hit's lookup.
-    pub fn fresh(self, options: &LookupOptions<'_>) -> Result<(PinnedVersion, Duration), Self> {
-        match self.fresh_head(options) {
-            Some((cached, age)) => Ok((PinnedVersion { handle: self, cached }, age)),
-            None => Err(self),
-        }
-    }
-
-    fn fresh_head(&self, options: &LookupOptions<'_>) -> Option<(Arc<CachedHead>, Duration)> {
-        if options.max_age.is_zero() || options.limits.access_max_age.is_zero() {
-            return None;
-        }
-        let now = self.cache().time.now();
-        let state = self.entry.read();
-        let validity = state.validity(self.terms(), options.access())?;
-        if !options.is_version_met(&validity, now) || !options.is_access_met(&validity, now) {
-            return None;
-        }
-        let age = now.since(validity.confirmed);
-        let cached = validity.cached.clone();
-        let access_max_age = options.limits.access_max_age;
-        let is_version_due = age > options.max_age / 2 && state.may_refresh(now);
-        let is_access_due = now.since(validity.allowed) > access_max_age / 2;
-        let directory = Some(validity.directory)
-            .filter(|each| is_access_due && each.next_check.load() <= now)
-            .cloned();
-        drop(state);
-
-        if is_version_due && self.refresh(options, now) {
-            return Some((cached, age));
-        }
-        if let Some(directory) = directory
-            && directory.next_check.advance(now.after(access_max_age / 8)) <= now
-        {
-            self.ask_in_background(LookupKind::OneByte, Duration::ZERO);
-        }
-        Some((cached, age))
-    }
-
-    /// Revalidates an object in use before its confirmation runs out, so that no reader waits. True if it asked.
-    fn refresh(&self, options: &LookupOptions<'_>, now: Moment) -> bool {
-        let max_age = options.max_age;
-        if !self.entry.update(|state| state.begin_refresh(now, max_age / 8)) {
-            return false;
-        }
-        if options.revalidates_in_bulk() {
-            if self.confirm_by_page(max_age) {
-                return false;
-            }
-            self.note_revalidation(max_age);
-        }
-        let needs_get = options.range.is_some() && self.entry.read().needs_get(self.terms());
-        let kind = if needs_get {
-            LookupKind::OneByte
-        } else {
-            LookupKind::Head
-        };
-        self.ask_in_background(kind, max_age.min(options.limits.access_max_age) / 4);
-        true
-    }
-
-    fn ask_in_background(&self, kind: LookupKind, max_age: Duration) {
-        let Some(lease) = self.tiers().admission.try_lease(Priority::ReadAhead, LOOKUP_MEMORY) else {
-            return;
-        };
-        let options = ProbeOptions {
-            max_age,
-            with_checksums: false,
-            is_prefetch: true,
-            via: Vec::new(),
-            lease: lease.into(),
-        };
-        self.entry
-            .update(|state| Registered::new(self, state, kind, options))
-            .send(self);
-    }
-
     /// The version and its age, for a reader who cannot reach the upstream.
     pub fn stale(&self, options: &LookupOptions<'_>, max_age: Duration) -> Option<Found> {
         let now = self.cache().time.now();
@@ -418,9 +298,9 @@ impl NameRef {
             age: if is_new {
                 Duration::ZERO
             } else {
-                // Zero is for an answer that was asked for after the reader came, however coarse the clock.
-                (self.cache().time.now().since(answer.true_at)).max(Duration::from_nanos(1))
+                self.cache().time.now().since(answer.true_at)
             },
+            is_current: is_new && search.asked,
             asked: search.asked,
             brought: answer.brought,
             request_id: answer.request_id,

@@ -6,8 +6,9 @@ use tokio::time::Instant;
 
 use super::name_ref::NameRef;
 use crate::cache::base::span::{self, GRAIN, RUN, Span};
+use crate::cache::names::access::Access;
 use crate::cache::names::lookup::LookupKind;
-use crate::cache::names::state::{Access, State};
+use crate::cache::names::state::State;
 use crate::s3::{ByteRange, Head};
 
 /// Four runs are under way while one is being read.

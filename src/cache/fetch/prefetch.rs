@@ -8,9 +8,10 @@ use http::{Method, StatusCode};
 use tokio::time::timeout;
 
 use super::fill::{self, Fill, FillBudget};
-use super::find::{Found, LookupOptions, PREFETCH_TIMEOUT};
+use super::find::{Found, PREFETCH_TIMEOUT};
 use super::listing::Lister;
 use super::name_ref::NameRef;
+use super::options::LookupOptions;
 use super::pinned::PinnedVersion;
 use super::plan::Extent;
 use super::reader::Reader;

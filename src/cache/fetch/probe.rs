@@ -16,10 +16,14 @@ use crate::cache::base::budget::{Lease, Priority};
 use crate::cache::base::span::{self, RUN, Span};
 use crate::cache::base::time::{Exchange, Moment};
 use crate::cache::blocks::map::BlockMap;
+use crate::cache::names::access::Access;
 use crate::cache::names::lookup::{Answer, CachedHead, Confirmation, Lookup, LookupError, LookupKind};
 use crate::cache::names::record::SMALL;
-use crate::cache::names::state::{Access, State};
+use crate::cache::names::state::State;
 use crate::s3::{ByteRange, Error, Head, Request, Response, Version};
+
+/// A request and its answer's head.
+pub const LOOKUP_MEMORY: u64 = 32 << 10;
 
 /// How a lookup is to be sent.
 pub struct ProbeOptions {
@@ -190,12 +194,15 @@ impl Probe {
             let may_read = state.found(&cached, &directory, shown, exchange);
             (cached, fill, may_read)
         });
-        name.retain();
-        name.tiers().memory.evict(0);
-        // The fill of a small object stores head and body together.
-        if fill.is_none() || size > SMALL {
+        // A small object's head goes where its body does: its block holds the name, and its fill stores both.
+        let brings_small_object = fill.is_some() && size <= SMALL;
+        if !brings_small_object || name.tiers().disk.is_some() {
+            name.retain();
+        }
+        if !brings_small_object {
             name.store_record(&cached.blocks, None);
         }
+        name.tiers().memory.evict(0);
         if let Some(stream) = stream.filter(|stream| stream.span == (0..1) && shown == Access::Bytes) {
             // Read, so that its connection can be used again.
             tokio::spawn(stream.body.read_all(1));

@@ -9,10 +9,9 @@ use super::name_ref::NameRef;
 use crate::cache::base::time::Moment;
 use crate::cache::blocks::block::{Block, Owner, Source};
 use crate::cache::blocks::map::BlockMap;
-use crate::cache::names::access::Terms;
+use crate::cache::names::access::{Access, Terms};
 use crate::cache::names::lookup::CachedHead;
 use crate::cache::names::record::{self, Provenance, Record, SMALL};
-use crate::cache::names::state::Access;
 
 impl NameRef {
     /// Stores the record of this version if the disk lacks it, with `body` if that is all of a small object.

@@ -8,12 +8,19 @@ use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 
 use crate::cache::base::budget::{Budget, Lease, Use};
-use crate::cache::base::time::SharedMoment;
+use crate::cache::base::time::{Moment, SharedMoment};
 use crate::s3::{Name, Request};
 
 /// The struct, and its place in moka.
 const DIRECTORY_WEIGHT: u64 = 384;
 const DIRECTORIES_SHARE: u64 = 32;
+
+/// What a request takes of an object, and what an answer showed that the store allows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Head,
+    Bytes,
+}
 
 /// What decides whether the store answers a request at all: the upstream identity, and two headers. An answer holds
 /// only for requests on the same terms.
@@ -69,16 +76,115 @@ impl Terms {
 pub struct Directory {
     pub terms: Terms,
     /// When the store last allowed a GET here.
-    pub allowed: SharedMoment,
+    allowed: SharedMoment,
     /// The same for objects under a KMS key, which take a further permission.
-    pub allowed_under_kms: SharedMoment,
+    allowed_under_kms: SharedMoment,
     /// When it last refused an object that it had allowed. Nothing read before then is vouched for.
-    pub refused: SharedMoment,
+    refused: SharedMoment,
     /// No check in the background starts before this.
     pub next_check: SharedMoment,
     /// Held by the reader whose request the others wait for after an idle spell.
     pub checking: Arc<tokio::sync::Mutex<()>>,
     _charge: Lease,
+}
+
+impl Directory {
+    /// The store answered a GET here.
+    pub fn allow(&self, at: Moment, is_under_kms: bool) {
+        self.allowed.advance(at);
+        if is_under_kms {
+            self.allowed_under_kms.advance(at);
+        }
+    }
+}
+
+/// When the store last allowed and refused reads of one object, on the terms of its directory.
+#[derive(Debug)]
+pub struct Rights {
+    pub directory: Arc<Directory>,
+    head_allowed: Moment,
+    bytes_allowed: Moment,
+    refused: Moment,
+}
+
+impl Rights {
+    pub fn new(directory: Arc<Directory>) -> Self {
+        Self {
+            directory,
+            head_allowed: Moment::NEVER,
+            bytes_allowed: Moment::NEVER,
+            refused: Moment::NEVER,
+        }
+    }
+
+    /// When this access was last allowed, to this object or to another that vouches for it.
+    pub fn allowed(&self, access: Access, is_under_kms: bool) -> Moment {
+        let own = match access {
+            Access::Head => self.head_allowed,
+            Access::Bytes => self.bytes_allowed,
+        };
+        if own <= self.refused {
+            return Moment::NEVER;
+        }
+        if own <= self.directory.refused.load() {
+            return own;
+        }
+        if access == Access::Bytes && is_under_kms {
+            own.max(self.directory.allowed_under_kms.load())
+        } else {
+            own.max(self.directory.allowed.load())
+        }
+    }
+
+    /// When the bytes of this very object were last allowed, unless they have been refused since.
+    pub fn last_read(&self) -> Moment {
+        if self.was_refused_last() {
+            Moment::NEVER
+        } else {
+            self.bytes_allowed
+        }
+    }
+
+    pub fn refused_at(&self) -> Moment {
+        self.refused
+    }
+
+    /// Whether a HEAD would not show that the bytes may be read.
+    pub fn needs_get(&self) -> bool {
+        let is_first_read = self.directory.terms.has_identity() && self.bytes_allowed == Moment::NEVER;
+        is_first_read || self.was_refused_last()
+    }
+
+    /// Whether a read of another object in the directory would show that this one may be read.
+    pub fn is_vouched_for(&self) -> bool {
+        self.bytes_allowed > self.refused.max(self.directory.refused.load())
+    }
+
+    /// The right to the bytes includes the head.
+    pub fn allow(&mut self, access: Access, at: Moment) {
+        self.head_allowed.advance(at);
+        if access == Access::Bytes {
+            self.bytes_allowed.advance(at);
+        }
+    }
+
+    pub fn forget_bytes_allowed(&mut self) {
+        self.bytes_allowed = Moment::NEVER;
+    }
+
+    /// A right that is taken away ends trust in the directory, which may have been evicted and made anew as `current`.
+    pub fn refuse(&mut self, current: &Arc<Directory>, now: Moment) {
+        if self.bytes_allowed > self.refused {
+            self.directory.refused.advance(now);
+            current.refused.advance(now);
+        }
+        self.directory = current.clone();
+        self.refused.advance(now);
+    }
+
+    fn was_refused_last(&self) -> bool {
+        self.refused > self.bytes_allowed
+    }
 }
 
 /// A directory that is evicted here lives on in the names that hold it, and vouches for those alone.

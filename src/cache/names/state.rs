@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::access::{Directory, Terms};
+use super::access::{Access, Directory, Rights, Terms};
 use super::lookup::{CachedHead, Lookup, Refusal};
 use crate::cache::base::span::{self, Span};
 use crate::cache::base::time::{Exchange, Moment};
@@ -15,13 +15,6 @@ use crate::s3::{Head, Version};
 
 /// More sets of terms than this on one name push out the oldest.
 const MAX_VIEWS: usize = 32;
-
-/// What a request takes of an object, and what an answer showed that the store allows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
-    Head,
-    Bytes,
-}
 
 /// The two range reads with which clients open a file.
 #[derive(Clone, Copy, Debug)]
@@ -52,12 +45,9 @@ enum Known {
 /// The name as requests on one set of terms see it. The heads of all views are of one version.
 #[derive(Debug)]
 struct View {
-    directory: Arc<Directory>,
     known: Known,
     confirmed: Moment,
-    head_allowed: Moment,
-    bytes_allowed: Moment,
-    refused: Moment,
+    rights: Rights,
 }
 
 impl View {
@@ -68,8 +58,8 @@ impl View {
         }
     }
 
-    fn was_refused_last(&self) -> bool {
-        self.refused > self.bytes_allowed
+    fn is_for(&self, terms: &Terms) -> bool {
+        self.rights.directory.terms == *terms
     }
 }
 
@@ -111,23 +101,11 @@ impl State {
     pub fn validity(&self, terms: &Terms, access: Access) -> Option<Validity<'_>> {
         let view = self.view(terms)?;
         let Known::Head(cached) = &view.known else { return None };
-        let mut allowed = match access {
-            Access::Head => view.head_allowed,
-            Access::Bytes => view.bytes_allowed,
-        };
-        if allowed <= view.refused {
-            allowed = Moment::NEVER;
-        } else if allowed > view.directory.refused.load() {
-            allowed.advance(match access == Access::Bytes && cached.head.is_under_kms {
-                true => view.directory.allowed_under_kms.load(),
-                false => view.directory.allowed.load(),
-            });
-        }
         Some(Validity {
             cached,
-            directory: &view.directory,
+            directory: &view.rights.directory,
             confirmed: view.confirmed,
-            allowed,
+            allowed: view.rights.allowed(access, cached.head.is_under_kms),
         })
     }
 
@@ -151,10 +129,8 @@ impl State {
 
     /// Whether only a GET can show that the bytes may be read on these terms.
     pub fn needs_get(&self, terms: &Terms) -> bool {
-        let view = self.view(terms);
-        let is_first_read = terms.has_identity() && view.is_none_or(|view| view.bytes_allowed == Moment::NEVER);
-        is_first_read
-            || view.is_some_and(View::was_refused_last)
+        self.view(terms)
+            .map_or(terms.has_identity(), |view| view.rights.needs_get())
             || self.last_head().is_some_and(|cached| cached.head.is_under_kms)
     }
 
@@ -189,19 +165,18 @@ impl State {
     }
 
     pub fn refused_at(&self, terms: &Terms) -> Moment {
-        self.view(terms).map_or(Moment::NEVER, |view| view.refused)
+        self.view(terms).map_or(Moment::NEVER, |view| view.rights.refused_at())
     }
 
     /// When the store last allowed the proxy's own identity to read this very object.
     pub fn last_allowed(&self) -> Moment {
-        let view = self.view(&Terms::default()).filter(|view| !view.was_refused_last());
-        view.map_or(Moment::NEVER, |view| view.bytes_allowed)
+        self.view(&Terms::default())
+            .map_or(Moment::NEVER, |view| view.rights.last_read())
     }
 
     /// Whether a read of another object in its directory would show that this one may be read.
     pub fn is_vouched_for(&self, terms: &Terms) -> bool {
-        self.view(terms)
-            .is_some_and(|view| view.bytes_allowed > view.refused.max(view.directory.refused.load()))
+        self.view(terms).is_some_and(|view| view.rights.is_vouched_for())
     }
 
     pub fn changed_outside(&self) -> Moment {
@@ -232,7 +207,7 @@ impl State {
     }
 
     fn view(&self, terms: &Terms) -> Option<&View> {
-        self.views.iter().find(|view| view.directory.terms == *terms)
+        self.views.iter().find(|view| view.is_for(terms))
     }
 }
 
@@ -249,52 +224,50 @@ impl State {
         let needs_get = self.needs_get(&directory.terms) || seen.head.is_under_kms;
         let may_read = shown == Access::Bytes || !needs_get || seen.head.version.size == 0;
         if shown == Access::Bytes {
-            directory.allowed.advance(exchange.true_at);
-            if seen.head.is_under_kms {
-                directory.allowed_under_kms.advance(exchange.true_at);
-            }
+            directory.allow(exchange.true_at, seen.head.is_under_kms);
         }
         let is_trusted = self.trusts(exchange.sent);
-        let is_same = self.last_head().map(|cached| cached.head.is_same_write(&seen.head));
+        if !self.reconcile(&seen.head, &directory.terms, exchange) {
+            return may_read;
+        }
+        let view = self.view_mut(directory);
+        let allowed = if may_read { Access::Bytes } else { Access::Head };
+        view.rights.allow(allowed, exchange.true_at);
+        if !may_read && !view.head().is_some_and(|cached| cached.head.is_under_kms) {
+            // The right to read an earlier version says nothing of this one's KMS key.
+            view.rights.forget_bytes_allowed();
+        }
+        let old = view.head().cloned();
+        if is_trusted && (old.is_none() || exchange.true_at >= view.confirmed) {
+            view.known = Known::Head(seen.clone());
+            view.confirmed = exchange.true_at;
+            if old.is_some_and(|old| old.head.lines() != seen.head.lines()) {
+                self.outdate_record();
+            }
+        } else if old.is_none() {
+            view.known = Known::Unverified(seen.clone());
+        }
+        may_read
+    }
+
+    /// Drops the heads that `seen` contradicts. False if it may be the older itself.
+    fn reconcile(&mut self, seen: &Head, terms: &Terms, exchange: Exchange) -> bool {
+        let is_same = self.last_head().map(|cached| cached.head.is_same_write(seen));
         if is_same == Some(false) {
             self.note_change(exchange);
         }
-        let is_contradicted = is_same == Some(false) || self.others_have_other_metadata(&directory.terms, &seen.head);
+        let is_contradicted = is_same == Some(false) || self.others_have_other_metadata(terms, seen);
         if is_contradicted && exchange.true_at < self.heard {
             // The two answers overlapped, so either may be the newer. A client has seen each: trust neither.
             self.invalidate(exchange.answered);
-            return may_read;
+            return false;
         }
         if is_contradicted || is_same.is_none() {
             self.drop_heads();
         }
         self.heard.advance(exchange.answered);
         self.is_uncacheable = false;
-
-        let view = self.view_mut(directory);
-        view.head_allowed.advance(exchange.true_at);
-        if may_read {
-            view.bytes_allowed.advance(exchange.true_at);
-        } else if !view.head().is_some_and(|cached| cached.head.is_under_kms) {
-            // The right to read an earlier version says nothing of this one's KMS key.
-            view.bytes_allowed = Moment::NEVER;
-        }
-        if view.head().is_some() && (!is_trusted || view.confirmed > exchange.true_at) {
-            return may_read;
-        }
-        let has_other_headers = view
-            .head()
-            .is_some_and(|cached| cached.head.lines() != seen.head.lines());
-        if is_trusted {
-            view.known = Known::Head(seen.clone());
-            view.confirmed = exchange.true_at;
-        } else {
-            view.known = Known::Unverified(seen.clone());
-        }
-        if has_other_headers {
-            self.outdate_record();
-        }
-        may_read
+        true
     }
 
     /// A listing named the object, with this version or with none.
@@ -319,7 +292,7 @@ impl State {
     /// A listing named the version of `head`. It carries no metadata, so only a settled head is confirmed.
     pub fn confirm(&mut self, terms: &Terms, head: &Head, exchange: Exchange) -> bool {
         let is_trusted = self.trusts(exchange.sent);
-        let Some(view) = self.views.iter_mut().find(|view| view.directory.terms == *terms) else {
+        let Some(view) = self.views.iter_mut().find(|view| view.is_for(terms)) else {
             return false;
         };
         let Known::Head(cached) = &view.known else { return false };
@@ -363,14 +336,8 @@ impl State {
 
     /// The store refused a read. Nothing is served on those terms until it allows one that is sent after `now`.
     pub fn refused(&mut self, directory: &Arc<Directory>, now: Moment) {
-        if let Some(view) = self.view(&directory.terms)
-            && view.bytes_allowed > view.refused
-        {
-            view.directory.refused.advance(now);
-            directory.refused.advance(now);
-        }
-        let view = self.view_mut(directory);
-        view.refused.advance(now);
+        let view = self.view_or_new(directory);
+        view.rights.refuse(directory, now);
         view.confirmed = Moment::NEVER;
         if directory.terms.is_default() {
             self.outdate_record();
@@ -410,8 +377,7 @@ impl State {
         let view = self.view_mut(directory);
         view.known = Known::Head(cached);
         view.confirmed = confirmed;
-        view.head_allowed = allowed;
-        view.bytes_allowed = allowed;
+        view.rights.allow(Access::Bytes, allowed);
     }
 
     /// Nothing learned or asked until `now` may be relied on.
@@ -435,7 +401,7 @@ impl State {
 
     /// Within the second of its date, a write that replaces only the metadata shows in nothing else.
     fn others_have_other_metadata(&self, terms: &Terms, head: &Head) -> bool {
-        let others = self.views.iter().filter(|view| view.directory.terms != *terms);
+        let others = self.views.iter().filter(|view| !view.is_for(terms));
         others
             .filter_map(View::head)
             .any(|other| !(other.head.is_settled && head.is_settled) && other.head.lines() != head.lines())
@@ -461,21 +427,19 @@ impl State {
     }
 
     fn view_mut(&mut self, directory: &Arc<Directory>) -> &mut View {
-        if let Some(at) = self
-            .views
-            .iter()
-            .position(|view| view.directory.terms == directory.terms)
-        {
-            self.views[at].directory = directory.clone();
+        let view = self.view_or_new(directory);
+        view.rights.directory = directory.clone();
+        view
+    }
+
+    fn view_or_new(&mut self, directory: &Arc<Directory>) -> &mut View {
+        if let Some(at) = self.views.iter().position(|view| view.is_for(&directory.terms)) {
             return &mut self.views[at];
         }
         let new = View {
-            directory: directory.clone(),
             known: Known::Nothing,
             confirmed: Moment::NEVER,
-            head_allowed: Moment::NEVER,
-            bytes_allowed: Moment::NEVER,
-            refused: Moment::NEVER,
+            rights: Rights::new(directory.clone()),
         };
         let older = std::mem::take(&mut self.views).into_iter().take(MAX_VIEWS - 1);
         self.views = std::iter::once(new).chain(older).collect();

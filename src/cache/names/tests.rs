@@ -2,11 +2,11 @@
 
 use std::sync::{Arc, Weak};
 
-use super::access::{Directories, Directory, Terms};
+use super::access::{Access, Directories, Directory, Terms};
 use super::catalog::Catalog;
 use super::listed::{ListedVersions, Scope};
 use super::lookup::CachedHead;
-use super::state::{Access, Opening, State};
+use super::state::{Opening, State};
 use crate::cache::base::address::ContentId;
 use crate::cache::base::budget::{Budget, Use};
 use crate::cache::base::time::{Exchange, Moment};

@@ -53,7 +53,7 @@ impl Proxy {
         } else {
             Outcome::Hit
         };
-        let is_current = max_age.is_zero() || found.asked && age.is_zero();
+        let is_current = max_age.is_zero() || found.is_current;
         let span = match select(object.head(), read) {
             Selection::Bytes(span) => span,
             Selection::NotModified => return Ok((respond::not_modified(object.head(), age), unfetched)),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import multiprocessing
 import os
@@ -12,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from statistics import geometric_mean, median
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from clients import Target
 from rig.proxy import Proxy, Settings, s3_upstream
@@ -90,28 +91,35 @@ def explain(bench: Bench) -> None:
     comparison = Comparison(bench)
     upstream = s3_upstream(comparison.wire.port)
 
-    def warm_seconds(proxy: Proxy, work: Work) -> float:
-        return median(comparison.once(work, proxy.port).seconds for _ in range(ROUNDS))
+    def seconds(proxy: Proxy, work: Work) -> float:
+        # A full collection takes the client 0.2 s, and would land in some runs: more than a short job has to save.
+        comparison.engine.apply(gc.collect)
+        return comparison.once(work, proxy.port).seconds
 
     def started(work: Work, settings: Settings) -> Proxy:
         proxy = bench.proxy(upstream | dict(settings))
         comparison.once(work, proxy.port)
         return proxy
 
-    def proposals(proxy: Proxy) -> list[dict[str, Any]]:
-        return list(json.loads(proxy.admin.get("/api/explain").body)["proposals"])
+    def proposed(proxy: Proxy) -> tuple[Settings, float]:
+        """The rules to paste, and the seconds that they would have saved."""
+        proposals = json.loads(proxy.admin.get("/api/explain").body)["proposals"]
+        rules = tomllib.loads("\n".join(each["settings"] for each in proposals)).get("rules", {})
+        pasted = {f"rules.{rule}.{key}": value for rule, table in rules.items() for key, value in table.items()}
+        return pasted, sum(each["saves_seconds"] for each in proposals)
 
     print(f"{'work':24} {'gain, of relaxed':>17} {'estimate s':>11} {'saved s':>8}")
     for name, work in prepared(bench, JOBS).items():
         plain = started(work, {})
-        after_one = sum(each["saves_seconds"] for each in proposals(plain))
-        before = warm_seconds(plain, work)
-        proposed = proposals(plain)
-        estimate = (sum(each["saves_seconds"] for each in proposed) - after_one) / ROUNDS
-        rules = tomllib.loads("\n".join(each["settings"] for each in proposed)).get("rules", {})
-        pasted = {f"rules.{rule}.{key}": value for rule, table in rules.items() for key, value in table.items()}
-        after, best = (warm_seconds(started(work, settings), work) for settings in (pasted, RELAXED))
-        print(f"{name:24} {best / after:17.2f} {estimate:11.2f} {before - after:8.2f}", flush=True)
+        seconds(plain, work)
+        pasted, so_far = proposed(plain)
+        proxies = [plain, started(work, pasted), started(work, RELAXED)]
+        rounds = [[seconds(proxy, work) for proxy in proxies] for _ in range(ROUNDS)]
+        before, after, best = map(median, zip(*rounds, strict=True))
+        estimate = (proposed(plain)[1] - so_far) / ROUNDS
+        print(f"{name:24} {best / after:17.2f} {estimate:11.3f} {before - after:8.3f}", flush=True)
+        for proxy in proxies:
+            proxy.process.kill()
 
 
 def queries(bench: Bench) -> None:
