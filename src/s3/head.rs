@@ -3,7 +3,9 @@
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use http::header::{CACHE_CONTROL, CONTENT_LENGTH, CONTENT_RANGE, DATE, ETAG, LAST_MODIFIED};
+use http::header::{
+    CACHE_CONTROL, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, DATE, ETAG, InvalidHeaderName, LAST_MODIFIED,
+};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
 use super::{ContentRange, header};
@@ -151,7 +153,7 @@ impl Head {
         let copy = Bytes::copy_from_slice(&self.lines);
         for (name, value) in fields(&copy).filter(|(name, _)| is_wanted(name)) {
             let value = HeaderValue::from_maybe_shared(copy.slice_ref(value));
-            if let (Ok(name), Ok(value)) = (HeaderName::from_bytes(name), value) {
+            if let (Ok(name), Ok(value)) = (header_name(name), value) {
                 headers.append(name, value);
             }
         }
@@ -217,6 +219,16 @@ fn describes_object(name: &HeaderName) -> bool {
     }
 }
 
+/// Nearly every head has these three, which so need no parsing on a hit.
+fn header_name(name: &[u8]) -> Result<HeaderName, InvalidHeaderName> {
+    match name {
+        b"etag" => Ok(ETAG),
+        b"last-modified" => Ok(LAST_MODIFIED),
+        b"content-type" => Ok(CONTENT_TYPE),
+        _ => HeaderName::from_bytes(name),
+    }
+}
+
 fn is_checksum(name: &[u8]) -> bool {
     name.starts_with(b"x-amz-checksum-")
 }
@@ -231,7 +243,7 @@ fn fields(mut lines: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
     std::iter::from_fn(move || {
         let (line, rest) = lines.split_at(memchr::memchr(b'\n', lines)?);
         lines = &rest[1..];
-        let (name, value) = line.split_at(memchr::memchr(b':', line)?);
+        let (name, value) = line.split_at(line.iter().position(|byte| *byte == b':')?);
         Some((name, &value[1..]))
     })
 }

@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use tokio::sync::{Notify, OwnedSemaphorePermit};
 
-use super::buffers;
+use super::buffers::Buffer;
+use super::span::BLOCK;
 
 const MIB: u64 = 1 << 20;
 /// What requests in progress may use beyond `cache.memory`. The rest of the promised 256 MiB is for the program,
@@ -149,25 +150,29 @@ impl Budget {
             .saturating_sub(self.used(Use::Catalog) + transit.saturating_sub(SLACK))
     }
 
+    /// Whether the memory tier must evict to take more.
+    pub fn is_full(&self) -> bool {
+        self.used(Use::Blocks) + self.used(Use::Catalog) + BLOCK > self.capacity
+    }
+
+    /// Whether a read that was not admitted may take a few blocks.
+    pub fn has_spare(&self) -> bool {
+        !self.would_overdraw(REQUESTS_RESERVE)
+    }
+
     pub fn would_overdraw(&self, wanted: u64) -> bool {
         wanted + self.used(Use::Work) + self.used(Use::Blocks) + self.used(Use::Catalog) > self.capacity + SLACK
     }
 }
 
-struct Buffer {
-    data: Vec<u8>,
+struct Covered {
+    data: Buffer,
     _charge: Lease,
 }
 
-impl AsRef<[u8]> for Buffer {
+impl AsRef<[u8]> for Covered {
     fn as_ref(&self) -> &[u8] {
-        &self.data
-    }
-}
-
-impl Drop for Buffer {
-    fn drop(&mut self) {
-        buffers::recycle(std::mem::take(&mut self.data));
+        self.data.as_ref()
     }
 }
 
@@ -178,8 +183,11 @@ impl Lease {
     }
 
     /// Keeps `data` on the budget for as long as anyone holds a slice of it.
-    pub fn cover(self, data: Vec<u8>) -> bytes::Bytes {
-        bytes::Bytes::from_owner(Buffer { data, _charge: self })
+    pub fn cover(self, data: impl Into<Buffer>) -> bytes::Bytes {
+        bytes::Bytes::from_owner(Covered {
+            data: data.into(),
+            _charge: self,
+        })
     }
 
     /// Moves `bytes` into a lease of their own, if this one has that many.

@@ -1,39 +1,81 @@
-//! The buffers of whole blocks, kept for the next one. A new buffer must be zeroed before the disk can be read into it,
-//! which is a twelfth of a disk hit.
+//! The buffers of whole blocks, kept for the next one. The last to come back is the first to go, while the CPU's cache
+//! still has it; and a new buffer would have to be zeroed before the disk could be read into it.
 
 use parking_lot::Mutex;
 
 use crate::cache::base::span::BLOCK;
 
-/// 4 MiB, outside the budget. A full cache frees a block for each that it takes, so a few are enough.
-const MOST_SPARE: usize = 16;
+/// 8 MiB, outside the budget. A full cache frees a block for each that it takes, so a few are enough.
+const MOST_SPARE: usize = 32;
 
 static SPARE: Mutex<Vec<Vec<u8>>> = Mutex::new(Vec::new());
 
-/// `length` bytes of no meaning, perhaps another object's: the caller overwrites all of them.
-pub fn to_overwrite(length: usize) -> Vec<u8> {
-    spare(length).unwrap_or_else(|| vec![0; length])
+/// Bytes at the start of an allocation that is used again when they are dropped.
+#[derive(Debug)]
+pub struct Buffer {
+    space: Vec<u8>,
+    length: usize,
 }
 
-pub fn with_capacity(capacity: usize) -> Vec<u8> {
-    let mut buffer = spare(capacity).unwrap_or_else(|| Vec::with_capacity(capacity));
-    buffer.clear();
-    buffer
-}
+impl Buffer {
+    /// `length` bytes of no meaning, perhaps another object's, in the space of a whole block.
+    pub fn to_overwrite(length: usize) -> Self {
+        let spare = SPARE.lock().pop();
+        Self {
+            space: spare.unwrap_or_else(|| vec![0; BLOCK as usize]),
+            length,
+        }
+    }
 
-pub fn recycle(buffer: Vec<u8>) {
-    if buffer.len() as u64 == BLOCK && buffer.capacity() == buffer.len() {
-        let mut spare = SPARE.lock();
-        if spare.len() < MOST_SPARE {
-            spare.push(buffer);
+    pub fn capacity(&self) -> usize {
+        self.space.capacity()
+    }
+
+    /// The bytes in an allocation of their own size.
+    pub fn into_vec(mut self) -> Vec<u8> {
+        if self.length == self.space.len() {
+            std::mem::take(&mut self.space)
+        } else {
+            self.as_ref().to_vec()
         }
     }
 }
 
-fn spare(length: usize) -> Option<Vec<u8>> {
-    if length as u64 == BLOCK {
-        SPARE.lock().pop()
-    } else {
-        None
+impl From<Vec<u8>> for Buffer {
+    fn from(space: Vec<u8>) -> Self {
+        Self {
+            length: space.len(),
+            space,
+        }
     }
+}
+
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        &self.space[..self.length]
+    }
+}
+
+impl AsMut<[u8]> for Buffer {
+    fn as_mut(&mut self) -> &mut [u8] {
+        &mut self.space[..self.length]
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        if self.space.len() as u64 == BLOCK && self.space.capacity() == self.space.len() {
+            let mut spare = SPARE.lock();
+            if spare.len() < MOST_SPARE {
+                spare.push(std::mem::take(&mut self.space));
+            }
+        }
+    }
+}
+
+pub fn with_capacity(capacity: usize) -> Vec<u8> {
+    let spare = (capacity as u64 == BLOCK).then(|| SPARE.lock().pop()).flatten();
+    let mut buffer = spare.unwrap_or_else(|| Vec::with_capacity(capacity));
+    buffer.clear();
+    buffer
 }

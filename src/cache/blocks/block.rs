@@ -8,6 +8,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use crate::cache::base::budget::{Budget, Lease, Use};
+use crate::cache::base::buffers::Buffer;
 use crate::cache::base::span::Span;
 use crate::cache::policy::Usage;
 
@@ -47,7 +48,8 @@ pub struct Block {
 }
 
 impl Block {
-    pub fn new(start: u64, data: Vec<u8>, source: Source, owner: Owner, budget: &Arc<Budget>) -> Self {
+    pub fn new(start: u64, data: impl Into<Buffer>, source: Source, owner: Owner, budget: &Arc<Budget>) -> Self {
+        let data = data.into();
         // The allocator has four size classes for each power of two.
         let class = (data.capacity().next_power_of_two() / 8).max(16);
         let weight = data.capacity().next_multiple_of(class) as u64 + OVERHEAD;

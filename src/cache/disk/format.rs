@@ -23,7 +23,7 @@ use bytes::{Buf, BufMut};
 use crc_fast::{CrcAlgorithm, Digest, crc32_iscsi};
 
 use crate::cache::base::address::{ContentId, Scheme};
-use crate::cache::base::buffers;
+use crate::cache::base::buffers::{self, Buffer};
 
 const MAGIC: &[u8] = b"nearside";
 const VERSION: u32 = 1;
@@ -56,7 +56,7 @@ impl Key {
     }
 
     /// Covers the chunk's identity too, so that good bytes in the wrong place do not pass.
-    fn checksum(self, chunk: usize, parts: &[impl std::ops::Deref<Target = [u8]>]) -> [u8; CHECKSUM] {
+    fn checksum(self, chunk: usize, bytes: &[u8]) -> [u8; CHECKSUM] {
         let mut identity = [0; 24];
         Self {
             offset: self.offset + (chunk * CHUNK) as u64,
@@ -65,11 +65,15 @@ impl Key {
         .put(&mut identity[..]);
         let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
         digest.update(&identity);
-        for part in parts.iter().filter(|part| !part.is_empty()) {
-            digest.update(part);
-        }
+        digest.update(bytes);
         (digest.finalize() as u32).to_le_bytes()
     }
+}
+
+/// Bytes that have passed their checksums, and where they start in their object.
+pub struct Chunks {
+    pub start: u64,
+    pub data: Buffer,
 }
 
 /// Says where in a segment's data file a block is.
@@ -126,40 +130,33 @@ impl Location {
         position + stored_length(covered.start)..position + stored_length(covered.end)
     }
 
-    /// Reads and checks `wanted`, counted from the block's start, in one call of `read_at`, which scatters the bytes
-    /// straight to their places. Damage is `InvalidData`, and too few bytes are `UnexpectedEof`.
+    /// Reads and checks the whole chunks that hold `wanted`, in one call of `read_at`, which scatters the bytes straight
+    /// to their places. Damage is `InvalidData`, and too few bytes are `UnexpectedEof`.
     pub fn read(
         &self,
         wanted: Range<usize>,
         read_at: impl FnOnce(&mut [IoSliceMut<'_>], u64) -> io::Result<usize>,
-    ) -> io::Result<Vec<u8>> {
-        let chunks = wanted.start / CHUNK..wanted.end.div_ceil(CHUNK);
+    ) -> io::Result<Chunks> {
         let covered = self.covering(&wanted);
         let extent = self.extent(&wanted);
-        let mut data = buffers::to_overwrite(wanted.len());
-        let mut margins = vec![0; covered.len() - wanted.len()];
+        let mut data = Buffer::to_overwrite(covered.len());
         let mut checksums = [[0; CHECKSUM]; CHUNKS];
-        let (before, after) = margins.split_at_mut(wanted.start - covered.start);
-        let mut sources = [before, &mut data[..], after];
-        let mut slices = Vec::with_capacity(4 * chunks.len());
-        for checksum in checksums.iter_mut().take(chunks.len()) {
-            let mut left = CHUNK;
-            for source in &mut sources {
-                let part = source.split_off_mut(..left.min(source.len())).unwrap_or_default();
-                left -= part.len();
-                slices.push(IoSliceMut::new(part));
-            }
-            slices.push(IoSliceMut::new(checksum));
+        let mut slices = Vec::with_capacity(2 * CHUNKS);
+        for (bytes, checksum) in data.as_mut().chunks_mut(CHUNK).zip(&mut checksums) {
+            slices.extend([IoSliceMut::new(bytes), IoSliceMut::new(checksum)]);
         }
         if (read_at(&mut slices, extent.start)? as u64) < extent.end - extent.start {
             return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "a data file is cut short"));
         }
-        for (chunk, [parts @ .., checksum]) in chunks.zip(slices.as_chunks::<4>().0) {
-            if self.key.checksum(chunk, parts) != **checksum {
+        for (chunk, [bytes, checksum]) in (covered.start / CHUNK..).zip(slices.as_chunks::<2>().0) {
+            if self.key.checksum(chunk, bytes) != **checksum {
                 return Err(io::Error::new(io::ErrorKind::InvalidData, "a block fails its checksum"));
             }
         }
-        Ok(data)
+        Ok(Chunks {
+            start: self.key.offset + covered.start as u64,
+            data,
+        })
     }
 
     /// Checks `wanted` and copies it out of the bytes of its [`Self::extent`]. `None` if they are damaged or too few.
@@ -169,7 +166,7 @@ impl Location {
             let end = (start + CHUNK).min(self.length as usize);
             let bytes = stored.split_off(..end - start)?;
             let checksum = stored.split_off(..CHECKSUM)?;
-            if self.key.checksum(start / CHUNK, &[bytes]) != checksum {
+            if self.key.checksum(start / CHUNK, bytes) != checksum {
                 return None;
             }
             data.extend_from_slice(&bytes[wanted.start.max(start) - start..wanted.end.min(end) - start]);
@@ -188,7 +185,7 @@ pub fn write_block<T>(key: Key, data: &[u8], write: impl FnOnce(&mut [IoSlice<'_
     let checksums = Vec::from_iter(
         data.chunks(CHUNK)
             .enumerate()
-            .map(|(chunk, bytes)| key.checksum(chunk, &[bytes])),
+            .map(|(chunk, bytes)| key.checksum(chunk, bytes)),
     );
     let pairs = data.chunks(CHUNK).zip(&checksums);
     write(&mut Vec::from_iter(pairs.flat_map(|(bytes, checksum)| {

@@ -48,15 +48,18 @@ impl Entry {
         key.offset..key.offset + u64::from(self.length)
     }
 
+    fn location(&self, key: Key) -> Location {
+        Location {
+            key,
+            position: self.position,
+            length: self.length,
+        }
+    }
+
     fn stored(&self, key: Key) -> Stored {
-        let stats = self.usage.stats(self.length, [self.previous, 0]);
         Stored {
-            location: Location {
-                key,
-                position: self.position,
-                length: self.length,
-            },
-            stats,
+            location: self.location(key),
+            stats: self.usage.stats(self.length, [self.previous, 0]),
         }
     }
 }
@@ -148,20 +151,20 @@ impl Index {
 
     /// The block that holds all of `span`.
     pub fn find(&self, id: ContentId, span: &Range<u64>) -> Option<Found> {
+        let (held, found) = self.find_start(id, span)?;
+        (held == *span).then_some(found)
+    }
+
+    /// The block that holds the start of `span`, and how much of `span` that is.
+    pub fn find_start(&self, id: ContentId, span: &Range<u64>) -> Option<(Range<u64>, Found)> {
         let shard = self.shard(id.name).read();
-        let holds_all = |(key, entry): &(&Key, &Entry)| !span.is_empty() && span.end <= entry.span(key).end;
-        let (&key, entry) = shard.holding(id, span.start).filter(holds_all)?;
-        Some(match entry.segment {
-            QUEUED => Found::Queued(shard.queued.get(&key)?.slice(within_block(key, span))),
-            segment => Found::InSegment(
-                segment,
-                Location {
-                    key,
-                    position: entry.position,
-                    length: entry.length,
-                },
-            ),
-        })
+        let (&key, entry) = shard.holding(id, span.start).filter(|_| !span.is_empty())?;
+        let held = span.start..span.end.min(entry.span(&key).end);
+        let found = match entry.segment {
+            QUEUED => Found::Queued(shard.queued.get(&key)?.slice(within_block(key, &held))),
+            segment => Found::InSegment(segment, entry.location(key)),
+        };
+        Some((held, found))
     }
 
     /// Notes that `served` bytes were read of the block that holds `offset`.

@@ -24,5 +24,6 @@ mod tests;
 mod tier;
 mod writer;
 
+pub use format::Chunks;
 pub use reads::{DiskRead, ReadPattern};
 pub use tier::Disk;

@@ -14,7 +14,7 @@ use futures_util::future::join_all;
 use tokio::task::spawn_blocking;
 
 use super::breaker::{Breaker, CONCURRENT_READS};
-use super::format::{BLOCK, Location};
+use super::format::{BLOCK, Chunks, Location};
 use super::index::{Found, within_block};
 use super::shared::Shared;
 use super::staging::Buffers;
@@ -44,6 +44,8 @@ pub enum DiskRead<Lease> {
     Absent,
     /// This span has to be fetched, although a disk that is merely too busy goes on listing it.
     Failed(Span),
+    /// The page cache had it.
+    Cached(Chunks),
     Hit {
         start: u64,
         data: Vec<u8>,
@@ -151,8 +153,8 @@ impl Reads {
                 ahead.extend(data.map(|data| (later.start, data, lease)));
             }
             first
-        } else if let Some(data) = self.read_cached(id, &span) {
-            Some(data)
+        } else if let Some(chunks) = self.read_cached(id, &span) {
+            return DiskRead::Cached(chunks);
         } else {
             pattern.is_rereading = true;
             self.read(id, &span, &stored_and_missing(&window)).await
@@ -167,15 +169,19 @@ impl Reads {
         }
     }
 
-    /// Reads a span of one block if that needs no wait for the disk.
-    pub fn read_cached(&self, id: ContentId, span: &Span) -> Option<Vec<u8>> {
-        let data = match self.shared.index.find(id, span)? {
-            Found::Queued(data) => data.to_vec(),
+    /// Reads the start of `rest`, up to its block's end at most, if that needs no wait for the disk.
+    pub fn read_cached(&self, id: ContentId, rest: &Span) -> Option<Chunks> {
+        let (span, found) = self.shared.index.find_start(id, rest)?;
+        let chunks = match found {
+            Found::Queued(data) => Chunks {
+                start: span.start,
+                data: data.to_vec().into(),
+            },
             Found::InSegment(..) if !self.can_read_cached.load(Relaxed) => return None,
             Found::InSegment(segment, location) => {
                 let files = self.shared.data_files.load();
                 let file = files.get(&segment)?;
-                let read = location.read(within_block(location.key, span), |slices, position| {
+                let read = location.read(within_block(location.key, &span), |slices, position| {
                     self.shared.directory.read_cached_at(file, slices, position)
                 });
                 if read.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unsupported) {
@@ -184,8 +190,8 @@ impl Reads {
                 read.ok()?
             }
         };
-        self.count_hit(id, span.start, &data);
-        Some(data)
+        self.count_hit(id, span.start, chunks.data.as_ref());
+        Some(chunks)
     }
 
     /// Reads a span of one block. The kernel loads the spans of `soon` meanwhile, for [`Self::read_cached`].

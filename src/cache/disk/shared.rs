@@ -72,7 +72,8 @@ impl Shared {
         let read = location.read(0..location.length as usize, |slices, position| {
             self.directory.read_at(&file, slices, position)
         });
-        read.inspect_err(|error| self.give_up(segment, location, error)).ok()
+        let chunks = read.inspect_err(|error| self.give_up(segment, location, error)).ok()?;
+        Some(chunks.data.into_vec())
     }
 
     /// Takes a block that cannot be read out of the index.

@@ -14,7 +14,7 @@ use futures_util::future::join_all;
 
 use super::directory::Directory;
 use super::drive::Drive;
-use super::format::{BLOCK, Key};
+use super::format::{BLOCK, Chunks, Key};
 use super::index::Priority;
 use super::queue::Queue;
 use super::reads::{DiskRead, ReadPattern};
@@ -106,6 +106,12 @@ impl Disk {
             }
         }
         DiskRead::Absent
+    }
+
+    /// Reads the start of `rest`, up to its block's end at most, if that needs no wait for the disk.
+    pub fn read_cached(&self, id: ContentId, rest: &Span) -> Option<Chunks> {
+        let mut readable = self.drives.iter().filter(|drive| drive.is_readable());
+        readable.find_map(|drive| drive.reads.read_cached(id, rest))
     }
 
     /// Queues a block, which can be read at once, or drops it if the disk is behind. It must not cross a multiple of

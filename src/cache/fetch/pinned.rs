@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::name_ref::NameRef;
-use crate::cache::base::span::{self, Span};
+use crate::cache::base::span::{self, BLOCK, Span};
 use crate::cache::blocks::block::{Block, Source};
 use crate::cache::blocks::map::{BlockMap, Slot};
 use crate::cache::names::lookup::CachedHead;
@@ -13,6 +13,8 @@ use crate::s3::{Body, Head, Name};
 /// The most that a reader holds: one fill, and the blocks in its connection's buffer. A longer hit is streamed, so
 /// that a stalled client keeps no more from being evicted than any other.
 pub const READER_MEMORY: u64 = 1 << 20;
+/// What the blocks of such a hit may weigh. A small piece from the page cache takes the space of a whole block.
+const HEAVIEST_HIT: u64 = 2 * READER_MEMORY;
 const LARGEST_SURVEYED: u64 = 1 << 30;
 
 #[derive(Clone)]
@@ -65,36 +67,36 @@ impl PinnedVersion {
         self.tiers().gaps(self.blocks(), span).is_empty()
     }
 
-    /// The body, if all of `span` is in memory. It takes no lease, as it allocates no block.
+    /// The body, if all of `span` is in memory or, for a short one, in the page cache. It needs no admission.
     pub fn try_from_memory(&self, span: &Span) -> Option<Body> {
         if span.is_empty() {
             return Some(Body::Empty);
         }
-        let Slot::Here(first) = self.blocks().slot_at(span.start)? else {
+        if span::length(span) > READER_MEMORY {
             return None;
+        }
+        let block_at = |offset| match self.blocks().slot_at(offset) {
+            Some(Slot::Here(block)) => Some(block),
+            None if span::length(span) < BLOCK => self.tiers().read_page_cache(self.blocks(), &(offset..span.end)),
+            _ => None,
         };
+        let first = block_at(span.start)?;
         let mut end = first.span().end;
         if end >= span.end {
             return Some(Body::Whole(self.serve(&first, span, None)));
         }
-        if span::length(span) > READER_MEMORY {
-            return None;
+        let mut weight = u64::from(first.weight);
+        let mut blocks = vec![(span.start, first)];
+        while end < span.end {
+            let block = block_at(end).filter(|_| weight < HEAVIEST_HIT)?;
+            weight += u64::from(block.weight);
+            let start = std::mem::replace(&mut end, block.span().end);
+            blocks.push((start, block));
         }
-        let mut blocks = vec![first];
-        for slot in self.blocks().slots_in(&(end..span.end)) {
-            let Slot::Here(block) = slot else { return None };
-            if block.start != end {
-                return None;
-            }
-            end = block.span().end;
-            blocks.push(block);
-        }
-        if end < span.end {
-            return None;
-        }
-        Some(Body::from_pieces(
-            blocks.iter().map(|block| self.serve(block, span, None)).collect(),
-        ))
+        let pieces = blocks
+            .iter()
+            .map(|(start, block)| self.serve(block, &(*start..span.end), None));
+        Some(Body::from_pieces(pieces.collect()))
     }
 
     /// Keeps the name in the catalog for a client that reads only its head.

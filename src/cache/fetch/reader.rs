@@ -221,6 +221,7 @@ impl Reader {
                 self.launch(&span);
                 None
             }
+            DiskRead::Cached(chunks) => Some(tiers.offer_from_page_cache(map, chunks)),
             DiskRead::Hit { start, data, ahead } => {
                 for (start, data, lease) in ahead {
                     tiers.offer(map, start, data, Source::Disk, Owner::ReadAhead(lease));

@@ -118,6 +118,7 @@ impl Tiers {
             )
             .await
         {
+            DiskRead::Cached(chunks) => take(chunks.start, chunks.data.as_ref()),
             DiskRead::Hit { start, data, .. } => take(start, &data),
             DiskRead::Absent | DiskRead::Failed(_) => None,
         }

@@ -12,9 +12,13 @@ use crate::cache::base::address::Addresses;
 use crate::cache::base::span::{self, Span};
 use crate::cache::blocks::block::{Block, Owner, Source};
 use crate::cache::blocks::map::{BlockMap, Slot};
-use crate::cache::disk::Disk;
+use crate::cache::disk::{Chunks, Disk};
 use crate::config;
 use crate::metrics::Metrics;
+
+/// What the page cache holds is nearly as quick to serve as a block in memory, and moving it there costs more than that
+/// saves unless it is hot. So a full memory tier is offered one such read in this many, which soon finds what is hot.
+const OFFERED_FROM_PAGE_CACHE: u8 = 32;
 
 pub struct Tiers {
     pub memory: Arc<Memory>,
@@ -95,6 +99,21 @@ impl Tiers {
     /// Adds bytes that no fill had claimed.
     pub fn offer(&self, map: &Arc<BlockMap>, start: u64, data: Vec<u8>, source: Source, owner: Owner) -> Arc<Block> {
         self.offer_block(map, Block::new(start, data, source, owner, &self.memory.budget))
+    }
+
+    /// The block with the first byte of `rest`, if that needs neither a wait nor admission.
+    pub fn read_page_cache(&self, map: &Arc<BlockMap>, rest: &Span) -> Option<Arc<Block>> {
+        let disk = self.disk.as_ref().filter(|_| self.memory.budget.has_spare())?;
+        Some(self.offer_from_page_cache(map, disk.read_cached(map.id, rest)?))
+    }
+
+    pub fn offer_from_page_cache(&self, map: &Arc<BlockMap>, Chunks { start, data }: Chunks) -> Arc<Block> {
+        let budget = &self.memory.budget;
+        if !budget.is_full() || !budget.has_spare() || fastrand::u8(..OFFERED_FROM_PAGE_CACHE) == 0 {
+            return self.offer(map, start, data.into_vec(), Source::Disk, Owner::Maker);
+        }
+        // It is in no map, so it must never reach the policy.
+        Arc::new(Block::new(start, data, Source::Disk, Owner::Policy, budget))
     }
 
     pub fn offer_block(&self, map: &Arc<BlockMap>, block: Block) -> Arc<Block> {

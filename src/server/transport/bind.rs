@@ -46,6 +46,11 @@ fn listen_exactly(address: SocketAddr) -> io::Result<TcpListener> {
     // Connections inherit it. Some sandboxes lack the option, which costs only speed.
     #[cfg(target_os = "linux")]
     let _ = SockRef::from(&socket).set_tcp_notsent_lowat(MAX_UNSENT);
+    // Loopback has no congestion, and where BBR is the default, its pacing costs a large hit a tenth of its CPU.
+    #[cfg(target_os = "linux")]
+    if address.ip().is_loopback() {
+        let _ = SockRef::from(&socket).set_tcp_congestion(b"reno");
+    }
     socket.bind(address)?;
     socket.listen(BACKLOG)
 }

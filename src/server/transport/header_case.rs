@@ -9,18 +9,36 @@ pub fn respell(written: &[u8], respelled: &mut Vec<u8>) -> bool {
     }
     respelled.clear();
     respelled.extend_from_slice(written);
-    for line_feed in memchr::memchr_iter(b'\n', written) {
-        match &mut respelled[line_feed + 1..] {
-            [b'\r', ..] => break,
-            [b'x', b'-', b'a', b'm', b'z', b'-', ..] => {}
-            name @ [b'e', b't', b'a', b'g', b':', ..] => name[..2].make_ascii_uppercase(),
-            line => capitalise_name(line),
+    let mut rest = &mut respelled[..];
+    while let Some(line_feed) = memchr::memchr(b'\n', rest) {
+        rest = &mut rest[line_feed + 1..];
+        if rest.starts_with(b"\r") {
+            break;
         }
+        respell_name(rest);
     }
     true
 }
 
-fn capitalise_name(line: &mut [u8]) {
+fn respell_name(line: &mut [u8]) {
+    // A hit's own headers come first, since looking at each of their letters would be a tenth of its work.
+    let capitals: &[usize] = match line {
+        [b'x', b'-', b'a', b'm', b'z', b'-', ..] => &[],
+        _ if line.starts_with(b"etag:") => &[0, 1],
+        _ if line.starts_with(b"age:") || line.starts_with(b"date:") => &[0],
+        _ if line.starts_with(b"x-cache:") => &[0, 2],
+        _ if line.starts_with(b"last-modified:") => &[0, 5],
+        _ if line.starts_with(b"accept-ranges:") => &[0, 7],
+        _ if line.starts_with(b"content-type:") || line.starts_with(b"content-length:") => &[0, 8],
+        _ if line.starts_with(b"content-range:") => &[0, 8],
+        _ => return capitalise_words(line),
+    };
+    for at in capitals {
+        line[*at].make_ascii_uppercase();
+    }
+}
+
+fn capitalise_words(line: &mut [u8]) {
     let mut starts_word = true;
     for byte in line.iter_mut().take_while(|byte| **byte != b':') {
         if starts_word {
@@ -45,6 +63,19 @@ mod tests {
             respelled("HTTP/1.1 200 OK\r\netag: \"a-b\"\r\ncontent-type: a-b\r\nx-amz-meta-etag: c\r\n\r\n").unwrap(),
             "HTTP/1.1 200 OK\r\nETag: \"a-b\"\r\nContent-Type: a-b\r\nx-amz-meta-etag: c\r\n\r\n"
         );
+        for name in [
+            "Age",
+            "Date",
+            "X-Cache",
+            "Last-Modified",
+            "Accept-Ranges",
+            "Content-Length",
+            "Content-Range",
+            "Content-Security-Policy",
+        ] {
+            let head = |name: &str| format!("HTTP/1.1 200 OK\r\n{name}: a-b\r\n\r\n");
+            assert_eq!(respelled(&head(&name.to_lowercase())).unwrap(), head(name));
+        }
         let with_body = "HTTP/1.1 200 OK\r\nAge: 0\r\n\r\nrow\r\netag: 1\r\n\r\n";
         assert_eq!(respelled(with_body).unwrap(), with_body);
         assert_eq!(respelled("1.1 200 OK\r\netag: 1\r\n\r\n"), None);

@@ -146,7 +146,7 @@ async fn a_hanging_disk_holds_up_one_read_and_no_write() {
     rig.injector.set(Condition::Healthy);
     assert_eq!((hung, next, rig.errors("timeout")), (None, None, 1));
     assert!(queued <= queue::MAX_BYTES && rig.metrics.disk_dropped_bytes.get() >= 72 * 256 * KIB);
-    assert_eq!(first.unwrap(), content(100, 5..10));
+    assert_eq!(part_of(&first.unwrap(), &(5..10)), content(100, 5..10));
     tokio::time::sleep(Duration::from_millis(1)).await;
     assert_eq!(pass(&disk, 0..2).await, 1.0);
 }

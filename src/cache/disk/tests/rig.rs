@@ -12,6 +12,7 @@ use tempfile::TempDir;
 
 use crate::cache::base::address::{Addresses, ContentId};
 use crate::cache::disk::directory::Directory;
+use crate::cache::disk::format::Chunks;
 use crate::cache::disk::injector::Injector;
 use crate::cache::disk::reads::{DiskRead, ReadPattern};
 use crate::cache::disk::tier::{ATTACH_TIMEOUT, Disk};
@@ -159,9 +160,15 @@ pub async fn read(disk: &Disk, number: u64, span: Range<u64>) -> Option<Vec<u8>>
         .read_next(id(number), span.end, &span, &mut pattern, missing, |_| Some(()))
         .await
     {
+        DiskRead::Cached(chunks) => Some(part_of(&chunks, &span)),
         DiskRead::Hit { data, .. } => Some(data),
         DiskRead::Absent | DiskRead::Failed(_) => None,
     }
+}
+
+pub fn part_of(chunks: &Chunks, span: &Range<u64>) -> Vec<u8> {
+    let rest = &chunks.data.as_ref()[(span.start - chunks.start) as usize..];
+    rest[..rest.len().min((span.end - span.start) as usize)].to_vec()
 }
 
 /// Reads whole objects of 8 KiB, stores those that it misses, and gives the share of hits.

@@ -95,7 +95,7 @@ async fn cached_and_direct_reads_succeed_wherever_the_filesystem_has_them() {
         let spans = [0..length, start..rng.u64(start..length) + 1];
         for span in &spans {
             let expected = has_cached.then(|| content(number, span.clone()).to_vec());
-            assert!(reads.read_cached(id(number), span) == expected);
+            assert!(reads.read_cached(id(number), span).map(|chunks| part_of(&chunks, span)) == expected);
         }
         for span in &spans {
             let expected = Vec::from_iter(has_direct.then(|| (span.start, content(number, span.clone()).to_vec())));
