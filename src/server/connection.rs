@@ -121,6 +121,8 @@ impl Connection {
         });
         let mut connection = http1::Builder::new()
             .header_read_timeout(None)
+            // The socket notices a client that has gone.
+            .half_close(true)
             .max_header_size(MAX_HEAD)
             .max_headers(MAX_HEADERS)
             .max_buf_size(MAX_BUFFER)

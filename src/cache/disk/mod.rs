@@ -12,6 +12,7 @@ mod format;
 mod index;
 #[cfg(test)]
 mod injector;
+mod page_cache;
 mod queue;
 mod reads;
 mod record_writer;

@@ -1,4 +1,5 @@
 //! Three ways to read a block: from the page cache at once, through it on a thread, and around it on a thread.
+//! One that has been read from the page cache can then be sent from there.
 //!
 //! A long read that the page cache lacks goes around it with `O_DIRECT`, because filling the page cache costs more CPU
 //! than the rest of a hit. It leaves one page there as a marker. A read that finds the marker goes through the page
@@ -6,6 +7,7 @@
 
 use std::io::{self, ErrorKind, IoSliceMut};
 use std::ops::Range;
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,7 +16,8 @@ use futures_util::future::join_all;
 use tokio::task::spawn_blocking;
 
 use super::breaker::{Breaker, CONCURRENT_READS};
-use super::format::{BLOCK, Chunks, Location};
+use super::faults::Access;
+use super::format::{BLOCK, Chunks, Layout, Location};
 use super::index::{Found, within_block};
 use super::shared::Shared;
 use super::staging::Buffers;
@@ -27,6 +30,9 @@ const READ_AHEAD: u64 = 8 * BLOCK;
 const DIRECT_BLOCKS: usize = 5;
 /// What a read of several blocks takes of [`CONCURRENT_READS`], which bounds the large buffers in use.
 const MERGED_PERMITS: u32 = 4;
+
+/// A smaller block is copied for less than the calls that sending it takes.
+const SMALLEST_SENT: u32 = 64 << 10;
 
 /// 9 MiB and 10 MiB at most.
 static BUFFERS: Buffers = Buffers::new(1, CONCURRENT_READS as usize);
@@ -84,6 +90,18 @@ impl Piece {
 /// What pieces that lie side by side take of their file.
 fn extent_of(run: &[Piece]) -> Range<u64> {
     run[0].extent().start..run[run.len() - 1].extent().end
+}
+
+/// Has the kernel load what `pieces` need, in as few calls as may be.
+fn load_ahead(shared: &Shared, pieces: &[Piece]) {
+    for run in pieces.chunk_by(Piece::is_followed_by) {
+        let (Some(file), Some(last)) = (shared.data_file(run[0].segment), run.last()) else {
+            continue;
+        };
+        let [bytes, checksums] = last.location.parts(&last.wanted);
+        shared.directory.load_ahead(&file, run[0].extent().start..bytes.end);
+        shared.directory.load_ahead(&file, checksums);
+    }
 }
 
 /// The reads of one drive's log.
@@ -181,17 +199,42 @@ impl Reads {
             Found::InSegment(segment, location) => {
                 let files = self.shared.data_files.load();
                 let file = files.get(&segment)?;
+                let directory = &self.shared.directory;
+                let is_whole = span::length(&span) == u64::from(location.length);
+                let can_be_sent = is_whole && location.layout == Layout::Contiguous && location.length >= SMALLEST_SENT;
+                let stamp = can_be_sent.then(|| directory.page_cache.stamp(file)).flatten();
                 let read = location.read(within_block(location.key, &span), |slices, position| {
-                    self.shared.directory.read_cached_at(file, slices, position)
+                    directory.read_cached_at(file, slices, position)
                 });
                 if read.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unsupported) {
                     self.can_read_cached.store(false, Relaxed);
                 }
-                read.ok()?
+                let chunks = read.ok()?;
+                if stamp.is_some() {
+                    self.shared.index.set_verified(segment, location, stamp);
+                }
+                chunks
             }
         };
-        self.count_hit(id, span.start, chunks.data.as_ref());
+        self.count_hit(id, span.start, chunks.data.as_ref().len());
         Some(chunks)
+    }
+
+    /// Sends the start of `span` from the page cache. `None` if it has to be read instead.
+    pub fn send(&self, id: ContentId, span: &Span, socket: BorrowedFd<'_>) -> Option<io::Result<usize>> {
+        let Shared { index, directory, .. } = &*self.shared;
+        let (segment, location, stamp) = index.verified(id, span.start)?;
+        directory.enter(Access::ReadCached).ok()?;
+        let (wanted, position) = (within_block(location.key, span), u64::from(location.position));
+        let extent = position + wanted.start as u64..position + wanted.end.min(location.length as usize) as u64;
+        let files = self.shared.data_files.load();
+        let sent = directory.page_cache.send(files.get(&segment)?, extent, stamp, socket);
+        match sent {
+            Some(Ok(count)) => self.count_hit(id, span.start, count),
+            Some(Err(ref error)) if error.kind() != ErrorKind::Unsupported => {}
+            _ => index.set_verified(segment, location, None),
+        }
+        sent
     }
 
     /// Reads a span of one block. The kernel loads the spans of `soon` meanwhile, for [`Self::read_cached`].
@@ -200,23 +243,30 @@ impl Reads {
             Found::Queued(data) => data.to_vec(),
             Found::InSegment(segment, location) => {
                 let file = self.shared.data_file(segment)?;
+                let piece = Piece::new(segment, location, span);
+                let parts = location.parts(&piece.wanted);
                 let ahead = self.pieces(id, soon);
                 let read_at = move |shared: &Shared, space: &mut [u8], position| {
-                    for run in ahead.chunk_by(Piece::is_followed_by) {
-                        if let Some(file) = shared.data_file(run[0].segment) {
-                            shared.directory.load_ahead(&file, extent_of(run));
+                    load_ahead(shared, &ahead);
+                    let mut filled = 0;
+                    for part in parts.iter().filter(|part| !part.is_empty()) {
+                        let (start, end) = ((part.start - position) as usize, (part.end - position) as usize);
+                        let mut slices = [IoSliceMut::new(&mut space[start..end])];
+                        filled = start + shared.directory.read_at(&file, &mut slices, part.start)?;
+                        if filled < end {
+                            break;
                         }
                     }
-                    shared.directory.read_at(&file, &mut [IoSliceMut::new(space)], position)
+                    Ok(filled)
                 };
-                let read = self.read_run(&[Piece::new(segment, location, span)], read_at).await?;
+                let read = self.read_run(&[piece], read_at).await?;
                 let damaged = || io::Error::new(ErrorKind::InvalidData, "a block is cut short or fails its checksum");
                 read.and_then(|mut blocks| blocks.pop().flatten().ok_or_else(damaged))
                     .inspect_err(|error| self.shared.give_up(segment, location, error))
                     .ok()?
             }
         };
-        self.count_hit(id, span.start, &data);
+        self.count_hit(id, span.start, data.len());
         Some(data)
     }
 
@@ -288,7 +338,7 @@ impl Reads {
             }
         }
         for (start, data) in &found {
-            self.count_hit(id, *start, data);
+            self.count_hit(id, *start, data.len());
         }
         Some(found)
     }
@@ -334,9 +384,9 @@ impl Reads {
         spans.iter().filter_map(locate).collect()
     }
 
-    fn count_hit(&self, id: ContentId, offset: u64, data: &[u8]) {
+    fn count_hit(&self, id: ContentId, offset: u64, length: usize) {
         let shared = &self.shared;
-        shared.index.touch(id, offset, data.len() as u32, shared.clock.now());
-        shared.block_hit_bytes.fetch_add(data.len() as u64, Relaxed);
+        shared.index.touch(id, offset, length as u32, shared.clock.now());
+        shared.block_hit_bytes.fetch_add(length as u64, Relaxed);
     }
 }

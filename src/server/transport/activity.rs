@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 
 use crate::cache::Lease;
 use crate::proxy::Proxy;
+use crate::s3::Outlet;
 
 /// The most that hyper reads at once, or queues for writing before it asks a body for more.
 pub const MAX_BUFFER: usize = 128 << 10;
@@ -22,6 +23,7 @@ pub const STALL_SECONDS: u32 = 60;
 
 pub struct Activity {
     pub peer: SocketAddr,
+    pub outlet: Option<Arc<Outlet>>,
     proxy: Arc<Proxy>,
     /// Requests whose answer hyper does not have in full yet.
     requests: AtomicU32,
@@ -68,9 +70,10 @@ impl Drop for Running {
 }
 
 impl Activity {
-    pub fn new(peer: SocketAddr, proxy: Arc<Proxy>) -> Arc<Self> {
+    pub fn new(peer: SocketAddr, proxy: Arc<Proxy>, is_plain_tcp: bool) -> Arc<Self> {
         Arc::new(Self {
             peer,
+            outlet: is_plain_tcp.then(Arc::default),
             proxy,
             requests: AtomicU32::new(0),
             is_blocked: false.into(),
@@ -110,6 +113,11 @@ impl Activity {
 
     fn is_idle(&self) -> bool {
         self.is_idle.load(Relaxed) && !self.is_blocked()
+    }
+
+    /// Whether a request is running, and has nothing more to be read.
+    pub fn is_answering(&self) -> bool {
+        self.requests.load(Relaxed) > 0 && !self.has_unread_body()
     }
 
     pub fn note_write<T>(&self, result: &Poll<T>) {

@@ -1,14 +1,18 @@
 //! The stream that hyper reads and writes, which reports to the connection's [`Activity`].
 
+use std::any::Any;
 use std::io::{self, IoSlice};
+use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
+use tokio::net::TcpStream;
 
 use super::activity::Activity;
 use super::header_case;
+use crate::s3::Outlet;
 
 /// hyper's read buffer starts at this size. It stays within twice that until a head or a single read is this large.
 pub const NARROW_BUFFER: usize = 8 << 10;
@@ -16,7 +20,11 @@ pub const NARROW_BUFFER: usize = 8 << 10;
 const MAX_SLICES: usize = 17;
 const CONTINUE: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
 
-pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + Sized + 'static {
+    fn as_tcp(&self) -> Option<&TcpStream> {
+        (self as &dyn Any).downcast_ref()
+    }
+}
 
 impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for S {}
 
@@ -81,6 +89,44 @@ impl<'a, S: Stream> Socket<'a, S> {
         cx.waker().wake_by_ref();
         Poll::Ready(Ok(()))
     }
+
+    /// Like [`Self::poll_continue`], it comes after all that hyper had queued.
+    fn poll_send_file(&mut self, cx: &mut Context<'_>, outlet: &Outlet) -> Poll<io::Result<()>> {
+        let tcp = S::as_tcp(self.stream).ok_or(io::ErrorKind::Unsupported)?;
+        while outlet.is_sending() {
+            let readiness = tcp.poll_write_ready(cx);
+            if readiness.is_pending() {
+                self.activity.note_write(&readiness);
+            }
+            ready!(readiness)?;
+            if tcp.try_io(Interest::WRITABLE, || outlet.send_next(tcp.as_fd())).is_ok() {
+                self.activity.note_write(&Poll::Ready(()));
+            }
+        }
+        cx.waker().wake_by_ref();
+        Poll::Ready(Ok(()))
+    }
+
+    /// Fails once the client of a running request has hung up, which ends the request. hyper's own check would cost
+    /// each hit a new read buffer. A byte of a next request is kept for it.
+    fn check_client(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
+        if !self.activity.is_answering() || !self.read_ahead.is_empty() {
+            return Ok(());
+        }
+        let mut space = [0];
+        let mut byte = ReadBuf::new(&mut space);
+        if Pin::new(&mut *self.stream).poll_read(cx, &mut byte)?.is_ready() {
+            if byte.filled().is_empty() {
+                return Err(io::ErrorKind::ConnectionAborted.into());
+            }
+            self.read_ahead = Bytes::copy_from_slice(byte.filled());
+        }
+        Ok(())
+    }
+
+    fn drop_stand_ins(&self, length: usize) -> Option<usize> {
+        self.activity.outlet.as_ref()?.drop_stand_ins(length)
+    }
 }
 
 impl<S: Stream> AsyncRead for Socket<'_, S> {
@@ -105,6 +151,9 @@ impl<S: Stream> AsyncRead for Socket<'_, S> {
 
 impl<S: Stream> AsyncWrite for Socket<'_, S> {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
+        if let Some(count) = self.drop_stand_ins(data.len()) {
+            return Poll::Ready(Ok(count));
+        }
         let result = Pin::new(&mut *self.stream).poll_write(cx, data);
         self.activity.note_write(&result);
         result
@@ -115,6 +164,9 @@ impl<S: Stream> AsyncWrite for Socket<'_, S> {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        if let Some(count) = self.drop_stand_ins(slices.iter().map(|slice| slice.len()).sum()) {
+            return Poll::Ready(Ok(count));
+        }
         let result = if self.activity.has_new_head() {
             self.poll_write_head(cx, slices)
         } else {
@@ -129,8 +181,12 @@ impl<S: Stream> AsyncWrite for Socket<'_, S> {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.check_client(cx)?;
         if self.activity.owes_continue() {
             ready!(self.poll_continue(cx))?;
+        }
+        if let Some(outlet) = self.activity.outlet.as_ref().filter(|outlet| outlet.is_sending()) {
+            ready!(self.poll_send_file(cx, outlet))?;
         }
         let result = Pin::new(&mut *self.stream).poll_flush(cx);
         // hyper flushes on every wake-up, so a flush with nothing to send is no progress.

@@ -5,4 +5,6 @@ mod eviction;
 mod faults;
 mod records;
 mod rig;
+#[cfg(target_os = "linux")]
+mod sending;
 mod storage;
