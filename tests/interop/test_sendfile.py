@@ -5,6 +5,7 @@ import http.client
 import os
 import random
 import re
+import socket
 import time
 from pathlib import Path
 
@@ -87,3 +88,28 @@ def test_readers_that_hang_up_leave_nothing_behind(verified, path):
             assert reply.read(MiB) == data[:MiB]
     wait_until(lambda: proxy.metric("connections") == 0, "the connections have ended")
     assert proxy.client.get(path).body == data
+
+
+def test_requests_that_come_during_an_answer_are_answered_in_turn(verified, path):
+    proxy, data, _ = verified
+    spans = [(7, 40 * MiB), (50 * MiB, 100), (MiB + 1, 3 * MiB)]
+    with socket.create_connection(("127.0.0.1", proxy.port), timeout=30) as connection:
+        for first, length in spans:
+            head = f"GET {path} HTTP/1.1\r\nHost: localhost\r\nRange: bytes={span(first, length)}\r\n\r\n"
+            connection.sendall(head.encode())
+            time.sleep(0.1)
+        with connection.makefile("rb") as replies:
+            for first, length in spans:
+                assert replies.readline().split()[1] == b"206"
+                assert http.client.parse_headers(replies)["content-length"] == str(length)
+                assert replies.read(length) == data[first : first + length]
+
+
+def test_a_hot_range_on_disk_gets_a_place_in_a_full_memory_tier(verified, path):
+    proxy, data, _ = verified
+    first, length = 60 * MiB, 20 * KiB
+    for turn in range(700):
+        if turn == 600:
+            before = proxy.metric("served_bytes_total", source="memory")
+        assert proxy.client.get(path, span(first, length)).body == data[first : first + length]
+    assert proxy.metric("served_bytes_total", source="memory") - before == 100 * length

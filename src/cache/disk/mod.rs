@@ -13,6 +13,7 @@ mod index;
 #[cfg(test)]
 mod injector;
 mod page_cache;
+mod pieces;
 mod queue;
 mod reads;
 mod record_writer;

@@ -6,7 +6,6 @@
 //! cache, so data that is read again settles in spare RAM. Without `RWF_NOWAIT` or `O_DIRECT`, all reads go through it.
 
 use std::io::{self, ErrorKind, IoSliceMut};
-use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -17,8 +16,9 @@ use tokio::task::spawn_blocking;
 
 use super::breaker::{Breaker, CONCURRENT_READS};
 use super::faults::Access;
-use super::format::{BLOCK, Chunks, Layout, Location};
+use super::format::{BLOCK, Chunks, Layout};
 use super::index::{Found, within_block};
+use super::pieces::{Piece, extent_of, load_ahead};
 use super::shared::Shared;
 use super::staging::Buffers;
 use crate::cache::base::address::ContentId;
@@ -58,50 +58,6 @@ pub enum DiskRead<Lease> {
         /// Later blocks that were read with it, each with its start.
         ahead: Vec<(u64, Vec<u8>, Lease)>,
     },
-}
-
-/// A span of one block in a segment.
-#[derive(Clone)]
-struct Piece {
-    segment: u32,
-    location: Location,
-    /// Counted from the block's start.
-    wanted: Range<usize>,
-}
-
-impl Piece {
-    fn new(segment: u32, location: Location, span: &Span) -> Self {
-        Self {
-            segment,
-            location,
-            wanted: within_block(location.key, span),
-        }
-    }
-
-    fn extent(&self) -> Range<u64> {
-        self.location.extent(&self.wanted)
-    }
-
-    fn is_followed_by(&self, next: &Self) -> bool {
-        self.segment == next.segment && self.extent().end == next.extent().start
-    }
-}
-
-/// What pieces that lie side by side take of their file.
-fn extent_of(run: &[Piece]) -> Range<u64> {
-    run[0].extent().start..run[run.len() - 1].extent().end
-}
-
-/// Has the kernel load what `pieces` need, in as few calls as may be.
-fn load_ahead(shared: &Shared, pieces: &[Piece]) {
-    for run in pieces.chunk_by(Piece::is_followed_by) {
-        let (Some(file), Some(last)) = (shared.data_file(run[0].segment), run.last()) else {
-            continue;
-        };
-        let [bytes, checksums] = last.location.parts(&last.wanted);
-        shared.directory.load_ahead(&file, run[0].extent().start..bytes.end);
-        shared.directory.load_ahead(&file, checksums);
-    }
 }
 
 /// The reads of one drive's log.

@@ -7,6 +7,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 
@@ -58,15 +59,14 @@ impl<'a, S: Stream> Socket<'a, S> {
 
     /// hyper takes a new response only when no body is queued, so the first slice is the head, and no object's data.
     fn poll_write_head(&mut self, cx: &mut Context<'_>, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
-        let stream = Pin::new(&mut *self.stream);
         let result = match slices.split_first() {
             Some((head, body)) if header_case::respell(head, &mut self.respelled_head) => {
                 let mut all = [IoSlice::new(&self.respelled_head); MAX_SLICES];
                 let count = slices.len().min(MAX_SLICES);
                 all[1..count].copy_from_slice(&body[..count - 1]);
-                stream.poll_write_vectored(cx, &all[..count])
+                poll_send(self.stream, cx, &all[..count])
             }
-            _ => stream.poll_write_vectored(cx, slices),
+            _ => poll_send(self.stream, cx, slices),
         };
         if result.is_ready() {
             self.activity.note_head_written();
@@ -129,6 +129,20 @@ impl<'a, S: Stream> Socket<'a, S> {
     }
 }
 
+/// `sendmsg` where it can be used, since `writev` passes the checks of a file's write first.
+fn poll_send<S: Stream>(stream: &mut S, cx: &mut Context<'_>, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+    let Some(tcp) = S::as_tcp(stream) else {
+        return Pin::new(stream).poll_write_vectored(cx, slices);
+    };
+    loop {
+        ready!(tcp.poll_write_ready(cx))?;
+        match tcp.try_io(Interest::WRITABLE, || SockRef::from(tcp).send_vectored(slices)) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            sent => return Poll::Ready(sent),
+        }
+    }
+}
+
 impl<S: Stream> AsyncRead for Socket<'_, S> {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let space = buffer.remaining();
@@ -170,7 +184,7 @@ impl<S: Stream> AsyncWrite for Socket<'_, S> {
         let result = if self.activity.has_new_head() {
             self.poll_write_head(cx, slices)
         } else {
-            Pin::new(&mut *self.stream).poll_write_vectored(cx, slices)
+            poll_send(self.stream, cx, slices)
         };
         self.activity.note_write(&result);
         result
