@@ -43,7 +43,6 @@ pub struct Metrics {
     pub estimated_hit_ratio: GaugeVec,
     pub disk_errors: IntCounterVec,
     pub disk_dropped_bytes: IntCounter,
-    pub sendfile_bytes: IntCounter,
 
     pub upstream_requests: IntCounterVec,
     pub upstream_bytes: IntCounterVec,
@@ -137,7 +136,6 @@ impl Metrics {
             )?)?,
             disk_errors: add.counters("disk_errors_total", "Faults of the disk tier.", &["kind"])?,
             disk_dropped_bytes: add.counter("disk_dropped_bytes_total", "Bytes that the disk tier could not take.")?,
-            sendfile_bytes: add.counter("sendfile_bytes_total", "Bytes served from the disk tier with no copy.")?,
 
             upstream_requests: add.counters(
                 "upstream_requests_total",

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 
 use super::operation::is_familiar;
-use super::{Body, Caller, CopySource, Error, HeaderKind, Name, Operation, Outlet, Query, copy};
+use super::{Body, Caller, CopySource, Error, HeaderKind, Name, Operation, Query, copy};
 
 #[derive(Debug)]
 pub struct Request {
@@ -24,8 +24,6 @@ pub struct Request {
     pub is_fill: bool,
     /// No client waits for it, so it is sent once: never retried or hedged.
     pub is_prefetch: bool,
-    /// Only if its answer goes straight to a plain TCP connection.
-    pub outlet: Option<Arc<Outlet>>,
 }
 
 /// A request's data, free of aws-chunked framing.
@@ -71,7 +69,6 @@ impl Request {
             caller: None,
             is_fill: false,
             is_prefetch: false,
-            outlet: None,
         }
     }
 

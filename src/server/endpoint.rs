@@ -67,14 +67,11 @@ impl Endpoint {
         let lease = self.lease_for(&head);
         let gate = self.gate.load();
         let needs_sandbox = gate.needs_sandbox(&head.headers);
-        let mut admitted = match &lease {
+        let admitted = match &lease {
             Ok(_) => gate.admit(head, user, &mut visit),
             Err(error) => Err(error.clone()),
         };
         drop(gate);
-        if is_plain_read && let Ok(admitted) = &mut admitted {
-            admitted.request.outlet = activity.outlet.clone();
-        }
         let (mut response, outcome) = match admitted {
             Ok(admitted) if is_plain_read && admitted.paths.is_none() => {
                 visit.note_handled();

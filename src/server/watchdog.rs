@@ -59,8 +59,7 @@ impl Connections {
         if self.open.len() >= MAX_CONNECTIONS {
             return;
         }
-        let is_plain_tcp = tls.is_none() && stream.as_tcp().is_some();
-        let activity = Activity::new(peer, self.endpoint.proxy.clone(), is_plain_tcp);
+        let activity = Activity::new(peer, self.endpoint.proxy.clone());
         let mut connection = Connection {
             endpoint: self.endpoint.clone(),
             activity: activity.clone(),

@@ -8,7 +8,6 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsE
 use std::path::{Path, PathBuf};
 
 use super::faults::Access;
-use super::page_cache::PageCache;
 
 /// What filesystems allocate at a time.
 pub const PAGE: u64 = 4096;
@@ -27,7 +26,6 @@ pub enum Part {
 
 pub struct Directory {
     path: PathBuf,
-    pub page_cache: PageCache,
     #[cfg(test)]
     pub injector: std::sync::Arc<super::injector::Injector>,
 }
@@ -36,7 +34,6 @@ impl Directory {
     pub fn new(parent: &Path) -> Self {
         Self {
             path: parent.join(SUBDIRECTORY),
-            page_cache: PageCache::new(),
             #[cfg(test)]
             injector: Default::default(),
         }
@@ -176,7 +173,6 @@ impl Directory {
 
     pub fn read_at(&self, file: &File, slices: &mut [IoSliceMut<'_>], position: u64) -> io::Result<usize> {
         self.enter(Access::Read)?;
-        self.page_cache.note_load(file);
         Ok(rustix::io::retry_on_intr(|| {
             rustix::io::preadv(file, slices, position)
         })?)
@@ -187,15 +183,7 @@ impl Directory {
     pub fn read_cached_at(&self, file: &File, slices: &mut [IoSliceMut<'_>], position: u64) -> io::Result<usize> {
         use rustix::io::{Errno, ReadWriteFlags, preadv2};
         self.enter(Access::ReadCached)?;
-        let wanted = slices.iter().map(|slice| slice.len()).sum();
-        let read = preadv2(file, slices, position, ReadWriteFlags::NOWAIT);
-        if read == Ok(wanted) {
-            self.page_cache.note_read_without_waiting();
-        } else {
-            // The kernel has begun to load what was missing.
-            self.page_cache.note_load(file);
-        }
-        read.map_err(|error| match error {
+        preadv2(file, slices, position, ReadWriteFlags::NOWAIT).map_err(|error| match error {
             Errno::OPNOTSUPP | Errno::NOSYS | Errno::INVAL | Errno::PERM => io::ErrorKind::Unsupported.into(),
             error => error.into(),
         })
@@ -226,11 +214,10 @@ impl Directory {
     }
 
     /// Only a hint: the read that follows meets any fault.
-    pub fn load_ahead(&self, file: &File, _extent: Range<u64>) {
-        self.page_cache.note_load(file);
+    pub fn load_ahead(&self, _file: &File, _extent: Range<u64>) {
         #[cfg(target_os = "linux")]
         if let length @ Some(_) = std::num::NonZero::new(_extent.end - _extent.start) {
-            _ = rustix::fs::fadvise(file, _extent.start, length, rustix::fs::Advice::WillNeed);
+            _ = rustix::fs::fadvise(_file, _extent.start, length, rustix::fs::Advice::WillNeed);
         }
     }
 

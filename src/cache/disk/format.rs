@@ -1,4 +1,4 @@
-//! The bytes on disk. Whatever an earlier release wrote must still be read.
+//! The bytes on disk. Any change to the log's or the state's needs a new [`VERSION`].
 //!
 //! All files are in `nearside-cache/` under `cache.disk_path`, readable by their owner alone. Other files are left
 //! alone. Numbers are little-endian, and checksums are CRC-32C.
@@ -7,9 +7,9 @@
 //! - `state` has `nearside`, the version (4 bytes) and a random salt (32); for each purge, its generation (8), its
 //!   prefix's length (4) and the prefix; and a checksum. It is replaced atomically, through `state.new`.
 //! - `NNNNNNNN.index` has `M` for main or `W` for window; then for each block its name (8), version (8), offset in the
-//!   object (8), position in the data file (4), length (4; the top bit gives its [`Layout`]) and a checksum.
-//! - `NNNNNNNN.data` has the blocks. Each chunk of 16 KiB has a checksum of its name, version, offset and bytes, so good
-//!   bytes in the wrong place do not pass.
+//!   object (8), position in the data file (4), length (4) and a checksum.
+//! - `NNNNNNNN.data` has the blocks, in chunks of 16 KiB. After each chunk comes a checksum of its name, version, offset
+//!   and bytes, so good bytes in the wrong place do not pass.
 //! - `records-SIZE/` has foyer's files, one for each region of that size, in foyer's format.
 //!
 //! A block's *name* is the first 8 bytes of a SHA-256 over the salt, the generation of the longest purged prefix (0 if
@@ -35,16 +35,6 @@ const CHUNK: usize = 16 << 10;
 const CHUNKS: usize = BLOCK as usize / CHUNK;
 const CHECKSUM: usize = 4;
 pub const LOCATION: usize = 36;
-const CONTIGUOUS: u32 = 1 << 31;
-
-/// Where a block's checksums are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Layout {
-    /// Each after its chunk. It is only read.
-    Interleaved,
-    /// All after the block, which so can be sent as it lies.
-    Contiguous,
-}
 
 /// Where a block starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -92,7 +82,6 @@ pub struct Location {
     pub key: Key,
     pub position: u32,
     pub length: u32,
-    pub layout: Layout,
 }
 
 impl Location {
@@ -100,10 +89,7 @@ impl Location {
         let start = out.len();
         self.key.put(&mut *out);
         out.put_u32_le(self.position);
-        out.put_u32_le(match self.layout {
-            Layout::Interleaved => self.length,
-            Layout::Contiguous => self.length | CONTIGUOUS,
-        });
+        out.put_u32_le(self.length);
         out.put_u32_le(crc32_iscsi(&out[start..]));
     }
 
@@ -118,16 +104,8 @@ impl Location {
             offset: fields.get_u64_le(),
         };
         let position = fields.get_u32_le();
-        let (length, layout) = match fields.get_u32_le() {
-            flagged @ CONTIGUOUS.. => (flagged - CONTIGUOUS, Layout::Contiguous),
-            length => (length, Layout::Interleaved),
-        };
-        key.fits(length.into()).then_some(Self {
-            key,
-            position,
-            length,
-            layout,
-        })
+        let length = fields.get_u32_le();
+        key.fits(length.into()).then_some(Self { key, position, length })
     }
 
     /// The position after the block.
@@ -145,71 +123,33 @@ impl Location {
         wanted.start / CHUNK * CHUNK..wanted.end.next_multiple_of(CHUNK).min(self.length as usize)
     }
 
-    /// Where in the data file a chunk's bytes are, and its checksum.
-    fn place_of(&self, chunk: usize) -> (Range<u64>, Range<u64>) {
-        let length = self.length as usize;
-        let (start, count) = (chunk * CHUNK, CHUNK.min(length - chunk * CHUNK));
-        let (bytes, checksum) = match self.layout {
-            Layout::Interleaved => (start + chunk * CHECKSUM, start + chunk * CHECKSUM + count),
-            Layout::Contiguous => (start, length + chunk * CHECKSUM),
-        };
-        let in_file = |at: usize, count: usize| {
-            let at = u64::from(self.position) + at as u64;
-            at..at + count as u64
-        };
-        (in_file(bytes, count), in_file(checksum, CHECKSUM))
-    }
-
-    /// From the first byte that a read of `wanted` takes from the data file to the last.
+    /// What a read of `wanted` takes from the data file.
     pub fn extent(&self, wanted: &Range<usize>) -> Range<u64> {
-        self.place_of(wanted.start / CHUNK).0.start..self.place_of((wanted.end - 1) / CHUNK).1.end
+        let covered = self.covering(wanted);
+        let position = u64::from(self.position);
+        position + stored_length(covered.start)..position + stored_length(covered.end)
     }
 
-    /// The parts of that extent that it needs: the second is empty, or has the checksums.
-    pub fn parts(&self, wanted: &Range<usize>) -> [Range<u64>; 2] {
-        let (extent, covered) = (self.extent(wanted), self.covering(wanted));
-        if self.layout == Layout::Interleaved || covered.end == self.length as usize {
-            return [extent.clone(), extent.end..extent.end];
-        }
-        [
-            extent.start..extent.start + covered.len() as u64,
-            self.place_of(0).1.start..extent.end,
-        ]
-    }
-
-    /// Reads and checks the whole chunks that hold `wanted`. Damage is `InvalidData`, and too few bytes are
-    /// `UnexpectedEof`.
+    /// Reads and checks the whole chunks that hold `wanted`, in one call of `read_at`, which scatters the bytes straight
+    /// to their places. Damage is `InvalidData`, and too few bytes are `UnexpectedEof`.
     pub fn read(
         &self,
         wanted: Range<usize>,
-        read_at: impl Fn(&mut [IoSliceMut<'_>], u64) -> io::Result<usize>,
+        read_at: impl FnOnce(&mut [IoSliceMut<'_>], u64) -> io::Result<usize>,
     ) -> io::Result<Chunks> {
-        let read_part = |slices: &mut [IoSliceMut<'_>], part: &Range<u64>| {
-            if (read_at(slices, part.start)? as u64) < part.end - part.start {
-                return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "a data file is cut short"));
-            }
-            Ok(())
-        };
         let covered = self.covering(&wanted);
-        let chunks = covered.start / CHUNK..covered.end.div_ceil(CHUNK);
+        let extent = self.extent(&wanted);
         let mut data = Buffer::to_overwrite(covered.len());
         let mut checksums = [[0; CHECKSUM]; CHUNKS];
-        let [first, second] = self.parts(&wanted);
-        if self.layout == Layout::Interleaved {
-            let pairs = data.as_mut().chunks_mut(CHUNK).zip(&mut checksums[chunks.start..]);
-            let slices = pairs.flat_map(|(bytes, checksum)| [IoSliceMut::new(bytes), IoSliceMut::new(checksum)]);
-            read_part(&mut Vec::from_iter(slices), &first)?;
-        } else {
-            let mut slices = [data.as_mut(), checksums[..chunks.end].as_flattened_mut()].map(IoSliceMut::new);
-            if second.is_empty() {
-                read_part(&mut slices, &first)?;
-            } else {
-                read_part(&mut slices[..1], &first)?;
-                read_part(&mut slices[1..], &second)?;
-            }
+        let mut slices = Vec::with_capacity(2 * CHUNKS);
+        for (bytes, checksum) in data.as_mut().chunks_mut(CHUNK).zip(&mut checksums) {
+            slices.extend([IoSliceMut::new(bytes), IoSliceMut::new(checksum)]);
         }
-        for (chunk, bytes) in chunks.zip(data.as_ref().chunks(CHUNK)) {
-            if self.key.checksum(chunk, bytes) != checksums[chunk] {
+        if (read_at(&mut slices, extent.start)? as u64) < extent.end - extent.start {
+            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "a data file is cut short"));
+        }
+        for (chunk, [bytes, checksum]) in (covered.start / CHUNK..).zip(slices.as_chunks::<2>().0) {
+            if self.key.checksum(chunk, bytes) != **checksum {
                 return Err(io::Error::new(io::ErrorKind::InvalidData, "a block fails its checksum"));
             }
         }
@@ -220,17 +160,16 @@ impl Location {
     }
 
     /// Checks `wanted` and copies it out of the bytes of its [`Self::extent`]. `None` if they are damaged or too few.
-    pub fn extract(&self, wanted: Range<usize>, stored: &[u8]) -> Option<Vec<u8>> {
-        let first = self.extent(&wanted).start;
-        let stored = |place: Range<u64>| stored.get((place.start - first) as usize..(place.end - first) as usize);
+    pub fn extract(&self, wanted: Range<usize>, mut stored: &[u8]) -> Option<Vec<u8>> {
         let mut data = buffers::with_capacity(wanted.len());
         for start in self.covering(&wanted).step_by(CHUNK) {
-            let (bytes, checksum) = self.place_of(start / CHUNK);
-            let bytes = stored(bytes)?;
-            if self.key.checksum(start / CHUNK, bytes) != stored(checksum)? {
+            let end = (start + CHUNK).min(self.length as usize);
+            let bytes = stored.split_off(..end - start)?;
+            let checksum = stored.split_off(..CHECKSUM)?;
+            if self.key.checksum(start / CHUNK, bytes) != checksum {
                 return None;
             }
-            data.extend_from_slice(&bytes[wanted.start.saturating_sub(start)..bytes.len().min(wanted.end - start)]);
+            data.extend_from_slice(&bytes[wanted.start.max(start) - start..wanted.end.min(end) - start]);
         }
         Some(data)
     }
@@ -248,7 +187,10 @@ pub fn write_block<T>(key: Key, data: &[u8], write: impl FnOnce(&mut [IoSlice<'_
             .enumerate()
             .map(|(chunk, bytes)| key.checksum(chunk, bytes)),
     );
-    write(&mut [data, checksums.as_flattened()].map(IoSlice::new))
+    let pairs = data.chunks(CHUNK).zip(&checksums);
+    write(&mut Vec::from_iter(pairs.flat_map(|(bytes, checksum)| {
+        [IoSlice::new(bytes), IoSlice::new(checksum)]
+    })))
 }
 
 /// The entries of an index file after its first byte, each `None` if it is damaged or lies beyond `data_length`.

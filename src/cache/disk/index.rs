@@ -1,16 +1,13 @@
 //! Where each block is, in memory. The blocks of a version never overlap here.
 
 use std::collections::BTreeMap;
-use std::num::NonZeroU32;
 use std::ops::{Range, RangeInclusive};
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use foldhash::HashMap;
 use parking_lot::RwLock;
 
-use super::format::{BLOCK, Key, Layout, Location};
+use super::format::{BLOCK, Key, Location};
 use crate::cache::base::address::ContentId;
 use crate::cache::policy::{Stats, Usage};
 
@@ -30,9 +27,6 @@ struct Entry {
     segment: u32,
     position: u32,
     length: u32,
-    layout: Layout,
-    /// The page cache's stamp from when all of it was last verified there, or 0.
-    verified: AtomicU32,
     usage: Usage,
     /// When it was last read in its stay before this one.
     previous: u32,
@@ -45,8 +39,6 @@ impl Entry {
             segment,
             position,
             length,
-            layout: Layout::Contiguous,
-            verified: AtomicU32::new(0),
             usage: Usage::new(now, length),
             previous: 0,
         }
@@ -61,7 +53,6 @@ impl Entry {
             key,
             position: self.position,
             length: self.length,
-            layout: self.layout,
         }
     }
 
@@ -176,28 +167,6 @@ impl Index {
         Some((held, found))
     }
 
-    /// The block that holds `offset`, if it has been verified: its segment, its location and the stamp.
-    pub fn verified(&self, id: ContentId, offset: u64) -> Option<(u32, Location, NonZeroU32)> {
-        let shard = self.shard(id.name).read();
-        let (&key, entry) = shard.holding(id, offset)?;
-        Some((
-            entry.segment,
-            entry.location(key),
-            NonZeroU32::new(entry.verified.load(Relaxed))?,
-        ))
-    }
-
-    /// Does nothing if the block has moved meanwhile.
-    pub fn set_verified(&self, segment: u32, location: Location, stamp: Option<NonZeroU32>) {
-        let shard = self.shard(location.key.id.name).read();
-        if let Some(entry) = shard.entries.get(&location.key)
-            && entry.segment == segment
-            && entry.position == location.position
-        {
-            entry.verified.store(stamp.map_or(0, NonZeroU32::get), Relaxed);
-        }
-    }
-
     /// Notes that `served` bytes were read of the block that holds `offset`.
     pub fn touch(&self, id: ContentId, offset: u64, served: u32, now: u32) {
         if let Some((_, entry)) = self.shard(id.name).read().holding(id, offset) {
@@ -273,15 +242,8 @@ impl Index {
     }
 
     /// Adds a block that is on disk, unless those that it overlaps hold more.
-    pub fn restore(&self, segment: u32, location: Location, last: u32, previous: u32) {
-        let Location {
-            key,
-            position,
-            length,
-            layout,
-        } = location;
+    pub fn restore(&self, segment: u32, Location { key, position, length }: Location, last: u32, previous: u32) {
         let entry = Entry {
-            layout,
             previous,
             ..Entry::new(segment, position, length, last)
         };

@@ -12,8 +12,6 @@ mod format;
 mod index;
 #[cfg(test)]
 mod injector;
-mod page_cache;
-mod pieces;
 mod queue;
 mod reads;
 mod record_writer;

@@ -1,12 +1,11 @@
 //! Three ways to read a block: from the page cache at once, through it on a thread, and around it on a thread.
-//! One that has been read from the page cache can then be sent from there.
 //!
 //! A long read that the page cache lacks goes around it with `O_DIRECT`, because filling the page cache costs more CPU
 //! than the rest of a hit. It leaves one page there as a marker. A read that finds the marker goes through the page
 //! cache, so data that is read again settles in spare RAM. Without `RWF_NOWAIT` or `O_DIRECT`, all reads go through it.
 
 use std::io::{self, ErrorKind, IoSliceMut};
-use std::os::fd::BorrowedFd;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -15,10 +14,8 @@ use futures_util::future::join_all;
 use tokio::task::spawn_blocking;
 
 use super::breaker::{Breaker, CONCURRENT_READS};
-use super::faults::Access;
-use super::format::{BLOCK, Chunks, Layout};
+use super::format::{BLOCK, Chunks, Location};
 use super::index::{Found, within_block};
-use super::pieces::{Piece, extent_of, load_ahead};
 use super::shared::Shared;
 use super::staging::Buffers;
 use crate::cache::base::address::ContentId;
@@ -30,9 +27,6 @@ const READ_AHEAD: u64 = 8 * BLOCK;
 const DIRECT_BLOCKS: usize = 5;
 /// What a read of several blocks takes of [`CONCURRENT_READS`], which bounds the large buffers in use.
 const MERGED_PERMITS: u32 = 4;
-
-/// A smaller block is copied for less than the calls that sending it takes.
-const SMALLEST_SENT: u32 = 64 << 10;
 
 /// 9 MiB and 10 MiB at most.
 static BUFFERS: Buffers = Buffers::new(1, CONCURRENT_READS as usize);
@@ -58,6 +52,38 @@ pub enum DiskRead<Lease> {
         /// Later blocks that were read with it, each with its start.
         ahead: Vec<(u64, Vec<u8>, Lease)>,
     },
+}
+
+/// A span of one block in a segment.
+#[derive(Clone)]
+struct Piece {
+    segment: u32,
+    location: Location,
+    /// Counted from the block's start.
+    wanted: Range<usize>,
+}
+
+impl Piece {
+    fn new(segment: u32, location: Location, span: &Span) -> Self {
+        Self {
+            segment,
+            location,
+            wanted: within_block(location.key, span),
+        }
+    }
+
+    fn extent(&self) -> Range<u64> {
+        self.location.extent(&self.wanted)
+    }
+
+    fn is_followed_by(&self, next: &Self) -> bool {
+        self.segment == next.segment && self.extent().end == next.extent().start
+    }
+}
+
+/// What pieces that lie side by side take of their file.
+fn extent_of(run: &[Piece]) -> Range<u64> {
+    run[0].extent().start..run[run.len() - 1].extent().end
 }
 
 /// The reads of one drive's log.
@@ -155,42 +181,17 @@ impl Reads {
             Found::InSegment(segment, location) => {
                 let files = self.shared.data_files.load();
                 let file = files.get(&segment)?;
-                let directory = &self.shared.directory;
-                let is_whole = span::length(&span) == u64::from(location.length);
-                let can_be_sent = is_whole && location.layout == Layout::Contiguous && location.length >= SMALLEST_SENT;
-                let stamp = can_be_sent.then(|| directory.page_cache.stamp(file)).flatten();
                 let read = location.read(within_block(location.key, &span), |slices, position| {
-                    directory.read_cached_at(file, slices, position)
+                    self.shared.directory.read_cached_at(file, slices, position)
                 });
                 if read.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unsupported) {
                     self.can_read_cached.store(false, Relaxed);
                 }
-                let chunks = read.ok()?;
-                if stamp.is_some() {
-                    self.shared.index.set_verified(segment, location, stamp);
-                }
-                chunks
+                read.ok()?
             }
         };
-        self.count_hit(id, span.start, chunks.data.as_ref().len());
+        self.count_hit(id, span.start, chunks.data.as_ref());
         Some(chunks)
-    }
-
-    /// Sends the start of `span` from the page cache. `None` if it has to be read instead.
-    pub fn send(&self, id: ContentId, span: &Span, socket: BorrowedFd<'_>) -> Option<io::Result<usize>> {
-        let Shared { index, directory, .. } = &*self.shared;
-        let (segment, location, stamp) = index.verified(id, span.start)?;
-        directory.enter(Access::ReadCached).ok()?;
-        let (wanted, position) = (within_block(location.key, span), u64::from(location.position));
-        let extent = position + wanted.start as u64..position + wanted.end.min(location.length as usize) as u64;
-        let files = self.shared.data_files.load();
-        let sent = directory.page_cache.send(files.get(&segment)?, extent, stamp, socket);
-        match sent {
-            Some(Ok(count)) => self.count_hit(id, span.start, count),
-            Some(Err(ref error)) if error.kind() != ErrorKind::Unsupported => {}
-            _ => index.set_verified(segment, location, None),
-        }
-        sent
     }
 
     /// Reads a span of one block. The kernel loads the spans of `soon` meanwhile, for [`Self::read_cached`].
@@ -199,30 +200,23 @@ impl Reads {
             Found::Queued(data) => data.to_vec(),
             Found::InSegment(segment, location) => {
                 let file = self.shared.data_file(segment)?;
-                let piece = Piece::new(segment, location, span);
-                let parts = location.parts(&piece.wanted);
                 let ahead = self.pieces(id, soon);
                 let read_at = move |shared: &Shared, space: &mut [u8], position| {
-                    load_ahead(shared, &ahead);
-                    let mut filled = 0;
-                    for part in parts.iter().filter(|part| !part.is_empty()) {
-                        let (start, end) = ((part.start - position) as usize, (part.end - position) as usize);
-                        let mut slices = [IoSliceMut::new(&mut space[start..end])];
-                        filled = start + shared.directory.read_at(&file, &mut slices, part.start)?;
-                        if filled < end {
-                            break;
+                    for run in ahead.chunk_by(Piece::is_followed_by) {
+                        if let Some(file) = shared.data_file(run[0].segment) {
+                            shared.directory.load_ahead(&file, extent_of(run));
                         }
                     }
-                    Ok(filled)
+                    shared.directory.read_at(&file, &mut [IoSliceMut::new(space)], position)
                 };
-                let read = self.read_run(&[piece], read_at).await?;
+                let read = self.read_run(&[Piece::new(segment, location, span)], read_at).await?;
                 let damaged = || io::Error::new(ErrorKind::InvalidData, "a block is cut short or fails its checksum");
                 read.and_then(|mut blocks| blocks.pop().flatten().ok_or_else(damaged))
                     .inspect_err(|error| self.shared.give_up(segment, location, error))
                     .ok()?
             }
         };
-        self.count_hit(id, span.start, data.len());
+        self.count_hit(id, span.start, &data);
         Some(data)
     }
 
@@ -294,7 +288,7 @@ impl Reads {
             }
         }
         for (start, data) in &found {
-            self.count_hit(id, *start, data.len());
+            self.count_hit(id, *start, data);
         }
         Some(found)
     }
@@ -340,9 +334,9 @@ impl Reads {
         spans.iter().filter_map(locate).collect()
     }
 
-    fn count_hit(&self, id: ContentId, offset: u64, length: usize) {
+    fn count_hit(&self, id: ContentId, offset: u64, data: &[u8]) {
         let shared = &self.shared;
-        shared.index.touch(id, offset, length as u32, shared.clock.now());
-        shared.block_hit_bytes.fetch_add(length as u64, Relaxed);
+        shared.index.touch(id, offset, data.len() as u32, shared.clock.now());
+        shared.block_hit_bytes.fetch_add(data.len() as u64, Relaxed);
     }
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::directory::{PAGE, Part};
 use super::faults::Fault;
-use super::format::{self, Key, LOCATION, Layout, Location};
+use super::format::{self, Key, LOCATION, Location};
 use super::index::{QUEUED, Stored};
 use super::shared::Shared;
 
@@ -170,7 +170,6 @@ impl Segments {
             key,
             position: segment.data_length as u32,
             length: data.len() as u32,
-            layout: Layout::Contiguous,
         };
         let number = tail.number;
         let before = segment.allocated();

@@ -3,7 +3,6 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -113,19 +112,6 @@ impl Disk {
     pub fn read_cached(&self, id: ContentId, rest: &Span) -> Option<Chunks> {
         let mut readable = self.drives.iter().filter(|drive| drive.is_readable());
         readable.find_map(|drive| drive.reads.read_cached(id, rest))
-    }
-
-    /// Whether [`Self::send`] is worth asking for the byte at `offset`.
-    pub fn was_verified(&self, id: ContentId, offset: u64) -> bool {
-        let mut readable = self.drives.iter().filter(|drive| drive.is_readable());
-        readable.any(|drive| drive.shared.index.verified(id, offset).is_some())
-    }
-
-    /// Sends the start of `span` with no copy, if it is verified and in the page cache. Otherwise it gives 0.
-    pub fn send(&self, id: ContentId, span: &Span, socket: BorrowedFd<'_>) -> io::Result<usize> {
-        let mut readable = self.drives.iter().filter(|drive| drive.is_readable());
-        let sent = readable.find_map(|drive| drive.reads.send(id, span, socket));
-        sent.unwrap_or(Ok(0))
     }
 
     /// Queues a block, which can be read at once, or drops it if the disk is behind. It must not cross a multiple of

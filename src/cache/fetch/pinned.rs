@@ -1,18 +1,14 @@
 //! One version of an object. Every byte read through it belongs to that version.
 
-use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
-use bytes::Bytes;
-
 use super::name_ref::NameRef;
-use crate::cache::base::span::{self, BLOCK, GRAIN, Span};
+use crate::cache::base::span::{self, BLOCK, Span};
 use crate::cache::blocks::block::{Block, Source};
 use crate::cache::blocks::map::{BlockMap, Slot};
-use crate::cache::disk::Disk;
 use crate::cache::names::lookup::CachedHead;
 use crate::cache::tiers::hybrid::Tiers;
-use crate::s3::{Body, Head, Name, Outlet};
+use crate::s3::{Body, Head, Name};
 
 /// The most that a reader holds: one fill, and the blocks in its connection's buffer. A longer hit is streamed, so
 /// that a stalled client keeps no more from being evicted than any other.
@@ -110,43 +106,15 @@ impl PinnedVersion {
     }
 
     /// The part of `block` that lies in `wanted`, counted as served from `source` or else from where the block was.
-    pub(super) fn serve(&self, block: &Arc<Block>, wanted: &Span, source: Option<Source>) -> Bytes {
+    pub(super) fn serve(&self, block: &Arc<Block>, wanted: &Span, source: Option<Source>) -> bytes::Bytes {
         let (data, found_in) = self.tiers().serve(self.blocks(), block, wanted);
-        self.count_served(span::overlap(wanted, &block.span()), source.unwrap_or(found_in));
-        data
-    }
-
-    /// Has the client's connection send the start of `rest` from the page cache, as far as that has been verified and
-    /// memory lacks it. Gives the stand-ins of what was sent, which may be nothing.
-    pub(super) async fn send_from_disk(&self, rest: &Span, outlet: &Outlet) -> Bytes {
-        // The last bytes go through hyper, so that a request has ended here before it has for its client.
-        let (start, end) = (rest.start, rest.end.saturating_sub(1) / GRAIN * GRAIN);
-        let is_verified = |disk: &Disk| disk.was_verified(self.blocks().id, start);
-        if start >= end || !self.tiers().disk.as_ref().is_some_and(is_verified) {
-            return Bytes::new();
-        }
-        let object = self.clone();
-        let source = move |socket: BorrowedFd<'_>, part: Span| {
-            let offset = start + part.start;
-            let wanted = offset..end.min(start + part.end).min((offset / BLOCK + 1) * BLOCK);
-            let gaps = object.blocks().gaps(&wanted);
-            match (&object.tiers().disk, gaps.first()) {
-                (Some(disk), Some(gap)) if gap.start == offset => disk.send(object.blocks().id, gap, socket),
-                _ => Ok(0),
-            }
-        };
-        let sent = outlet.send(source).await;
-        self.tiers().sent_from_files.inc_by(sent.len() as u64);
-        self.count_served(start..start + sent.len() as u64, Source::Disk);
-        sent
-    }
-
-    fn count_served(&self, span: Span, source: Source) {
-        self.tiers().count_served(source, span::length(&span));
+        self.tiers().count_served(source.unwrap_or(found_in), data.len() as u64);
+        let read = span::overlap(wanted, &block.span());
         self.handle
             .cache()
             .estimator
-            .record(self.blocks().id, span, self.size());
+            .record(self.blocks().id, read, self.size());
+        data
     }
 
     /// The parts of `span` that are in no tier, and that neither a fill nor a lookup is bringing.

@@ -196,7 +196,8 @@ impl Probe {
         });
         // A small object's head goes where its body does: its block holds the name, and its fill stores both.
         let brings_small_object = fill.is_some() && size <= SMALL;
-        if !brings_small_object || name.tiers().disk.is_some() {
+        let has_changed = name.entry.read().changed_outside() != Moment::NEVER;
+        if !brings_small_object || has_changed || name.tiers().disk.is_some() {
             name.retain();
         }
         if !brings_small_object {

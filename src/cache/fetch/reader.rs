@@ -16,7 +16,7 @@ use crate::cache::blocks::block::{Block, Owner, Source};
 use crate::cache::blocks::map::Slot;
 use crate::cache::blocks::pending::{FillError, FillStatus, Interest, Pending};
 use crate::cache::disk::{DiskRead, ReadPattern};
-use crate::s3::{Body, Error, Outlet, is_outage};
+use crate::s3::{Body, Error, is_outage};
 
 /// How often a reader asks anew for one block.
 const ATTEMPTS: u32 = 8;
@@ -100,25 +100,15 @@ impl Reader {
         Ok(())
     }
 
-    pub fn into_body(self, outlet: Option<Arc<Outlet>>) -> Body {
-        let next_piece = async |(mut reader, outlet): (Self, Option<Arc<Outlet>>)| {
-            if reader.rest.is_empty() {
+    pub fn into_body(self) -> Body {
+        Body::from_stream(futures_util::stream::try_unfold(self, async |mut reader| {
+            let Some((block, source)) = reader.next_block().await? else {
                 return Ok(None);
-            }
-            let mut data = Bytes::new();
-            if let Some(outlet) = &outlet {
-                reader.plan();
-                data = reader.object.send_from_disk(&reader.rest, outlet).await;
-            }
-            if data.is_empty()
-                && let Some((block, source)) = reader.next_block().await?
-            {
-                data = reader.object.serve(&block, &reader.rest, source);
-            }
+            };
+            let data = reader.object.serve(&block, &reader.rest, source);
             reader.rest.start += data.len() as u64;
-            Ok(Some((data, (reader, outlet))))
-        };
-        Body::from_stream(futures_util::stream::try_unfold((self, outlet), next_piece))
+            Ok(Some((data, reader)))
+        }))
     }
 
     /// Reads to the end for the cache's sake alone, no faster than the disk takes it.

@@ -1,13 +1,12 @@
 //! What a GET or HEAD asks of the cache, or why it must go around it.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderValue;
 
 use super::bypass::Bypass;
 use crate::cache::{Limits, LookupOptions, NameRef, Opening, Requester, Terms, client_max_age};
-use crate::s3::{ByteRange, Conditions, HeaderKind, Name, Operation, Outlet, Request};
+use crate::s3::{ByteRange, Conditions, HeaderKind, Name, Operation, Request};
 
 #[derive(Debug, Default)]
 pub struct ReadRequest<'a> {
@@ -20,7 +19,6 @@ pub struct ReadRequest<'a> {
     /// The client's own bound on the age of its answer.
     pub max_age: Option<Duration>,
     pub terms: Terms,
-    pub outlet: Option<&'a Arc<Outlet>>,
     via: Vec<HeaderValue>,
 }
 
@@ -29,7 +27,6 @@ impl<'a> ReadRequest<'a> {
     pub fn of(request: &'a Request) -> Result<Self, Bypass> {
         let mut read = Self {
             is_head: request.operation == Operation::HeadObject,
-            outlet: request.outlet.as_ref(),
             ..Self::default()
         };
         for (name, value) in request.query.iter() {

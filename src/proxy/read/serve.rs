@@ -86,7 +86,7 @@ impl Proxy {
             if !has_answered {
                 await_first_answer(&mut reader).await?;
             }
-            reader.into_body(read.outlet.cloned())
+            reader.into_body()
         };
         let mut response = self.respond(&object, read, &span, age, body);
         if let Some(id) = request_id {

@@ -237,6 +237,31 @@ async fn an_empty_upload_is_verified_before_it_goes_on() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_drain_does_not_wait_for_a_connection_that_has_been_idle() {
+    let rig = Rig::open().await;
+    let mut client = rig.connect().await;
+    for _ in 0..2 {
+        assert_eq!(ask(&mut client, head("GET /b/k?acl"), "").await.status, 200);
+        sleep(seconds(3)).await;
+    }
+    drop(rig.arrivals);
+    assert_eq!(seconds_until_closed(client).await, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_that_hangs_up_ends_its_request_at_once() {
+    for (request, body) in [("GET /b/slow?acl", ""), ("PUT /b/slow\ncontent-length: 4", "data")] {
+        let rig = Rig::open().await;
+        let client = rig.begin(request, body).await;
+        sleep(seconds(5)).await;
+        assert_eq!(rig.metrics.connections.get(), 1);
+        drop(client);
+        sleep(Duration::from_millis(1)).await;
+        assert_eq!(rig.metrics.connections.get(), 0, "{request}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_drain_waits_for_running_requests_until_its_deadline() {
     let rig = Rig::open().await;
     let idle = rig.connect().await;

@@ -3,18 +3,16 @@
 //! Its own task writes these flags and the watchdog reads them once a second, so a request sets no timer.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
-use std::task::Poll;
+use std::sync::{Arc, OnceLock};
+use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 
 use crate::cache::Lease;
 use crate::proxy::Proxy;
-use crate::s3::Outlet;
 
 /// The most that hyper reads at once, or queues for writing before it asks a body for more.
 pub const MAX_BUFFER: usize = 128 << 10;
@@ -23,7 +21,6 @@ pub const STALL_SECONDS: u32 = 60;
 
 pub struct Activity {
     pub peer: SocketAddr,
-    pub outlet: Option<Arc<Outlet>>,
     proxy: Arc<Proxy>,
     /// Requests whose answer hyper does not have in full yet.
     requests: AtomicU32,
@@ -42,7 +39,7 @@ pub struct Activity {
     has_unread_body: AtomicBool,
     should_park: AtomicBool,
     is_draining: AtomicBool,
-    task: AtomicWaker,
+    task: OnceLock<Waker>,
     wide_buffer: Mutex<Option<Lease>>,
 }
 
@@ -70,10 +67,9 @@ impl Drop for Running {
 }
 
 impl Activity {
-    pub fn new(peer: SocketAddr, proxy: Arc<Proxy>, is_plain_tcp: bool) -> Arc<Self> {
+    pub fn new(peer: SocketAddr, proxy: Arc<Proxy>) -> Arc<Self> {
         Arc::new(Self {
             peer,
-            outlet: is_plain_tcp.then(Arc::default),
             proxy,
             requests: AtomicU32::new(0),
             is_blocked: false.into(),
@@ -86,7 +82,7 @@ impl Activity {
             has_unread_body: false.into(),
             should_park: false.into(),
             is_draining: false.into(),
-            task: AtomicWaker::new(),
+            task: OnceLock::new(),
             wide_buffer: Mutex::new(None),
         })
     }
@@ -143,7 +139,7 @@ impl Activity {
             (false, 0) => {
                 if seconds == 1 {
                     self.should_park.store(true, Relaxed);
-                    self.task.wake();
+                    self.wake();
                 }
                 Awaited::Head(seconds)
             }
@@ -225,20 +221,28 @@ impl Activity {
 
     pub fn note_body_read(&self) {
         self.has_unread_body.store(false, Relaxed);
+        // From now on the socket watches for a hang-up.
+        self.wake();
     }
 
     /// Lets the watchdog wake the current task. A spawned task keeps its waker, so once is enough.
     pub async fn register_task(&self) {
         std::future::poll_fn(|cx| {
-            self.task.register(cx.waker());
+            self.task.get_or_init(|| cx.waker().clone());
             Poll::Ready(())
         })
         .await;
     }
 
+    fn wake(&self) {
+        if let Some(task) = self.task.get() {
+            task.wake_by_ref();
+        }
+    }
+
     pub fn drain(&self) {
         self.is_draining.store(true, Relaxed);
-        self.task.wake();
+        self.wake();
     }
 
     pub fn is_draining(&self) -> bool {

@@ -1,19 +1,14 @@
 //! The stream that hyper reads and writes, which reports to the connection's [`Activity`].
 
-use std::any::Any;
 use std::io::{self, IoSlice};
-use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use socket2::SockRef;
-use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::activity::Activity;
 use super::header_case;
-use crate::s3::Outlet;
 
 /// hyper's read buffer starts at this size. It stays within twice that until a head or a single read is this large.
 pub const NARROW_BUFFER: usize = 8 << 10;
@@ -21,11 +16,7 @@ pub const NARROW_BUFFER: usize = 8 << 10;
 const MAX_SLICES: usize = 17;
 const CONTINUE: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
 
-pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + Sized + 'static {
-    fn as_tcp(&self) -> Option<&TcpStream> {
-        (self as &dyn Any).downcast_ref()
-    }
-}
+pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 
 impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for S {}
 
@@ -59,14 +50,15 @@ impl<'a, S: Stream> Socket<'a, S> {
 
     /// hyper takes a new response only when no body is queued, so the first slice is the head, and no object's data.
     fn poll_write_head(&mut self, cx: &mut Context<'_>, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+        let stream = Pin::new(&mut *self.stream);
         let result = match slices.split_first() {
             Some((head, body)) if header_case::respell(head, &mut self.respelled_head) => {
                 let mut all = [IoSlice::new(&self.respelled_head); MAX_SLICES];
                 let count = slices.len().min(MAX_SLICES);
                 all[1..count].copy_from_slice(&body[..count - 1]);
-                poll_send(self.stream, cx, &all[..count])
+                stream.poll_write_vectored(cx, &all[..count])
             }
-            _ => poll_send(self.stream, cx, slices),
+            _ => stream.poll_write_vectored(cx, slices),
         };
         if result.is_ready() {
             self.activity.note_head_written();
@@ -90,23 +82,6 @@ impl<'a, S: Stream> Socket<'a, S> {
         Poll::Ready(Ok(()))
     }
 
-    /// Like [`Self::poll_continue`], it comes after all that hyper had queued.
-    fn poll_send_file(&mut self, cx: &mut Context<'_>, outlet: &Outlet) -> Poll<io::Result<()>> {
-        let tcp = S::as_tcp(self.stream).ok_or(io::ErrorKind::Unsupported)?;
-        while outlet.is_sending() {
-            let readiness = tcp.poll_write_ready(cx);
-            if readiness.is_pending() {
-                self.activity.note_write(&readiness);
-            }
-            ready!(readiness)?;
-            if tcp.try_io(Interest::WRITABLE, || outlet.send_next(tcp.as_fd())).is_ok() {
-                self.activity.note_write(&Poll::Ready(()));
-            }
-        }
-        cx.waker().wake_by_ref();
-        Poll::Ready(Ok(()))
-    }
-
     /// Fails once the client of a running request has hung up, which ends the request. hyper's own check would cost
     /// each hit a new read buffer. A byte of a next request is kept for it.
     fn check_client(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
@@ -122,24 +97,6 @@ impl<'a, S: Stream> Socket<'a, S> {
             self.read_ahead = Bytes::copy_from_slice(byte.filled());
         }
         Ok(())
-    }
-
-    fn drop_stand_ins(&self, length: usize) -> Option<usize> {
-        self.activity.outlet.as_ref()?.drop_stand_ins(length)
-    }
-}
-
-/// `sendmsg` where it can be used, since `writev` passes the checks of a file's write first.
-fn poll_send<S: Stream>(stream: &mut S, cx: &mut Context<'_>, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
-    let Some(tcp) = S::as_tcp(stream) else {
-        return Pin::new(stream).poll_write_vectored(cx, slices);
-    };
-    loop {
-        ready!(tcp.poll_write_ready(cx))?;
-        match tcp.try_io(Interest::WRITABLE, || SockRef::from(tcp).send_vectored(slices)) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-            sent => return Poll::Ready(sent),
-        }
     }
 }
 
@@ -165,9 +122,6 @@ impl<S: Stream> AsyncRead for Socket<'_, S> {
 
 impl<S: Stream> AsyncWrite for Socket<'_, S> {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
-        if let Some(count) = self.drop_stand_ins(data.len()) {
-            return Poll::Ready(Ok(count));
-        }
         let result = Pin::new(&mut *self.stream).poll_write(cx, data);
         self.activity.note_write(&result);
         result
@@ -178,13 +132,10 @@ impl<S: Stream> AsyncWrite for Socket<'_, S> {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        if let Some(count) = self.drop_stand_ins(slices.iter().map(|slice| slice.len()).sum()) {
-            return Poll::Ready(Ok(count));
-        }
         let result = if self.activity.has_new_head() {
             self.poll_write_head(cx, slices)
         } else {
-            poll_send(self.stream, cx, slices)
+            Pin::new(&mut *self.stream).poll_write_vectored(cx, slices)
         };
         self.activity.note_write(&result);
         result
@@ -198,9 +149,6 @@ impl<S: Stream> AsyncWrite for Socket<'_, S> {
         self.check_client(cx)?;
         if self.activity.owes_continue() {
             ready!(self.poll_continue(cx))?;
-        }
-        if let Some(outlet) = self.activity.outlet.as_ref().filter(|outlet| outlet.is_sending()) {
-            ready!(self.poll_send_file(cx, outlet))?;
         }
         let result = Pin::new(&mut *self.stream).poll_flush(cx);
         // hyper flushes on every wake-up, so a flush with nothing to send is no progress.

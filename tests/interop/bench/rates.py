@@ -22,9 +22,10 @@ KEY, SECRET = "bench-key", "bench-secret"
 
 def hot(bench: Bench) -> None:
     """Hits in memory, against nginx; then 4 KiB hits with and without a listing before them, as engines send."""
-    proxy = against_nginx(bench, IN_MEMORY, SIZES)
-    listed = nearside(bench, IN_MEMORY)
-    warm(bench, [listed])
+    against_nginx(bench, IN_MEMORY, SIZES)
+    # Both are new, since warming writes the objects again, and a proxy that sees them change asks the store more often.
+    proxy, listed = (nearside(bench, IN_MEMORY) for _ in range(2))
+    warm(bench, [proxy, listed])
     rounds = []
     for _ in range(ROUNDS):
         assert len(listed.client.get(f"/{bench.bucket}?list-type=2").fields("Key")) == OBJECTS
@@ -110,7 +111,7 @@ def cores(bench: Bench) -> None:
         print(f"{name:28} {rate:10.0f} {cpu * 1e6:8.1f} {cpu / rows[0][1]:12.2f}")
 
 
-def against_nginx(bench: Bench, settings: Settings, sizes: list[int]) -> Proxy:
+def against_nginx(bench: Bench, settings: Settings, sizes: list[int]) -> None:
     """nginx counts with the better of its two modes."""
     proxy = nearside(bench, settings)
     servers: list[Server] = [proxy, bench.nginx(True), bench.nginx(False)]
@@ -121,7 +122,6 @@ def against_nginx(bench: Bench, settings: Settings, sizes: list[int]) -> Proxy:
         rate, cpu = max(each.rate for each in theirs), min(each.cpu for each in theirs)
         print(f"{size // KiB:5} KiB {ours.rate:11.0f} {rate:9.0f} {ours.rate / rate:6.2f} {ours.cpu / cpu:24.2f}")
     print(f"fetched {proxy.metric('upstream_bytes_total') / (OBJECTS * OBJECT_SIZE):.2f} times the data")
-    return proxy
 
 
 def nearside(bench: Bench, settings: Settings, prefix: Sequence[str] = SERVER_CORE) -> Proxy:

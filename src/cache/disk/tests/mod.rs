@@ -5,6 +5,4 @@ mod eviction;
 mod faults;
 mod records;
 mod rig;
-#[cfg(target_os = "linux")]
-mod sending;
 mod storage;

@@ -8,7 +8,7 @@ use super::rig::*;
 use crate::cache::base::address::{Addresses, ContentId, Scheme};
 use crate::cache::disk::Disk;
 use crate::cache::disk::directory::Directory;
-use crate::cache::disk::format::{self, Key, Layout, Location};
+use crate::cache::disk::format::{self, Key, Location};
 use crate::cache::disk::injector::Condition;
 use crate::cache::disk::tier::ATTACH_TIMEOUT;
 use crate::s3::Name;
@@ -129,46 +129,37 @@ async fn blocks_side_by_side_are_read_together_and_damage_costs_only_its_own() {
 }
 
 #[test]
-fn any_span_is_read_in_either_layout_unless_it_is_damaged() {
+fn any_span_is_read_from_its_extent_unless_that_is_damaged() {
     let mut rng = fastrand::Rng::with_seed(1);
-    for layout in [Layout::Contiguous, Layout::Interleaved].repeat(200) {
+    for _ in 0..200 {
         let key = Key { id: id(1), offset: 7 };
         let data = content(1, 0..rng.u64(1..100 * KIB));
-        let mut file = vec![0; 3];
-        format::write_block(key, &data, |slices| match layout {
-            Layout::Contiguous => file.extend([&slices[0][..], &slices[1]].concat()),
-            Layout::Interleaved => {
-                let pairs = slices[0].chunks(16 << 10).zip(slices[1].chunks(4));
-                file.extend(pairs.flat_map(|(bytes, checksum)| [bytes, checksum].concat()));
-            }
+        let file = format::write_block(key, &data, |slices| {
+            Vec::from_iter(slices.iter().flat_map(|slice| slice.to_vec()))
         });
         let location = Location {
             key,
-            position: 3,
+            position: 0,
             length: data.len() as u32,
-            layout,
         };
         let start = rng.usize(..data.len());
         let wanted = start..rng.usize(start..data.len()) + 1;
         let extent = location.extent(&wanted);
-        let both_ways = |file: &[u8]| {
-            let read = location.read(wanted.clone(), |slices, at| {
-                (&file[at as usize..]).read_vectored(slices)
-            });
-            let span = 7 + wanted.start as u64..7 + wanted.end as u64;
+        let mut stored = file[extent.start as usize..extent.end as usize].to_vec();
+        let both_ways = |stored: &[u8]| {
+            let read = location.read(wanted.clone(), |slices, _| (&stored[..]).read_vectored(slices));
+            let span = key.offset + wanted.start as u64..key.offset + wanted.end as u64;
             [
                 read.ok().map(|chunks| part_of(&chunks, &span)),
-                location.extract(wanted.clone(), &file[extent.start as usize..]),
+                location.extract(wanted.clone(), stored),
             ]
         };
         let expected = Some(data[wanted.clone()].to_vec());
-        assert!(both_ways(&file) == [expected.clone(), expected]);
-        assert_eq!(both_ways(&file[..extent.end as usize - 1]), [None, None]);
-        for place in [extent.start, extent.end - 1] {
-            let mut damaged = file.clone();
-            damaged[place as usize] ^= 1;
-            assert_eq!(both_ways(&damaged), [None, None]);
-        }
+        assert!(both_ways(&stored) == [expected.clone(), expected]);
+        assert_eq!(both_ways(&stored[..stored.len() - 1]), [None, None]);
+        let damaged = rng.usize(..stored.len());
+        stored[damaged] ^= 1;
+        assert_eq!(both_ways(&stored), [None, None]);
     }
 }
 
@@ -220,24 +211,9 @@ async fn the_format_is_pinned() {
     let file = |name| hex::encode(fs::read(rig.directory().join(name)).unwrap());
     assert_eq!(
         file("00000001.index"),
-        "4d97f4a4d2cac87431687ae9d0d06de5b605000000000000000000000001400080bc349d37"
+        "4d97f4a4d2cac87431687ae9d0d06de5b605000000000000000000000001400000c40f6bb5"
     );
-    assert_eq!(file("00000001.data"), "78".repeat(16385) + "00299262ba6e904d");
-
-    let interleaved = [
-        (
-            "00000001.index",
-            "4d97f4a4d2cac87431687ae9d0d06de5b605000000000000000000000001400000c40f6bb5".to_owned(),
-        ),
-        ("00000001.data", "78".repeat(16384) + "0029926278ba6e904d"),
-    ];
-    for (name, bytes) in interleaved {
-        fs::write(rig.directory().join(name), hex::decode(bytes).unwrap()).unwrap();
-    }
-    let disk = rig.open(MIB).await;
-    let (reads, span) = (&disk.drives[0].reads, 6..16390);
-    assert!(reads.read(id, &span, &[]).await == Some(vec![b'x'; 16384]));
-    assert!(reads.read_cold(id, &[span]).await == [Some(vec![b'x'; 16384])]);
+    assert_eq!(file("00000001.data"), "78".repeat(16384) + "0029926278ba6e904d");
 }
 
 #[tokio::test]
@@ -331,7 +307,6 @@ async fn start_of_a_large_tier() {
                 key,
                 position: block * 16_388,
                 length: 16_384,
-                layout: Layout::Contiguous,
             }
             .encode(&mut index);
         }

@@ -1,10 +1,9 @@
-"""Disk hits that are sent from the page cache with no copy."""
+"""Disk hits from the page cache, under a memory tier that is full."""
 
 import contextlib
 import http.client
 import os
 import random
-import re
 import socket
 import time
 from pathlib import Path
@@ -13,33 +12,22 @@ import pytest
 from rig.drive import leave_page_cache
 from rig.process import wait_until
 from rig.steps import KiB, MiB, seed, span, together
-from rig.wire import body_bytes
 
 SIZE = 96 * MiB + 12_345
-KERNEL = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
-
-
-def can_send(folder):
-    """Whether the kernel has cachestat, and tells it of this filesystem's pages."""
-    mounts = [line.split() for line in Path("/proc/mounts").read_text().splitlines()]
-    kind = max((each for each in mounts if folder.is_relative_to(each[1])), key=lambda each: len(each[1]))[2]
-    return KERNEL >= (6, 5) and kind in ("ext4", "xfs")
 
 
 @pytest.fixture
-def verified(direct, start, wire, path, disk):
+def on_disk(direct, start, path, disk):
     """A proxy that has read most of the object from its disk, the object's bytes, and the disk's folder."""
     proxy, data, folder = start(disk), seed(direct, path, SIZE), Path(disk["cache.disk_path"])
     assert proxy.client.get(path).body == data
     proxy.restart()
-    for _ in range(3):
-        assert proxy.client.get(path).body == data
-    wire.take()
+    assert proxy.client.get(path).body == data
     return proxy, data, folder
 
 
-def test_any_ranges_follow_each_other_on_one_connection(verified, wire, path):
-    proxy, data, folder = verified
+def test_any_ranges_follow_each_other_on_one_connection(on_disk, path):
+    proxy, data, _ = on_disk
     before = proxy.metric("served_bytes_total")
 
     def read_at_random(number):
@@ -54,18 +42,16 @@ def test_any_ranges_follow_each_other_on_one_connection(verified, wire, path):
         return total
 
     total = sum(together(read_at_random, range(4)))
-    assert proxy.metric("served_bytes_total") - before == total and body_bytes(wire.take()) == 0
-    assert proxy.metric("sendfile_bytes_total") > 0 or not can_send(folder)
+    assert proxy.metric("served_bytes_total") - before == total
 
 
 @pytest.mark.parametrize("event", ["flipped", "truncated", "deleted", "left the page cache"])
-def test_a_reader_that_has_paused_gets_the_right_bytes_whatever_became_of_the_files(verified, path, event):
-    proxy, data, folder = verified
+def test_a_reader_that_has_paused_gets_the_right_bytes_whatever_became_of_the_files(on_disk, path, event):
+    proxy, data, folder = on_disk
     with proxy.client.stream(path) as paused:
         start = paused.read(MiB)
         time.sleep(0.2)
-        # Not the first, of which the socket may hold pages already.
-        for file in sorted(folder.rglob("*.data"))[2:]:
+        for file in list(folder.rglob("*.data")):
             size = file.stat().st_size
             if event == "flipped":
                 with file.open("r+b") as damaged:
@@ -81,8 +67,8 @@ def test_a_reader_that_has_paused_gets_the_right_bytes_whatever_became_of_the_fi
     assert proxy.client.get(path).body == data
 
 
-def test_readers_that_hang_up_leave_nothing_behind(verified, path):
-    proxy, data, _ = verified
+def test_readers_that_hang_up_leave_nothing_behind(on_disk, path):
+    proxy, data, _ = on_disk
     for _ in range(100):
         with proxy.client.stream(path) as reply:
             assert reply.read(MiB) == data[:MiB]
@@ -90,8 +76,8 @@ def test_readers_that_hang_up_leave_nothing_behind(verified, path):
     assert proxy.client.get(path).body == data
 
 
-def test_requests_that_come_during_an_answer_are_answered_in_turn(verified, path):
-    proxy, data, _ = verified
+def test_requests_that_come_during_an_answer_are_answered_in_turn(on_disk, path):
+    proxy, data, _ = on_disk
     spans = [(7, 40 * MiB), (50 * MiB, 100), (MiB + 1, 3 * MiB)]
     with socket.create_connection(("127.0.0.1", proxy.port), timeout=30) as connection:
         for first, length in spans:
@@ -105,8 +91,8 @@ def test_requests_that_come_during_an_answer_are_answered_in_turn(verified, path
                 assert replies.read(length) == data[first : first + length]
 
 
-def test_a_hot_range_on_disk_gets_a_place_in_a_full_memory_tier(verified, path):
-    proxy, data, _ = verified
+def test_a_hot_range_on_disk_gets_a_place_in_a_full_memory_tier(on_disk, path):
+    proxy, data, _ = on_disk
     first, length = 60 * MiB, 20 * KiB
     for turn in range(700):
         if turn == 600:
