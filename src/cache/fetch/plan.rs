@@ -127,20 +127,23 @@ pub struct Window {
     bytes: u64,
     start: u64,
     doubled_at: u64,
+    /// What the client reads between two doublings at least.
+    step: u64,
     /// When the read would have begun had it never waited for the upstream.
     began: Instant,
 }
 
 impl Window {
     pub fn new(start: u64, extent: Extent) -> Self {
-        let bytes = match extent {
-            Extent::Certain => FIRST_WINDOW,
-            Extent::OpenEnded => RUN,
+        let (bytes, step) = match extent {
+            Extent::Certain => (FIRST_WINDOW, RUN / 4),
+            Extent::OpenEnded => (RUN, RUN / 2),
         };
         Self {
             bytes,
             start,
             doubled_at: start,
+            step,
             began: Instant::now(),
         }
     }
@@ -148,7 +151,7 @@ impl Window {
     /// The client waited this long for the block at `offset`.
     pub fn waited(&mut self, offset: u64, time: Duration) {
         self.began += time;
-        if offset >= self.doubled_at + RUN / 2 {
+        if offset >= self.doubled_at + self.step {
             self.bytes = (2 * self.bytes).min(LARGEST_WINDOW);
             self.doubled_at = offset;
         }
@@ -182,5 +185,9 @@ mod tests {
         assert_eq!([0, 7 * RUN].map(|share| window.bytes(0, share) / RUN), [5, 7]);
         tokio::time::advance(4 * LEAD).await;
         assert_eq!(window.bytes(8 * RUN, u64::MAX), 3 * RUN);
+
+        let mut certain = Window::new(0, Extent::Certain);
+        certain.waited(RUN / 4, Duration::ZERO);
+        assert_eq!(certain.bytes(RUN / 4, u64::MAX), 2 * FIRST_WINDOW);
     }
 }
