@@ -104,7 +104,8 @@ impl Tiers {
     /// The block with the first byte of `rest`, if that needs neither a wait nor admission.
     pub fn read_page_cache(&self, map: &Arc<BlockMap>, rest: &Span) -> Option<Arc<Block>> {
         let disk = self.disk.as_ref().filter(|_| self.memory.budget.has_spare())?;
-        Some(self.offer_from_page_cache(map, disk.read_cached(map.id, rest)?))
+        let gap = map.gaps(rest).into_iter().find(|gap| gap.start == rest.start)?;
+        Some(self.offer_from_page_cache(map, disk.read_cached(map.id, &gap)?))
     }
 
     pub fn offer_from_page_cache(&self, map: &Arc<BlockMap>, Chunks { start, data }: Chunks) -> Arc<Block> {
