@@ -20,6 +20,8 @@ pub const CONTENT_HEADERS: [&str; 6] = [
     "expires",
 ];
 
+static KMS_KEY: HeaderName = HeaderName::from_static("x-amz-server-side-encryption-aws-kms-key-id");
+
 /// Tells one object's bytes from any others that have stood under its name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Version {
@@ -162,6 +164,11 @@ impl Head {
     pub fn get(&self, name: &HeaderName) -> Option<&[u8]> {
         let (_, value) = fields(&self.lines).find(|(each, _)| *each == name.as_str().as_bytes())?;
         Some(value)
+    }
+
+    /// The KMS key that it is under, each of which takes a permission of its own. Empty if the store names none.
+    pub fn kms_key(&self) -> Option<&[u8]> {
+        self.is_under_kms.then(|| self.get(&KMS_KEY).unwrap_or_default())
     }
 
     /// The ETag as the store spells it.

@@ -1,19 +1,22 @@
 //! Whom the store has allowed to read. The right to list is not the right to read, so a listing never adds to it.
 
-use std::hash::{BuildHasher, RandomState};
-use std::sync::Arc;
+use std::hash::{BuildHasher, Hash, RandomState};
+use std::sync::{Arc, LazyLock};
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
+use parking_lot::RwLock;
 
 use crate::cache::base::budget::{Budget, Lease, Use};
 use crate::cache::base::time::{Moment, SharedMoment};
 use crate::s3::{Name, Request};
 
 /// The struct, and its place in moka.
-const DIRECTORY_WEIGHT: u64 = 384;
+const DIRECTORY_WEIGHT: u64 = 448;
 const DIRECTORIES_SHARE: u64 = 32;
+/// In a directory with more, the objects under the others are each asked for.
+const MAX_KMS_KEYS: usize = 4;
 
 /// What a request takes of an object, and what an answer showed that the store allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,8 +80,8 @@ pub struct Directory {
     pub terms: Terms,
     /// When the store last allowed a GET here.
     allowed: SharedMoment,
-    /// The same for objects under a KMS key, which take a further permission.
-    allowed_under_kms: SharedMoment,
+    /// The same for each KMS key, by its hash: each takes a further permission.
+    allowed_under_kms: RwLock<[(u64, Moment); MAX_KMS_KEYS]>,
     /// When it last refused an object that it had allowed. Nothing read before then is vouched for.
     refused: SharedMoment,
     /// No check in the background starts before this.
@@ -90,11 +93,25 @@ pub struct Directory {
 
 impl Directory {
     /// The store answered a GET here.
-    pub fn allow(&self, at: Moment, is_under_kms: bool) {
+    pub fn allow(&self, at: Moment, kms_key: Option<&[u8]>) {
         self.allowed.advance(at);
-        if is_under_kms {
-            self.allowed_under_kms.advance(at);
+        let Some(key) = kms_key.map(hash) else { return };
+        let mut keys = self.allowed_under_kms.write();
+        if let Some((_, allowed)) = keys.iter_mut().find(|(each, _)| *each == key) {
+            allowed.advance(at);
+        } else if let Some(oldest) = keys.iter_mut().min_by_key(|(_, allowed)| *allowed) {
+            *oldest = (key, at);
         }
+    }
+
+    fn last_allowed(&self, kms_key: Option<&[u8]>) -> Moment {
+        let Some(key) = kms_key.map(hash) else {
+            return self.allowed.load();
+        };
+        let keys = self.allowed_under_kms.read();
+        keys.iter()
+            .find(|(each, _)| *each == key)
+            .map_or(Moment::NEVER, |(_, allowed)| *allowed)
     }
 }
 
@@ -118,7 +135,7 @@ impl Rights {
     }
 
     /// When this access was last allowed, to this object or to another that vouches for it.
-    pub fn allowed(&self, access: Access, is_under_kms: bool) -> Moment {
+    pub fn allowed(&self, access: Access, kms_key: Option<&[u8]>) -> Moment {
         let own = match access {
             Access::Head => self.head_allowed,
             Access::Bytes => self.bytes_allowed,
@@ -129,11 +146,7 @@ impl Rights {
         if own <= self.directory.refused.load() {
             return own;
         }
-        if access == Access::Bytes && is_under_kms {
-            own.max(self.directory.allowed_under_kms.load())
-        } else {
-            own.max(self.directory.allowed.load())
-        }
+        own.max(self.directory.last_allowed(kms_key.filter(|_| access == Access::Bytes)))
     }
 
     /// When the bytes of this very object were last allowed, unless they have been refused since.
@@ -190,8 +203,6 @@ impl Rights {
 /// A directory that is evicted here lives on in the names that hold it, and vouches for those alone.
 pub struct Directories {
     by_hash: Cache<u64, Arc<Directory>, foldhash::fast::RandomState>,
-    /// SipHash with a secret key, so that no client can choose two directories with one hash.
-    hasher: RandomState,
     budget: Arc<Budget>,
 }
 
@@ -201,19 +212,15 @@ impl Directories {
             .max_capacity((budget.capacity() / DIRECTORIES_SHARE / DIRECTORY_WEIGHT).max(16))
             .eviction_policy(EvictionPolicy::lru())
             .build_with_hasher(Default::default());
-        Self {
-            by_hash,
-            hasher: RandomState::new(),
-            budget,
-        }
+        Self { by_hash, budget }
     }
 
     pub fn of(&self, name: &Name, terms: &Terms) -> Arc<Directory> {
-        self.by_hash.get_with(self.hasher.hash_one((name.folder(), terms)), || {
+        self.by_hash.get_with(hash((name.folder(), terms)), || {
             Arc::new(Directory {
                 terms: terms.clone(),
                 allowed: SharedMoment::default(),
-                allowed_under_kms: SharedMoment::default(),
+                allowed_under_kms: RwLock::default(),
                 refused: SharedMoment::default(),
                 next_check: SharedMoment::default(),
                 checking: Arc::default(),
@@ -221,4 +228,10 @@ impl Directories {
             })
         })
     }
+}
+
+/// SipHash with a secret key, so that no client can choose two directories or KMS keys with one hash.
+fn hash(value: impl Hash) -> u64 {
+    static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    HASHER.hash_one(value)
 }

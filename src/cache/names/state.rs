@@ -105,7 +105,7 @@ impl State {
             cached,
             directory: &view.rights.directory,
             confirmed: view.confirmed,
-            allowed: view.rights.allowed(access, cached.head.is_under_kms),
+            allowed: view.rights.allowed(access, cached.head.kms_key()),
         })
     }
 
@@ -224,7 +224,7 @@ impl State {
         let needs_get = self.needs_get(&directory.terms) || seen.head.is_under_kms;
         let may_read = shown == Access::Bytes || !needs_get || seen.head.version.size == 0;
         if shown == Access::Bytes {
-            directory.allow(exchange.true_at, seen.head.is_under_kms);
+            directory.allow(exchange.true_at, seen.head.kms_key());
         }
         let is_trusted = self.trusts(exchange.sent);
         if !self.reconcile(&seen.head, &directory.terms, exchange) {
@@ -233,7 +233,8 @@ impl State {
         let view = self.view_mut(directory);
         let allowed = if may_read { Access::Bytes } else { Access::Head };
         view.rights.allow(allowed, exchange.true_at);
-        if !may_read && !view.head().is_some_and(|cached| cached.head.is_under_kms) {
+        let old_key = view.head().and_then(|cached| cached.head.kms_key());
+        if !may_read && (old_key.is_none() || old_key != seen.head.kms_key()) {
             // The right to read an earlier version says nothing of this one's KMS key.
             view.rights.forget_bytes_allowed();
         }

@@ -176,6 +176,30 @@ fn neither_an_earlier_version_nor_a_plain_neighbour_gives_the_right_to_a_kms_key
 }
 
 #[test]
+fn the_right_to_one_kms_key_is_not_the_right_to_another() {
+    let under = |key: u8| {
+        let lines =
+            format!("x-amz-server-side-encryption:aws:kms\nx-amz-server-side-encryption-aws-kms-key-id:{key}\n");
+        head_with("a", |head| {
+            *head = Head::from_lines(version("a"), lines.as_bytes(), false).unwrap();
+        })
+    };
+    let directory = directory(None);
+    let mut state = State::default();
+    state.found(&under(0), &directory, Access::Bytes, at(1, 2));
+    for key in 1..10 {
+        State::default().found(&under(key), &directory, Access::Bytes, at(3, 4));
+        assert_eq!(readable(&state, &directory), Some(("a".into(), 1, 1)));
+    }
+    State::default().found(&under(0), &directory, Access::Bytes, at(5, 6));
+    assert_eq!(readable(&state, &directory), Some(("a".into(), 1, 5)));
+
+    // S3 can change an object's key and leave its ETag and date.
+    state.found(&under(1), &directory, Access::Head, at(7, 8));
+    assert_eq!(readable(&state, &directory), None);
+}
+
+#[test]
 fn new_metadata_within_the_same_second_outdates_the_heads_of_other_identities() {
     let (own, team) = (directory(None), directory(Some("team")));
     let relabelled = head_with("a", |head| {
