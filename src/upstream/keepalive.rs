@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::stream;
+use http::HeaderValue;
+use http::header::CONTENT_TYPE;
 use tokio::time::timeout;
 
 use super::Failure;
@@ -13,6 +15,9 @@ use crate::s3::{Body, Error, Response};
 /// Well inside the 30 to 60 s that clients wait for a byte.
 const INTERVAL: Duration = Duration::from_secs(10);
 const DECLARATION: &str = "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n";
+
+/// Marks a 200 that was sent before the store's answer, and so lacks its headers. It passes along a chain of proxies.
+pub const EARLY: &str = "x-nearside-early";
 
 /// The answer of `work`, whose body is XML. If that is slow to come, a 200 whose body ends in that XML, be it an error.
 pub async fn with_keepalive(
@@ -31,10 +36,9 @@ pub async fn with_keepalive(
     });
     let start = stream::iter([Ok(Bytes::from_static(DECLARATION.as_bytes()))]);
     let mut response = Response::new(Body::from_stream(stream::StreamExt::chain(start, rest)));
-    response.headers_mut().insert(
-        http::header::CONTENT_TYPE,
-        http::HeaderValue::from_static("application/xml"),
-    );
+    let headers = response.headers_mut();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/xml"));
+    headers.insert(EARLY, HeaderValue::from_static("true"));
     Ok(response)
 }
 

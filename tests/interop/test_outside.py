@@ -103,6 +103,15 @@ def test_a_data_lake_directory_is_a_marker_and_no_file(start):
         assert via.put("/lake/table", b"x", {"if-match": "*"}).status == 404
         assert (via.put("/lake/empty/").status, via.delete("/lake/empty").status) == (200, 204)
         assert lake.directories == {"table", "empty"} and lake.files == {"table/part"}
+        listed = [via.get(f"/lake?list-type=2&prefix={each}%2F").fields("Key") for each in ("empty", "table", "none")]
+        assert listed == [["empty/"], ["table/part"], []]
+
+
+def test_a_blob_that_no_url_can_name_is_not_called_absent_or_deleted(start):
+    with Mock(DataLake(["Acme-Inc./part"])) as store:
+        via = start(azure(store)).client
+        assert [via.get("/lake/Acme-Inc./part").status, via.delete("/lake/Acme-Inc./part").status] == [400, 400]
+        assert [via.get("/lake/Acme-Inc./par").status, via.delete("/lake/Acme-Inc./par").status] == [404, 204]
 
 
 @pytest.mark.parametrize("delimiter", ["", "/", "-"])

@@ -89,6 +89,15 @@ def test_a_copy_goes_round_the_clouds(store, azurite, start, direct, bucket):
     assert (last.body, last.headers["content-type"]) == (data, "text/csv")
 
 
+def test_a_copy_from_another_store_gets_the_checksum_that_it_asks_for(store, start, direct, path):
+    scratch = {"upstreams.scratch.url": "memory://", "upstreams.scratch.bucket": "scratch"}
+    via = start(s3_upstream(store.port) | scratch).client
+    assert via.put("/scratch/digits", b"0123456789").status == 200
+    copied = via.put(path, headers={"x-amz-copy-source": "/scratch/digits", "x-amz-checksum-algorithm": "CRC32"})
+    stored = direct.head(path, {"x-amz-checksum-mode": "ENABLED"}).headers["x-amz-checksum-crc32"]
+    assert copied.fields("ChecksumCRC32") == [stored] == ["poTHxg=="]
+
+
 def test_parts_go_to_azure_once_and_never_come_back(azurite, start):
     """LARGE_UPLOAD_MIB=2048 makes it a larger one."""
     container, wire = azurite.new_container(), Wire(azurite.port)

@@ -9,6 +9,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 
 use crate::proxy::shared::Proxy;
 use crate::s3::copy::{self, bad_range, replaces};
+use crate::s3::payload::is_verified;
 use crate::s3::xml::{self, Element};
 use crate::s3::{
     ByteRange, CONTENT_HEADERS, ContentRange, CopySource, Error, Operation, Payload, Query, Request, Response, header,
@@ -82,12 +83,15 @@ async fn copy(
     } else {
         Operation::PutObject
     };
-    let payload = Payload {
+    let mut payload = Payload {
         body,
         length: Some(size),
         sha256: None,
         trailer: None,
     };
+    if let Some(algorithm) = header(&request.headers, "x-amz-checksum-algorithm") {
+        payload = payload.with_checksum(algorithm)?;
+    }
     let stored = to
         .send(Request {
             operation,
@@ -218,10 +222,15 @@ fn result_of(root: &str, stored: &HeaderMap) -> Response {
         .and_then(|text| httpdate::parse_http_date(text).ok());
     let modified =
         DateTime::<Utc>::from(date.unwrap_or_else(SystemTime::now)).to_rfc3339_opts(SecondsFormat::Millis, true);
-    let result = Element::new(root).with_text("LastModified", modified);
-    let mut response = result
-        .with_text("ETag", header(stored, ETAG).unwrap_or_default())
-        .into_response();
+    let mut result = Element::new(root)
+        .with_text("LastModified", modified)
+        .with_text("ETag", header(stored, ETAG).unwrap_or_default());
+    for name in stored.keys().filter(|name| is_verified(name)) {
+        if let Some((algorithm, value)) = name.as_str().strip_prefix("x-amz-checksum-").zip(header(stored, name)) {
+            result = result.with_text(&format!("Checksum{}", algorithm.to_ascii_uppercase()), value);
+        }
+    }
+    let mut response = result.into_response();
     let own = stored
         .iter()
         .filter(|(name, _)| name.as_str().starts_with("x-amz-") && !is_about_the_copy(name.as_str()));
@@ -287,6 +296,20 @@ mod tests {
         assert_eq!(
             ["x-amz-meta-owner", "x-amz-meta-other", "x-amz-tagging-count"].map(|it| replaced.header(it)),
             ["", "b", ""]
+        );
+    }
+
+    #[tokio::test]
+    async fn a_checksum_that_is_asked_for_is_made_or_refused() {
+        let to = memory("here").await;
+        copy_across(&to, "summed", &[("x-amz-checksum-algorithm", "CRC32")]).await;
+        let summed = to.ok("HEAD summed", &[("x-amz-checksum-mode", "ENABLED")], "").await;
+        assert_eq!(summed.header("x-amz-checksum-crc32"), "poTHxg==");
+        assert_eq!(
+            copy_across(&to, "odd", &[("x-amz-checksum-algorithm", "XXHASH3")])
+                .await
+                .0,
+            501
         );
     }
 

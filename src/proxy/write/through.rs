@@ -16,6 +16,7 @@ use crate::proxy::shared::Proxy;
 use crate::proxy::uploads::UploadId;
 use crate::s3::xml::{self, Element};
 use crate::s3::{self, Body, ByteRange, Error, Operation, Request, Response, header};
+use crate::upstream::keepalive;
 
 /// A write's answer waits this long for its bytes to be readable. The rest follow in the background.
 const LONGEST_DELAY: Duration = Duration::from_secs(1);
@@ -59,7 +60,9 @@ impl Written {
 
     /// Replaces the bytes of the fenced name with these. False if they are not to be had.
     pub async fn keep(self, fence: &Fence, reply: &HeaderMap, body: &[u8]) -> bool {
-        let is_under_kms = self.asks_for_kms || s3::is_under_kms(reply);
+        // Only the store's headers would tell whether the bucket has put a copy under a key of its own.
+        let is_unknown = matches!(self.source, Source::Copy { .. }) && reply.contains_key(keepalive::EARLY);
+        let is_under_kms = self.asks_for_kms || s3::is_under_kms(reply) || is_unknown;
         let Some(etag) = etag_in(reply, body) else { return false };
         let Some(copying) = self
             .pieces(&etag)

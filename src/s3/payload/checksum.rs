@@ -3,11 +3,14 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use crc_fast::CrcAlgorithm;
+use futures_util::stream;
 use http::{HeaderMap, HeaderName, HeaderValue};
+use http_body::Frame;
+use http_body_util::StreamBody;
 use sha2::Digest;
 
 use super::CONTENT_SHA256;
-use crate::s3::{Error, Operation};
+use crate::s3::{Body, Error, Operation, Payload};
 
 const CONTENT_MD5: &str = "content-md5";
 
@@ -55,6 +58,37 @@ impl Hasher {
             Self::Sha1(state) => state.clone().finalize().to_vec(),
             Self::Sha256(state) => state.clone().finalize().to_vec(),
         }
+    }
+}
+
+impl Payload {
+    /// Ends the body with a trailer that holds its checksum.
+    pub fn with_checksum(self, algorithm: &str) -> Result<Self, Error> {
+        let name = HeaderName::try_from(format!("x-amz-checksum-{algorithm}")).ok();
+        let Some((hasher, name)) = name.as_ref().and_then(Hasher::of_header).zip(name) else {
+            return Err(Error::not_implemented(
+                "The proxy cannot compute this kind of checksum.",
+            ));
+        };
+        let frames = stream::try_unfold(Some((self.body, hasher, name.clone())), async |state| {
+            let Some((mut body, mut hasher, name)) = state else {
+                return Ok(None);
+            };
+            if let Some(piece) = body.next_piece().await? {
+                hasher.update(&piece);
+                return Ok(Some((Frame::data(piece), Some((body, hasher, name)))));
+            }
+            let value = HeaderValue::try_from(BASE64_STANDARD.encode(hasher.digest())).ok();
+            Ok(Some((
+                Frame::trailers(HeaderMap::from_iter(value.map(|value| (name, value)))),
+                None,
+            )))
+        });
+        Ok(Self {
+            body: Body::new(StreamBody::new(frames)),
+            trailer: Some(name),
+            ..self
+        })
     }
 }
 

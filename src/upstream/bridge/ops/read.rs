@@ -30,9 +30,10 @@ pub async fn get(store: &dyn Store, request: Request) -> Result<Response> {
         let object = store.head(&request.name).await?;
         if let Some(number) = part {
             let span = span_of_part(&object, number)?;
-            if !span.is_empty() {
-                range = Some(ByteRange::of(&span));
+            if span.is_empty() {
+                return empty_part(&request, object);
             }
+            range = Some(ByteRange::of(&span));
             etag_of_part = Some(object.summary.etag.clone());
         }
         let response = answer(&request, &object, range, Body::Empty)?;
@@ -45,6 +46,15 @@ pub async fn get(store: &dyn Store, request: Request) -> Result<Response> {
         return Err(Error::unavailable("The object changed while its part was looked up.").into());
     }
     answer(&request, &object, range, body)
+}
+
+/// No range names it.
+fn empty_part(request: &Request, mut object: Object) -> Result<Response> {
+    if object.summary.size > 0 {
+        object.summary.size = 0;
+        object.metadata.checksum = None;
+    }
+    answer(request, &object, None, Body::Empty)
 }
 
 fn answer(request: &Request, object: &Object, range: Option<ByteRange>, body: Body) -> Result<Response> {

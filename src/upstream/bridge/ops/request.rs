@@ -10,6 +10,7 @@ use crate::s3::{Body, CONTENT_HEADERS, Error, Name, Query, Request, header};
 use crate::upstream::bridge::errors::{Result, invalid_key, unsupported};
 use crate::upstream::bridge::metadata::{Checksum, Metadata, USER_METADATA};
 use crate::upstream::bridge::object::{Condition, NewObject, is_internal};
+use crate::upstream::bridge::page::Page;
 use crate::upstream::bridge::store::Store;
 use crate::upstream::bridge::{body, checksum};
 
@@ -96,14 +97,19 @@ pub fn check_new_key(store: &dyn Store, key: &str) -> Result<(), Error> {
     store.check_key(key)
 }
 
-/// For a key that a client takes to exist. One that the store could never hold is simply absent.
+/// For a key that a client takes to exist. One that cannot be written is absent, unless another program wrote it.
 pub async fn check_existing_key(store: &dyn Store, name: &Name) -> Result<()> {
     check_not_reserved(name.key())?;
-    if store.check_key(name.key()).is_err() {
-        store.check_bucket(name.bucket()).await?;
-        return Err(Error::no_such_key().into());
-    }
-    Ok(())
+    let Err(unreachable) = store.check_key(name.key()) else {
+        return Ok(());
+    };
+    let first = Page {
+        limit: 1,
+        ..Page::of(name.key(), "")
+    };
+    let page = store.list(name.bucket(), first).await?;
+    let exists = page.entries.first().is_some_and(|(key, _)| key == name.key());
+    Err(if exists { unreachable } else { Error::no_such_key() }.into())
 }
 
 fn values<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Vec<&'a [u8]> {

@@ -90,6 +90,10 @@ impl Bucket {
         Ok(directory.stamp_of(&name)?.filter(|stamp| stamp.kind == Kind::File))
     }
 
+    fn is_dangling(&self, key: &str) -> io::Result<bool> {
+        tree::is_dangling(&self.folder, &self.path, key)
+    }
+
     /// What stands under a key while it is our turn, if it meets the condition.
     fn current(&self, turn: &KeyLock, key: &str, condition: &Condition) -> Result<Option<(Stamp, Option<Record>)>> {
         let records = record::read(&turn.shard, &turn.name)?;
@@ -183,6 +187,7 @@ impl Bucket {
                     folder.remove_folder(name)?;
                 }
                 Some(Stamp { kind: Kind::Link, .. }) if self.stamp_of(key)?.is_some() => {}
+                Some(Stamp { kind: Kind::Link, .. }) if self.is_dangling(key)? => folder.remove_file(name)?,
                 Some(Stamp {
                     kind: Kind::Link | Kind::Other,
                     ..
@@ -206,12 +211,13 @@ impl Bucket {
     }
 
     pub fn delete(&self, key: &str, condition: &Condition) -> Result<()> {
-        if self.stamp_of(key)?.is_none() {
+        if self.stamp_of(key)?.is_none() && !self.is_dangling(key)? {
             return Ok(condition.check(None)?);
         }
         let turn = self.lock_key(key)?;
         let (mut folders, name) = split(key);
-        let (Some(_), Some(folder)) = (self.current(&turn, key, condition)?, self.folder.descend(&folders)?) else {
+        let is_there = self.current(&turn, key, condition)?.is_some() || self.is_dangling(key)?;
+        let Some(folder) = self.folder.descend(&folders)?.filter(|_| is_there) else {
             return Ok(());
         };
         folder.remove_file(name)?;

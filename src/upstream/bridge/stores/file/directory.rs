@@ -56,9 +56,10 @@ impl Stamp {
         Ok(Self::new(fs::fstat(file)?))
     }
 
-    /// Whether an open file still has the bytes that it had. Being deleted or replaced moves `changed` too.
+    /// Whether an open file still has the bytes that it had. Gaining or losing a name moves `changed` too.
     pub fn still_holds(&self, now: &Self) -> bool {
-        (self.size, self.modified) == (now.size, now.modified) && (self.changed == now.changed || now.links == 0)
+        let is_relinked = now.links != self.links || now.links == 0;
+        (self.size, self.modified) == (now.size, now.modified) && (self.changed == now.changed || is_relinked)
     }
 
     /// How long a further change could still get the same stamp, since the file system's clock moves in ticks.

@@ -131,6 +131,11 @@ async fn a_read_outlives_a_replacement_but_not_a_change_in_place() {
     client.put("file", vec![2; 3 * PIECE]).await;
     assert!(replaced.read_all(usize::MAX).await.unwrap() == vec![1; 3 * PIECE]);
 
+    fs::hard_link(root.path().join("file"), root.path().join("twin")).unwrap();
+    let bereft = open().await;
+    client.ok("DELETE twin", &[], "").await;
+    assert!(bereft.read_all(usize::MAX).await.unwrap() == vec![2; 3 * PIECE]);
+
     let mut changed = open().await;
     changed.next_piece().await.unwrap();
     tamper(&root.path().join("file"));
@@ -162,6 +167,21 @@ async fn a_link_within_the_bucket_is_an_object_of_its_own() {
     client.ok("DELETE snapshots/a/relative", &[], "").await;
     assert_eq!(client.get("snapshots/a/absolute").await.text(), "new");
     assert_eq!(client.get("blobs/1").await.text(), "weights");
+}
+
+#[tokio::test]
+async fn a_link_whose_target_was_deleted_can_be_deleted_or_replaced() {
+    let (root, client) = lake().await;
+    plant(root.path(), "blobs/1", "weights");
+    for name in ["deleted", "replaced"] {
+        symlink("blobs/1", root.path().join(name)).unwrap();
+    }
+    client.ok("DELETE blobs/1", &[], "").await;
+    client.ok("DELETE deleted", &[], "").await;
+    client.ok("PUT replaced", &[("if-none-match", "*")], "new").await;
+    client.put("blobs/1", "again").await;
+    assert_eq!(client.list("").await, ["blobs/1", "replaced"]);
+    assert_eq!(client.get("replaced").await.text(), "new");
 }
 
 #[test]

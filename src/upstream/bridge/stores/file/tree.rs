@@ -11,29 +11,60 @@ use crate::upstream::bridge::object::is_internal;
 const MAX_DEPTH: usize = 512;
 const MAX_LINKS: usize = 8;
 
-/// The directory and name of a key's file, after any links.
-///
-/// The kernel follows none of them. Each target is turned into a key and found from the bucket's top again, so no
-/// link leads out of the bucket or into the bridge's own directory.
+/// Where a key leads, after any links.
+enum End {
+    /// A directory and a name in it, which may be free.
+    Place(Directory, String),
+    NoDirectory,
+    /// Out of the bucket, into the bridge's own directory, or round in circles.
+    Forbidden,
+}
+
+/// The directory and name of a key's file.
 pub fn resolve(bucket: &Directory, path: &Path, key: &str) -> io::Result<Option<(Directory, String)>> {
+    Ok(match follow(bucket, path, key)? {
+        End::Place(directory, name) => Some((directory, name)),
+        End::NoDirectory | End::Forbidden => None,
+    })
+}
+
+/// Whether the key is a link to a name of this bucket that is gone. It is no object, but would be one again with its
+/// target, so a write or delete must remove it.
+pub fn is_dangling(bucket: &Directory, path: &Path, key: &str) -> io::Result<bool> {
+    let (directories, name) = split(key);
+    let Some(directory) = bucket.descend(&directories)? else {
+        return Ok(false);
+    };
+    if directory.link_target(name)?.is_none() {
+        return Ok(false);
+    }
+    Ok(match follow(bucket, path, key)? {
+        End::Place(directory, name) => directory.stamp_of(&name)?.is_none(),
+        End::NoDirectory => true,
+        End::Forbidden => false,
+    })
+}
+
+/// The kernel follows no link. Each target is turned into a key and found from the bucket's top again.
+fn follow(bucket: &Directory, path: &Path, key: &str) -> io::Result<End> {
     if is_misspelled(bucket, key)? {
-        return Ok(None);
+        return Ok(End::Forbidden);
     }
     let mut key = key.to_owned();
     for _ in 0..MAX_LINKS {
         let (directories, name) = split(&key);
         let Some(directory) = bucket.descend(&directories)? else {
-            break;
+            return Ok(End::NoDirectory);
         };
         let Some(target) = directory.link_target(name)? else {
-            return Ok(Some((directory, name.to_owned())));
+            return Ok(End::Place(directory, name.to_owned()));
         };
         match key_of_target(path, directories, &target) {
             Some(next) if !is_internal(&next) => key = next,
             _ => break,
         }
     }
-    Ok(None)
+    Ok(End::Forbidden)
 }
 
 fn key_of_target<'a>(bucket: &Path, mut segments: Vec<&'a str>, mut target: &'a str) -> Option<String> {

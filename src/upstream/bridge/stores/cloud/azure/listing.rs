@@ -11,10 +11,11 @@ use http::Method;
 use super::api::Azure;
 use crate::s3::Error;
 use crate::s3::xml::Element;
-use crate::upstream::bridge::errors::Result;
+use crate::upstream::bridge::errors::{Result, optional};
 use crate::upstream::bridge::object::Summary;
 use crate::upstream::bridge::page::{Entry, Page};
 use crate::upstream::bridge::stores::cloud::client::{Call, unreadable};
+use crate::upstream::bridge::stores::cloud::headers;
 
 const LARGEST_BATCH: usize = 5000;
 
@@ -27,7 +28,8 @@ struct Batch {
 }
 
 pub async fn list(azure: &Azure, mut page: Page) -> Result<Page> {
-    let is_flat = azure.is_hierarchical().await? == Some(false);
+    let is_hierarchical = azure.is_hierarchical().await?;
+    let is_flat = is_hierarchical == Some(false);
     let delimiter = if is_flat || page.delimiter == "/" {
         page.delimiter.clone()
     } else {
@@ -47,6 +49,9 @@ pub async fn list(azure: &Azure, mut page: Page) -> Result<Page> {
     let mut resume: Option<(usize, String)> = None;
     for turn in 0.. {
         let batch = ask(azure, &page.prefix, &delimiter, &from, count).await?;
+        if turn == 0 && is_hierarchical == Some(true) && batch.position.is_empty() && batch.next.is_none() {
+            return with_own_marker(azure, page).await;
+        }
         for (key, summary) in batch.entries {
             if let Some((key, summary)) = page.entry_of(&key, summary) {
                 smallest.entry(key).or_insert((summary, (turn, from.1.clone())));
@@ -78,6 +83,23 @@ pub async fn list(azure: &Azure, mut page: Page) -> Result<Page> {
     }
     if let Some((_, marker)) = resume.filter(|_| !is_flat && page.limit > 0) {
         azure.markers.insert(place(&page), marker);
+    }
+    Ok(page)
+}
+
+/// An empty directory is listed as its marker, which is how Hadoop tells it from none.
+async fn with_own_marker(azure: &Azure, mut page: Page) -> Result<Page> {
+    let marker = page.prefix.clone();
+    if marker.ends_with('/') && page.limit > 0 && page.wants(&marker) {
+        let reply = azure.call(Call::new(Method::HEAD, &marker)).await?;
+        if let Some(directory) = optional(
+            reply
+                .accepted()
+                .await
+                .and_then(|reply| headers::object::<Azure>(&marker, &reply)),
+        )? {
+            page.offer(&marker, Some(directory.summary));
+        }
     }
     Ok(page)
 }
