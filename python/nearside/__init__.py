@@ -35,15 +35,16 @@ class Proxy:
     """Fronts the store that this process would reach, as `nearside run` does.
 
     Keywords are its flags, such as `upstream="gs://lake"` or `max_age="1h"`. `settings` takes any other by its dotted
-    name, such as `{"freshness.range_max_age": "1m"}`.
+    name, such as `{"freshness.range_max_age": "1m"}`. `None` leaves one unset, and a list gives several values.
     """
 
     endpoint: str
     admin_url: str
 
-    def __init__(self, settings: Mapping[str, object] | None = None, **flags: str | int | os.PathLike[str]) -> None:
-        self._flags = [f"--{name.replace('_', '-')}={value}" for name, value in flags.items()]
-        self._variables = {_variable(name): _text(value) for name, value in (settings or {}).items()}
+    def __init__(self, settings: Mapping[str, object] | None = None, **flags: object) -> None:
+        self._flags = [f"--{name.replace('_', '-')}={each}" for name, value in flags.items() for each in _items(value)]
+        given = {name: value for name, value in (settings or {}).items() if value is not None}
+        self._variables = {_variable(name): _text(value) for name, value in given.items()}
         self._running: tuple[subprocess.Popen[str], IO[str]] | None = None
 
     def start(self) -> Proxy:
@@ -147,10 +148,19 @@ class Proxy:
 
 
 def _variable(setting: str) -> str:
+    if "." not in setting:
+        raise ValueError(f"{setting!r} is no setting: expected SECTION.KEY, such as 'freshness.max_age'")
     return "NEARSIDE_" + setting.upper().replace(".", "__")
 
 
+def _items(value: object) -> list[str]:
+    values = value if isinstance(value, (list, tuple)) else [value]
+    return [_text(each) for each in values if each is not None]
+
+
 def _text(value: object) -> str:
+    if isinstance(value, (list, tuple)):
+        return json.dumps(_items(value), ensure_ascii=False)
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 

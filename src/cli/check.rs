@@ -14,8 +14,9 @@ use tokio::net::TcpSocket;
 use tokio::time::{Instant, timeout};
 
 use super::output::{counted, harmless, say};
-use crate::config::{Credentials, Disk, Sources, Store, Upstream};
+use crate::config::{Credentials, Disk, Sources, Store, Trace, Upstream};
 use crate::metrics::Metrics;
+use crate::proxy::check_trace_file;
 use crate::s3::{Error, Name, Operation, Request, xml};
 use crate::{server, upstream};
 
@@ -67,6 +68,10 @@ pub async fn run(sources: Sources) -> Result<()> {
             let trial = timeout(TIMEOUT, tokio::task::spawn_blocking(move || disk(&path, share))).await;
             report("cache.disk_path", trial.unwrap_or(Ok(Err(silent)))?);
         }
+    }
+    if let Some(Trace::File(path)) = config.prefetch.trace.as_ref().filter(|_| config.prefetch.enabled) {
+        let usable = Finding::Fine(format!("{} is a trace, or not there yet", path.display()));
+        report("prefetch.trace", check_trace_file(path).await.map(|()| usable));
     }
     let metrics = Metrics::new()?;
     let outcomes = join_all(config.upstreams.iter().map(|each| store(each, &metrics))).await;

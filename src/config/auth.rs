@@ -64,6 +64,7 @@ impl AuthTable {
             anonymous: self.anonymous,
             admin_token: self.admin_token,
             keys,
+            ..Auth::default()
         })
     }
 }

@@ -2,7 +2,7 @@
 //! serde's own passes through them, since it would quote the value.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{PathBuf, absolute};
 use std::time::Duration;
 
 use config::Value;
@@ -78,7 +78,8 @@ pub fn directories<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<PathBuf>, 
     let mut paths = Vec::new();
     for name in names {
         let path = values::path(&name).map_err(D::Error::custom)?;
-        if paths.contains(&path) {
+        let is_same = |other: &PathBuf| absolute(other).ok() == absolute(&path).ok();
+        if paths.iter().any(is_same) {
             return Err(D::Error::custom(format!("names {name:?} twice; give each drive once")));
         }
         paths.push(path);

@@ -18,6 +18,4 @@ mod values;
 
 pub use settings::*;
 pub use sources::{Flag, Sources};
-#[cfg(test)]
-pub use values::FOREVER;
-pub use values::{Access, LogFormat, Store, Trace};
+pub use values::{Access, FOREVER, LogFormat, Store, Trace};

@@ -88,7 +88,11 @@ impl CacheTable {
             warnings.push(origins.error("cache", "memory", problem).to_string());
         }
         if self.disk.is_some() && self.disk_path.is_empty() {
-            return Err(origins.error("cache", "disk", "needs cache.disk_path (--disk-path), its directory"));
+            let problem = origins.error("cache", "disk", "needs cache.disk_path (--disk-path), its directory");
+            if !origins.keys("cache").any(|key| key == "disk_path") {
+                return Err(problem);
+            }
+            warnings.push(format!("{problem}; that is an empty list, so there is memory alone"));
         }
         let capacity = self.disk.unwrap_or(DEFAULT_DISK);
         let paths = self.disk_path;
@@ -117,5 +121,5 @@ fn rules(rules: BTreeMap<String, Rule>, origins: &Origins, warnings: &mut Vec<St
             warnings.push(error(problem).to_string());
         }
     }
-    Ok(rules.into_values().collect())
+    Ok(rules.into_iter().map(|(name, rule)| Rule { name, ..rule }).collect())
 }

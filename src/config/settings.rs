@@ -83,6 +83,8 @@ table! {
 table! {
     #[derive(Clone, Debug)]
     pub struct Rule {
+        #[serde(skip)]
+        pub name: String,
         /// Over `BUCKET/KEY`. `*` stays within one path segment; `**` crosses them.
         #[serde(rename = "match")]
         pub pattern: globset::GlobMatcher as "field::glob" = values::glob("").expect("an empty glob is valid"),
@@ -156,6 +158,8 @@ pub struct Auth {
     pub anonymous: Option<Access>,
     pub admin_token: Option<SecretString>,
     pub keys: Vec<Key>,
+    /// Under `run`, the ids of keys whose AWS profiles name another store, each with its profile.
+    pub keys_of_other_stores: BTreeMap<String, String>,
 }
 
 impl Auth {

@@ -272,7 +272,7 @@ fn a_replica_may_share_its_primary_s_bucket_name_and_comes_after_it() {
 
 #[test]
 fn a_star_stays_within_a_folder() {
-    let rule = load("rules.a.match = 's3://lake/*.csv'", &[]).rules.remove(0);
+    let rule = load("rules.a.match = 's3a://lake/*.csv'", &[]).rules.remove(0);
     assert!(rule.pattern.is_match("lake/a.csv") && !rule.pattern.is_match("lake/a/b.csv") && rule.cache);
 }
 
@@ -287,6 +287,8 @@ fn a_refusal_names_the_key_and_what_is_valid_and_no_secret() {
         ("cache.memory = ['1GiB']", "cache.memory", "one value"),
         ("cache = '1GiB'", "cache", "[cache]"),
         ("cache.disk_path = ['/a', '/a/']", "cache.disk_path", "each drive once"),
+        ("cache.disk_path = ['a', './a']", "cache.disk_path", "each drive once"),
+        ("rules.a.match = 'gs://lake/**'", "rules.a.match", "without gs://"),
         ("cache.disk_path = [['/a']]", "cache.disk_path", "a list such as"),
         ("cache.disk = '1GiB'", "cache.disk", "disk_path"),
         ("server.listen = '0.0.0.0:9800'", "server.listen", "auth.anonymous"),

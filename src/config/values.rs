@@ -277,7 +277,7 @@ pub fn endpoint(text: &str) -> Parsed<http::Uri> {
 }
 
 pub fn glob(text: &str) -> Parsed<GlobMatcher> {
-    let glob = GlobBuilder::new(without_scheme(text)).literal_separator(true).build();
+    let glob = GlobBuilder::new(without_scheme(text)?).literal_separator(true).build();
     let glob = glob.map_err(|error| format!("{}; {GLOB}", error.kind()))?;
     // `compile_matcher` panics on a pattern that is too large, where a set reports it.
     GlobSet::new([&glob]).map_err(|error| error.kind().to_string())?;
@@ -286,7 +286,7 @@ pub fn glob(text: &str) -> Parsed<GlobMatcher> {
 
 /// `lake` becomes `lake/`, or it would also open `lakehouse`.
 pub fn prefix(text: &str) -> Parsed<String> {
-    let path = without_scheme(text);
+    let path = without_scheme(text)?;
     let (name, prefix) = path.split_once('/').unwrap_or((path, ""));
     if bucket(name).is_err() || prefix.ends_with('*') {
         return Err(format!(
@@ -297,10 +297,12 @@ pub fn prefix(text: &str) -> Parsed<String> {
 }
 
 /// `BUCKET/...`, also when it is written as a URL or with a leading slash.
-fn without_scheme(text: &str) -> &str {
-    text.strip_prefix("s3://")
-        .or_else(|| text.strip_prefix('/'))
-        .unwrap_or(text)
+fn without_scheme(text: &str) -> Parsed<&str> {
+    match text.split_once("://").filter(|(scheme, _)| is_word(scheme, b"")) {
+        Some((scheme, path)) if ["s3", "s3a", "s3n"].contains(&&*scheme.to_ascii_lowercase()) => Ok(path),
+        Some((scheme, _)) => Err(format!("expected BUCKET/KEY as clients name it, without {scheme}://")),
+        None => Ok(text.strip_prefix('/').unwrap_or(text)),
+    }
 }
 
 fn is_word(text: &str, punctuation: &[u8]) -> bool {

@@ -15,7 +15,7 @@ mod warm;
 mod write;
 
 pub use outcome::Outcome;
-pub use prefetch::Ending;
+pub use prefetch::{Ending, check_trace_file};
 pub use shared::Proxy;
 
 pub use crate::cache::Lister;

@@ -6,7 +6,7 @@ use super::prefetch::{Ending, Prefetcher, Tracer};
 use super::route::Routes;
 use super::uploads::Uploads;
 use crate::cache::{Cache, Lease, Limits, Requester, Terms};
-use crate::config::Config;
+use crate::config::{Config, Rule};
 use crate::metrics::Metrics;
 use crate::s3::{Caller, Error, Name, Request, Response};
 use crate::upstream::Upstream;
@@ -74,6 +74,11 @@ impl Proxy {
     /// The ages that the settings allow for a name.
     pub fn limits(&self, name: &Name) -> Limits {
         self.cache.limits(name)
+    }
+
+    /// The running rules, longest pattern first.
+    pub fn rules(&self) -> Vec<Rule> {
+        self.cache.rules()
     }
 
     /// Starts what runs in the background, once the proxy is sure to serve.

@@ -161,6 +161,20 @@ def test_check_reports_every_problem_and_passes_beside_a_running_proxy(start, co
     assert status == 1 and all(part in output for part in ("tls_cert", "disk_path", "NoSuchBucket", "3 problems"))
 
 
+def test_check_knows_a_file_that_is_no_trace(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    statuses = [
+        run("check", "--upstream", "memory://", "--trace", str(tmp_path / name))[0] for name in ("new", "notes.txt")
+    ]
+    assert statuses == [0, 1]
+
+
+@pytest.mark.parametrize("glob", ["s3://lake/raw/*", "s3://lake/raw/*.parquet", "s3://lake/raw/**"])
+def test_purge_refuses_a_glob(start, glob):
+    status, output = run("purge", glob, "--admin", start().admin.url)
+    assert status == 2 and "s3://lake/raw/ covers" in output
+
+
 def test_completions_and_the_man_page(tmp_path):
     script = run("completions", "bash")[1]
     assert (

@@ -45,6 +45,32 @@ def test_each_client_takes_its_options(store, bucket, tmp_path):
     assert counts == "3 " * 8 + "True True" and "cache.memory" in error
 
 
+@pytest.mark.parametrize(
+    "arguments, made",
+    [
+        ("disk_path=None, settings={'cache.disk_path': None}", []),
+        ("disk_path=[Path('a'), 'b,c']", ["a", "b,c"]),
+        ("{'cache.disk_path': (Path('a'), 'é')}", ["a", "é"]),
+        ("{'max_age': '1h'}", ["refused"]),
+    ],
+)
+def test_settings_take_none_and_lists_and_refuse_a_bare_name(tmp_path, arguments, made):
+    (tmp_path / "nearside").symlink_to(BINARY)
+    (tmp_path / "work").mkdir()
+    env = {"HOME": str(tmp_path), "PATH": f"{tmp_path}:/usr/bin:/bin", "PYTHONPATH": str(ROOT / "python")}
+    script = f"""
+import os, nearside
+from pathlib import Path
+os.chdir(Path.home() / "work")
+try:
+    nearside.Proxy({arguments}, upstream="memory://").start().stop()
+except ValueError:
+    Path("refused").touch()
+"""
+    tool(sys.executable, "-B", "-c", script, env=env)
+    assert sorted(each.name for each in (tmp_path / "work").iterdir()) == made
+
+
 @pytest.mark.timeout(900)
 def test_the_wheel_installs_the_program_and_the_module(store, bucket, tmp_path):
     """A debug build, which the Rust tests have mostly compiled already."""

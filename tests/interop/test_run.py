@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from clients import Target, wrapped
-from rig.process import clean_env, listening, wait_until
+from rig.process import clean_env, free_port, listening, wait_until
 from rig.proxy import BINARY, run
 from rig.steps import seed
 from rig.store import ACCESS_KEY, SECRET_KEY
@@ -60,6 +60,38 @@ def test_gdals_own_variables_name_the_store(store, lake, shell):
     shell |= {"AWS_S3_ENDPOINT": f"127.0.0.1:{store.port}", "AWS_HTTPS": "NO"}
     status, output = run("run", "--", sys.executable, "-c", wrapped.script("gdal", lake), env=shell)
     assert status == 0 and "waited for the store" in output, output
+
+
+def test_a_bucket_in_upstream_is_one_of_the_callers_store(lake, shell):
+    status, output = run("run", "--upstream", f"s3://{lake}", "--", BINARY, "stats", "--json", env=shell)
+    assert status == 0 and shell["AWS_ENDPOINT_URL"].removeprefix("http://") in output, output
+
+
+@pytest.mark.parametrize("chosen, is_refused", [("work", False), ("colleague", False), ("staging", True)])
+def test_a_profile_of_another_store_never_writes_to_this_one(direct, bucket, profile, tmp_path, chosen, is_refused):
+    with (tmp_path / ".aws/config").open("a") as file:
+        for name, place in (
+            ("colleague", "services = near"),
+            ("staging", f"endpoint_url = http://127.0.0.1:{free_port()}"),
+        ):
+            file.write(f"[profile {name}]\n{place}\naws_access_key_id = {name}\naws_secret_access_key = secret\n")
+    client = f"boto3.Session(profile_name='{chosen}').client('s3')"
+    script = f"import boto3; {client}.put_object(Bucket='{bucket}', Key='k', Body=b'1')"
+    _, output = run("run", "--", sys.executable, "-c", script, env=profile)
+    assert ("AWS_PROFILE=staging" in output) == (direct.get(f"/{bucket}/k").status == 404) == is_refused, output
+
+
+def test_neither_taken_disks_nor_its_own_damaged_trace_stop_a_run(lake, shell, tmp_path):
+    job = "run", "--disk", "1GiB", "--", sys.executable, "-c", wrapped.script("boto3", lake)
+    assert run(*job, env=shell)[0] == 0
+    (trace,) = (tmp_path / ".cache/nearside/traces").iterdir()
+    trace.write_bytes(b"\0" + trace.read_bytes()[1:])
+    with contextlib.ExitStack() as others:
+        for _ in range(4):
+            others.enter_context(running("echo ready; read -r line", shell))
+        status, output = run(*job, env=shell)
+    assert status == 0 and "memory alone" in output, output
+    assert trace.read_bytes().startswith(b"nearside trace")
 
 
 @contextlib.contextmanager
@@ -142,6 +174,32 @@ def test_a_proposal_can_be_pasted_and_spares_what_changes(direct, start, wire, b
     proxy.start()
     outcomes = [[proxy.client.get(path).headers["x-cache"] for _ in range(2)][1] for path in (steady, *others)]
     assert outcomes == ["HIT", "REVALIDATED", "REVALIDATED", "REVALIDATED"]
+
+
+@pytest.mark.parametrize(
+    "rule, proposed",
+    [
+        ({"match": "**/*.json", "cache": False}, None),
+        ({"match": "BUCKET/trips/*", "max_age": "1h"}, None),
+        ({"match": "BUCKET/**", "max_age": "forever"}, {"max_age": "forever", "list_max_age": "5m"}),
+        ({"match": "**", "stale_if_error": "90m"}, {"max_age": "5m", "list_max_age": "5m", "stale_if_error": "1h 30m"}),
+    ],
+)
+def test_a_proposal_takes_nothing_from_a_running_rule(direct, start, wire, bucket, rule, proposed):
+    taken = f"{bucket}_trips".replace("-", "_")
+    rule = rule | {"match": rule["match"].replace("BUCKET", bucket)}
+    proxy, wire.latency = start({f"rules.{taken}.{key}": value for key, value in rule.items()}), 0.01
+    paths = [f"/{bucket}/trips/a.csv", f"/{bucket}/trips/latest.json"]
+    for path in paths:
+        seed(direct, path, 10)
+    for path in [f"/{bucket}?list-type=2&prefix=trips%2F", *paths] * 3:
+        assert proxy.client.get(path).status == 200
+    told = json.loads(run("explain", "--json", "--admin", proxy.admin.url)[1])
+    rules = [tomllib.loads(each["settings"]) for each in told["proposals"]]
+    if proposed:
+        assert rules == [{"rules": {f"{taken}_2": {"match": f"{bucket}/trips/*"} | proposed}}]
+    else:
+        assert rules == [] and any(f"rules.{taken}" in note for note in told["notes"])
 
 
 @pytest.mark.parametrize("place", ["file", "object"])

@@ -61,6 +61,18 @@ pub fn gaps(span: &Span, taken: impl IntoIterator<Item = Span>) -> Vec<Span> {
     gaps
 }
 
+/// `spans`, sorted by start, with those joined that lie at most `distance` apart.
+pub fn join(spans: impl IntoIterator<Item = Span>, distance: u64) -> Vec<Span> {
+    let mut joined = Vec::<Span>::new();
+    for span in spans {
+        match joined.last_mut() {
+            Some(last) if span.start <= last.end + distance => last.end = span.end,
+            _ => joined.push(span),
+        }
+    }
+    joined
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

@@ -113,7 +113,7 @@ impl NameRef {
                 request.query.set(parameter, value);
             }
         }
-        let reply = self.requester.list(request, Lister::Revalidation).await;
+        let reply = self.requester.list(request, Lister::Background).await;
         let reply = reply.ok().filter(|reply| reply.listing.is_some());
         if reply.is_none() {
             bucket.demand.lock().paused_until = self.cache().time.now().after(PAUSE);

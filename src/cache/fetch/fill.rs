@@ -71,7 +71,7 @@ pub struct Fill {
 }
 
 impl Fill {
-    /// Claims the first gap of `span`; `None` if there is none.
+    /// Claims the first gap of `span`, or for a prefetch all of them; `None` if there is none.
     pub fn claim(object: &PinnedVersion, span: &Span, budget: FillBudget) -> Option<Self> {
         // Held while claiming, since a lookup chooses its bytes under this lock.
         let state = object.handle.entry.read();
@@ -85,7 +85,8 @@ impl Fill {
 
     fn new(object: &PinnedVersion, span: &Span, budget: FillBudget, stream: Option<Bytestream>) -> Option<Self> {
         let status = FillStatus::new(budget.priority);
-        let most_gaps = if stream.is_some() { usize::MAX } else { 1 };
+        let takes_all = stream.is_some() || status.is_prefetch;
+        let most_gaps = if takes_all { usize::MAX } else { 1 };
         let blocks = VecDeque::from(object.blocks().claim(span, most_gaps, &status));
         if blocks.is_empty() {
             return None;

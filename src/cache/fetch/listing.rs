@@ -30,8 +30,8 @@ pub enum Lister {
     Proxy,
     /// A client is expected to ask for the same soon.
     Prefetcher,
-    /// No client sees it.
-    Revalidation,
+    /// No client sees it, or will ask for it.
+    Background,
 }
 
 pub struct ListReply {
@@ -205,7 +205,7 @@ impl Requester {
             reply.headers.remove(AGE);
         }
         let Some(listing) = Listing::parse(bucket.bucket(), &text).filter(|_| is_whole) else {
-            if lister != Lister::Revalidation {
+            if lister != Lister::Background {
                 // The client may read more out of it than we can.
                 cache.invalidate_all(&format!("{}{}", bucket.as_str(), scope.prefix));
             }
@@ -216,7 +216,7 @@ impl Requester {
 
         // In this order, so that a name which enters the catalog meanwhile meets either this page or the walk.
         let page = versions.and_then(|versions| cache.listed.insert(&versions, scope, &listing, exchange));
-        if lister != Lister::Revalidation {
+        if lister != Lister::Background {
             cache.last_listing.advance(cache.time.mark());
             self.tell_names(&listing, exchange);
         }

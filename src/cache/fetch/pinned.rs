@@ -68,7 +68,7 @@ impl PinnedVersion {
     }
 
     /// The body, if all of `span` is in memory or, for a short one, in the page cache. It needs no admission.
-    pub fn try_from_memory(&self, span: &Span) -> Option<Body> {
+    pub fn try_at_once(&self, span: &Span) -> Option<Body> {
         if span.is_empty() {
             return Some(Body::Empty);
         }

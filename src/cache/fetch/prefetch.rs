@@ -21,6 +21,9 @@ use crate::cache::blocks::map::Slot;
 use crate::cache::names::lookup::LookupError;
 use crate::s3::{ByteRange, Listing, Name, Operation, Query};
 
+/// A prefetch reads across this much that is cached: it takes a connection a millisecond, and saves a request.
+const WORTH_SKIPPING: u64 = 64 << 10;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PrefetchError {
     Missing,
@@ -61,7 +64,23 @@ impl NameRef {
     /// Brings a listing of this name's bucket into the cache, if it may be cached.
     pub async fn prefetch_listing(&self, query: &Query) -> Option<Listing> {
         let prefix = Name::new(self.name().bucket(), query.get("prefix").unwrap_or_default()).ok()?;
-        if !self.requester.may_reach(&prefix) || self.cache().rules.load().list_max_age(&prefix).is_zero() {
+        if !is_listing(query) || self.cache().rules.load().list_max_age(&prefix).is_zero() {
+            return None;
+        }
+        self.list(&prefix, query.clone(), Lister::Prefetcher).await
+    }
+
+    /// The first page of names under `prefix`, for the prefetcher's own use.
+    pub async fn peek_listing(&self, prefix: &Name) -> Option<Listing> {
+        let mut query = Query::default();
+        query.set("list-type", "2");
+        query.set("encoding-type", "url");
+        query.set("prefix", prefix.key());
+        self.list(prefix, query, Lister::Background).await
+    }
+
+    async fn list(&self, prefix: &Name, query: Query, lister: Lister) -> Option<Listing> {
+        if !self.requester.may_reach(prefix) {
             return None;
         }
         let operation = if query.has("list-type") {
@@ -72,12 +91,9 @@ impl NameRef {
         let mut request = self
             .requester
             .request(operation, Method::GET, Name::new(prefix.bucket(), "").ok()?);
-        request.query = query.clone();
-        if !is_listing(&request.query) {
-            return None;
-        }
+        request.query = query;
         request.is_prefetch = true;
-        self.requester.list(request, Lister::Prefetcher).await.ok()?.listing
+        self.requester.list(request, lister).await.ok()?.listing
     }
 
     /// Memory for the prefetcher's own work, if there is some to spare.
@@ -90,7 +106,7 @@ impl PinnedVersion {
     /// Fetches what is missing of `span`, one run after another. False if some of it did not come.
     pub async fn prefetch(&self, span: &Span) -> bool {
         for run in span::runs(span::overlap(span, &(0..self.size()))) {
-            for gap in self.gaps(&run) {
+            for gap in self.joined_gaps(&run) {
                 let bytes = span::length(&gap);
                 let leasing = self
                     .tiers()
@@ -105,7 +121,8 @@ impl PinnedVersion {
                     _own: own.into(),
                 };
                 // The disk may have got some of it during the wait, and readers some more.
-                if let Some(fill) = self.gaps(&gap).first().and_then(|gap| Fill::claim(self, gap, budget)) {
+                let left = self.joined_gaps(&gap);
+                if let Some(fill) = left.first().and_then(|gap| Fill::claim(self, gap, budget)) {
                     fill.launch();
                 }
             }
@@ -118,6 +135,10 @@ impl PinnedVersion {
             }
         }
         true
+    }
+
+    fn joined_gaps(&self, span: &Span) -> Vec<Span> {
+        span::join(self.gaps(span), WORTH_SKIPPING)
     }
 
     /// The bytes of `span`, for the prefetcher's own use.

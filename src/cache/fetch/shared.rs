@@ -15,7 +15,7 @@ use crate::cache::names::listings::Listings;
 use crate::cache::names::rules::{Limits, Rules};
 use crate::cache::policy::estimate::Estimator;
 use crate::cache::tiers::hybrid::Tiers;
-use crate::config::Config;
+use crate::config::{Config, Rule};
 use crate::metrics::Metrics;
 use crate::s3::{Caller, Error, Name};
 
@@ -80,6 +80,10 @@ impl Cache {
     pub fn limits(&self, name: &Name) -> Limits {
         let rules = self.rules.load();
         rules.limits(rules.verdict(name))
+    }
+
+    pub fn rules(&self) -> Vec<Rule> {
+        self.rules.load().longest_first().to_vec()
     }
 
     /// Withdraws the confirmation of every name that starts with `prefix`, and all listings.

@@ -50,6 +50,8 @@ pub struct Limits {
     pub stale_if_error: Duration,
     pub cache: bool,
     pub ignore_no_store: bool,
+    /// It has the shape of a table format's data or manifest file.
+    pub is_write_once: bool,
 }
 
 /// What matching a name found, small enough for each entry to remember in one atomic.
@@ -97,6 +99,10 @@ impl Rules {
             rules,
             write_once,
         }
+    }
+
+    pub fn longest_first(&self) -> &[Rule] {
+        &self.rules
     }
 
     /// Whether any name has a `max_age` above zero.
@@ -158,6 +164,7 @@ impl Rules {
             configured_max_age,
             access_max_age,
             list_max_age,
+            is_write_once: verdict.has(Verdict::WRITE_ONCE),
             stale_if_error: age(|rule| rule.stale_if_error, self.defaults.stale_if_error),
             ..none
         }

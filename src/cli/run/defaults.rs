@@ -6,36 +6,69 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use anyhow::Result;
 use etcetera::BaseStrategy;
 use sha2::{Digest, Sha256};
 
 use super::environment;
-use crate::config::{Flag, Sources};
+use crate::config::{Config, Flag, Sources, Store, Upstream};
+use crate::proxy::check_trace_file;
+use crate::upstream::keys_of_other_stores;
 
 /// A disk tier has one owner, so runs at the same time each take one. Any more have memory alone.
 const DISK_TIERS: usize = 4;
 const TRACES_KEPT: usize = 256;
 const ORIGIN: &str = "nearside run";
 
-/// Gives the lock on the disk tier that it chose.
-pub async fn add(sources: &mut Sources, command: &[OsString]) -> Option<File> {
-    let mut set = |setting, value: &str| sources.defaults.push(Flag::new(ORIGIN, setting, value));
-    set("server.listen", "127.0.0.1:0");
-    set("server.admin_listen", "127.0.0.1:0");
-    set("upstreams.default.url", "s3://");
-    let endpoint = environment::store_endpoint().await;
-    if let Some(endpoint) = &endpoint {
-        set("upstreams.default.endpoint", endpoint);
-    }
+pub struct Settings {
+    pub config: Config,
+    pub warnings: Vec<String>,
+    /// On the disk tier that it chose.
+    pub _lock: Option<File>,
+}
 
+pub async fn load(mut sources: Sources, command: &[OsString]) -> Result<Settings> {
+    let endpoint = environment::store_endpoint().await;
+    let defaults = &mut sources.defaults;
+    defaults.push(Flag::new(ORIGIN, "server.listen", "127.0.0.1:0"));
+    defaults.push(Flag::new(ORIGIN, "server.admin_listen", "127.0.0.1:0"));
+    defaults.push(Flag::new(ORIGIN, "upstreams.default.url", "s3://"));
+    let _lock = use_cache_directory(defaults, &trace_name(endpoint.as_deref(), command)).await;
+
+    let (mut config, mut warnings) = sources.load()?;
+    // `--upstream s3://lake` names a bucket of the caller's store, and not another store.
+    let is_callers = |each: &Upstream| each.name == "default" && each.store == Store::S3 && each.endpoint.is_none();
+    if config.upstreams.iter().any(is_callers) {
+        if let Some(endpoint) = endpoint {
+            sources
+                .flags
+                .push(Flag::new(ORIGIN, "upstreams.default.endpoint", endpoint));
+            (config, warnings) = sources.load()?;
+        }
+        config.auth.keys_of_other_stores = keys_of_other_stores().await;
+    }
+    Ok(Settings {
+        config,
+        warnings,
+        _lock,
+    })
+}
+
+/// Chooses the trace and the disk tier.
+async fn use_cache_directory(defaults: &mut Vec<Flag>, trace_name: &str) -> Option<File> {
     let home = etcetera::choose_base_strategy().ok()?.cache_dir().join("nearside");
     let traces = home.join("traces");
     DirBuilder::new().recursive(true).mode(0o700).create(&traces).ok()?;
     remove_oldest(&traces);
-    set("prefetch.trace", traces.join(trace_name(endpoint, command)).to_str()?);
-    let (disk, lock) = (0..DISK_TIERS).find_map(|number| claim(&home, number))?;
-    set("cache.disk_path", disk.to_str()?);
-    Some(lock)
+    let trace = traces.join(trace_name);
+    // Nobody else names this file, so whatever is wrong with it is damage.
+    if check_trace_file(&trace).await.is_ok() || fs::remove_file(&trace).is_ok() {
+        defaults.push(Flag::new(ORIGIN, "prefetch.trace", trace.to_str()?));
+    }
+    let (disk, lock) = (0..DISK_TIERS).find_map(|number| claim(&home, number)).unzip();
+    let paths = Vec::from_iter(disk.as_deref().and_then(Path::to_str));
+    defaults.push(Flag::new(ORIGIN, "cache.disk_path", paths));
+    lock
 }
 
 fn claim(home: &Path, number: usize) -> Option<(PathBuf, File)> {
@@ -45,7 +78,7 @@ fn claim(home: &Path, number: usize) -> Option<(PathBuf, File)> {
 }
 
 /// The same command, in the same directory and against the same store, is the same job.
-fn trace_name(endpoint: Option<String>, command: &[OsString]) -> String {
+fn trace_name(endpoint: Option<&str>, command: &[OsString]) -> String {
     let mut digest = Sha256::new_with_prefix(endpoint.unwrap_or_default());
     let directory = std::env::current_dir().unwrap_or_default().into_os_string();
     for part in std::iter::once(&directory).chain(command) {

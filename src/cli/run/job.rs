@@ -19,9 +19,12 @@ use crate::server::Instance;
 const CANNOT_RUN: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
-pub async fn run(mut sources: Sources, command: &[OsString]) -> Result<ExitCode> {
-    let _disk = defaults::add(&mut sources, command).await;
-    let (config, warnings) = sources.load()?;
+pub async fn run(sources: Sources, command: &[OsString]) -> Result<ExitCode> {
+    let defaults::Settings {
+        config,
+        warnings,
+        _lock,
+    } = defaults::load(sources, command).await?;
     logs::start(config.log.format, LevelFilter::WARN);
     for warning in warnings {
         tracing::warn!("{warning}");

@@ -9,6 +9,7 @@ use super::format::Format;
 use super::format::footer::{self, Layout, TRAILER};
 use super::history::{File, FileState, History, Table};
 use super::predict::columns::{ColumnScan, Columns};
+use super::predict::coverage::Coverage;
 use super::predict::sequence::Expectation;
 use super::scheduler::{Hint, Scheduler, Urgency};
 use crate::cache::span::{self, BLOCK, RUN, Span};
@@ -20,7 +21,7 @@ pub const INDEX: u64 = 64 << 10;
 /// What a connection carries in a round trip. A file up to this size costs little more than any part of it.
 pub const SMALL_FILE: u64 = 4 << 20;
 /// Once this share of an object has been read in scattered parts, the rest is fetched: at worst 2.5 times the bytes.
-const DENSE: f64 = 0.4;
+const DENSE: f32 = 0.4;
 const SCATTERED_READS: u32 = 4;
 const LARGEST_REST: u64 = 16 * RUN;
 const MAX_EARLY_READS: usize = 64;
@@ -40,7 +41,7 @@ pub struct Files {
 impl Table {
     pub fn format_of(&self, name: &Name) -> Format {
         match Format::of(name.key()) {
-            Format::Unknown => self.state.lock().format,
+            Format::Unknown if !name.key().ends_with('/') => self.state.lock().format,
             known => known,
         }
     }
@@ -49,10 +50,14 @@ impl Table {
         self.state.lock().tail.unwrap_or(INDEX)
     }
 
+    /// Enough for a whole file, where the last one was small and much read.
+    pub fn dense_size(&self) -> Option<u64> {
+        self.state.lock().dense.map(|size| size + size / 8)
+    }
+
     /// How much of a file's end to fetch when it is opened: all of it, where its neighbours were small and much read.
     pub fn reach(&self) -> u64 {
-        let dense = self.state.lock().dense.map(|size| size + size / 8);
-        dense
+        self.dense_size()
             .filter(|size| self.account.try_spend(*size))
             .unwrap_or(0)
             .max(self.tail())
@@ -102,12 +107,27 @@ impl Table {
 }
 
 impl FileState {
-    fn is_dense(&self, size: u64) -> bool {
-        self.bytes_read as f64 >= DENSE * size as f64
+    fn is_dense(&self) -> bool {
+        self.coverage.share() >= DENSE
     }
 }
 
 impl Files {
+    /// A client opens a table's data file that no listing named.
+    pub fn open_unlisted(self: &Arc<Self>, table: &Arc<Table>, name: &NameRef) {
+        let due = table.state.lock().unlisted.open(name.name().key(), Instant::now());
+        let Some(Ok(prefix)) = due.map(|prefix| Name::new(name.name().bucket(), &prefix)) else {
+            return;
+        };
+        let (this, table, reader) = (self.clone(), table.clone(), name.clone());
+        self.scheduler.start(Hint::new(name, Urgency::Later, 0, async move {
+            let listing = reader.peek_listing(&prefix).await?;
+            let opened = table.state.lock().unlisted.take_keys();
+            this.history.found(&prefix, &listing, &opened);
+            Some(())
+        }));
+    }
+
     /// A client is being served a part of an object.
     pub fn read(self: &Arc<Self>, table: &Arc<Table>, object: &PinnedVersion, span: &Span) {
         let file = self.history.file(object);
@@ -132,7 +152,7 @@ impl Files {
             && let Some(scan) = &mut state.columns
         {
             scan.restart();
-            state.bytes_read = 0;
+            state.coverage = Coverage::default();
         }
         drop(state);
         let mut known = table.state.lock();
@@ -174,10 +194,10 @@ impl Files {
         };
         spans.extend(state.streams.read(span, object.size(), expected));
         let streamed = state.streams.streamed();
-        let was_dense = state.is_dense(object.size()) && state.reads >= SCATTERED_READS;
-        state.bytes_read += span::length(span);
+        let was_dense = state.is_dense() && state.reads >= SCATTERED_READS;
+        state.coverage.read(span, object.size());
         state.reads = state.reads.saturating_add(1);
-        let is_dense = state.is_dense(object.size());
+        let is_dense = state.is_dense();
         let has_own_predictor = streamed.is_some() || state.columns.is_some();
         if is_dense && state.reads >= SCATTERED_READS && !was_dense && !has_own_predictor {
             spans.push(0..object.size().min(LARGEST_REST));

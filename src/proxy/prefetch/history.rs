@@ -14,8 +14,10 @@ use tokio::time::Instant;
 use super::format::Format;
 use super::predict::columns::{ColumnScan, Columns};
 use super::predict::counter::Counter;
+use super::predict::coverage::Coverage;
 use super::predict::order::Order;
 use super::predict::sequence::Streams;
+use super::predict::unlisted::Unlisted;
 use super::scheduler::Account;
 use crate::cache::span::Span;
 use crate::cache::{Moment, PinnedVersion};
@@ -47,7 +49,7 @@ pub struct FileState {
     pub early_reads: Vec<Span>,
     pub is_footer_asked: bool,
     pub has_data_read: bool,
-    pub bytes_read: u64,
+    pub coverage: Coverage,
     pub reads: u32,
 }
 
@@ -79,11 +81,12 @@ pub struct TableState {
     pub upcoming: VecDeque<(Name, Columns)>,
     /// What was fetched on a HEAD and has not been read.
     pub headed: VecDeque<u64>,
+    pub unlisted: Unlisted,
 }
 
 /// The files that the last listing of a directory named, by extension. Engines read one kind, and pass over markers.
 pub struct Scan {
-    /// When its first page was asked for.
+    /// When a client asked for its first page; never, if the proxy listed by itself.
     pub listed: Moment,
     pub orders: Vec<(String, Order)>,
 }
@@ -164,7 +167,18 @@ impl History {
         })
     }
 
-    /// Takes in a page of a listing of `prefix`, which was asked for at `sent`.
+    /// Takes in a listing that the proxy made itself, after a client had opened the files `opened`.
+    pub fn found(&self, prefix: &Name, listing: &Listing, opened: &[String]) {
+        let mut scan = Scan::new(Moment::NEVER);
+        scan.extend(listing);
+        for (_, order) in &mut scan.orders {
+            order.mark_unseen(opened);
+        }
+        self.scans
+            .insert(self.hash(prefix.folder()), Arc::new(Mutex::new(scan)));
+    }
+
+    /// Takes in a page of a client's listing of `prefix`, which was asked for at `sent`.
     pub fn listed(&self, prefix: &Name, listing: &Listing, continues: bool, sent: Moment) {
         let Some(first) = listing.objects.first() else { return };
         // A client may leave the slash off a directory.
@@ -176,27 +190,25 @@ impl History {
         };
         let key = self.hash(directory);
         let earlier = self.scans.get(&key).filter(|_| continues);
-        let scan = earlier.unwrap_or_else(|| {
-            Arc::new(Mutex::new(Scan {
-                listed: sent,
-                orders: Vec::new(),
-            }))
-        });
+        let scan = earlier.unwrap_or_else(|| Arc::new(Mutex::new(Scan::new(sent))));
         let mut filling = scan.lock();
         if filling.weight() > self.largest_scan {
             return;
         }
-        for listed in &listing.objects {
-            if let Some(version) = listed.version.as_ref().filter(|version| version.size > 0) {
-                filling.push(listed.name.key(), version.size);
-            }
-        }
+        filling.extend(listing);
         drop(filling);
         self.scans.insert(key, scan);
     }
 }
 
 impl Scan {
+    fn new(listed: Moment) -> Self {
+        Self {
+            listed,
+            orders: Vec::new(),
+        }
+    }
+
     pub fn place(&mut self, key: &str) -> Option<(&mut Order, usize)> {
         let (_, order) = self.orders.iter_mut().find(|(kind, _)| kind == extension(key))?;
         let position = order.position(key)?;
@@ -205,6 +217,14 @@ impl Scan {
 
     pub fn size_of(&mut self, key: &str) -> Option<u64> {
         self.place(key).map(|(order, position)| order.size_at(position))
+    }
+
+    fn extend(&mut self, listing: &Listing) {
+        for listed in &listing.objects {
+            if let Some(version) = listed.version.as_ref().filter(|version| version.size > 0) {
+                self.push(listed.name.key(), version.size);
+            }
+        }
     }
 
     fn push(&mut self, key: &str, size: u64) {

@@ -18,4 +18,4 @@ mod scheduler;
 mod trace;
 
 pub use prefetcher::{Prefetcher, Read};
-pub use trace::{Ending, Tracer};
+pub use trace::{Ending, Tracer, check_trace_file};

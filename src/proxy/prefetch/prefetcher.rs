@@ -65,6 +65,12 @@ impl Prefetcher {
         if name.last_known().is_some() {
             return range;
         }
+        if name.limits().is_write_once
+            && Format::of(name.name().key()) == Format::Footer
+            && let (table, None) = self.surroundings(name.name())
+        {
+            self.files.open_unlisted(&table, name);
+        }
         let Some(range) = range else {
             self.fetch_on_head(name, None);
             return None;
@@ -288,7 +294,12 @@ fn opening_like(table: &Table, object: &PinnedVersion, span: &Span) -> ByteRange
     let format = table.format_of(object.name());
     let length = span::length(span);
     if format == Format::Footer && (length < object.size() || length <= BLOCK) {
-        return ByteRange::Suffix(table.tail().max(if length == object.size() { 2 * length } else { 0 }));
+        let whole = if length == object.size() {
+            Some(2 * length)
+        } else {
+            table.dense_size()
+        };
+        return ByteRange::Suffix(table.tail().max(whole.unwrap_or(0)));
     }
     if length == object.size() || format == Format::Whole {
         ByteRange::From(0)

@@ -16,8 +16,8 @@ use crate::s3::{Body, Response};
 const CLASSIFIED: u64 = 1 << 30;
 
 impl Proxy {
-    /// The whole answer, if it is all in memory: no task, no channel and no copy of the data.
-    pub(super) fn serve_from_memory(
+    /// The whole answer, if no byte of it needs a wait: no task and no channel.
+    pub(super) fn serve_at_once(
         &self,
         object: &PinnedVersion,
         read: &ReadRequest<'_>,
@@ -29,7 +29,7 @@ impl Proxy {
         let body = if read.is_head {
             Body::Empty
         } else {
-            object.try_from_memory(&span)?
+            object.try_at_once(&span)?
         };
         self.notify_prefetcher(object, read, &span, Outcome::Hit, true);
         Some((self.respond(object, read, &span, age, body), Outcome::Hit))
@@ -72,7 +72,7 @@ impl Proxy {
         let request_id = found.request_id.take();
         let body = if read.is_head {
             Body::Empty
-        } else if let Some(body) = object.try_from_memory(&span) {
+        } else if let Some(body) = object.try_at_once(&span) {
             body
         } else {
             // A lookup that brought the first bytes has shown already that the upstream answers for this version.

@@ -31,7 +31,7 @@ impl Proxy {
         // 2. A hit: the catalog's confirmation is young enough, and the bytes are in memory.
         let options = read.lookup_options(&name)?;
         let name = match name.fresh(&options) {
-            Ok((object, age)) => match self.serve_from_memory(&object, read, age) {
+            Ok((object, age)) => match self.serve_at_once(&object, read, age) {
                 Some(served) => return Ok(served),
                 None => object.handle,
             },

@@ -1,25 +1,20 @@
 //! What clients waited for, and which setting would end it.
 
-use std::collections::BTreeMap;
-
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
 use super::counters::count;
-use super::proposals::{Directories, Group, groups};
+use super::groups::{Directories, Group, groups};
+use super::proposals::{ENOUGH_REQUESTS, Proposal, Proposer};
 use super::stats::Stats;
 use crate::config::Config;
 use crate::proxy::Proxy;
-use crate::s3::Name;
 use crate::server::usage::{Cause, Usage};
 
 const PREFIXES_SHOWN: usize = 10;
 const RULES_PROPOSED: usize = 8;
-/// Objects in use are revalidated in the background, so a longer age would gain little.
-const PROPOSED_AGE: &str = "5m";
 /// A store that answers faster than this is no slower than the proxy's own hop.
 const NEAR_SECONDS: f64 = 0.003;
-const ENOUGH_REQUESTS: u64 = 20;
 const NOTABLE_GAIN: f64 = 0.1;
 const NOTABLE_WASTE: u64 = 64 << 20;
 
@@ -49,16 +44,6 @@ pub struct PrefixWait {
     pub causes: Vec<CauseWait>,
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct Proposal {
-    pub reason: String,
-    /// TOML for the settings file.
-    pub settings: String,
-    pub risk: String,
-    /// Of the time waited so far, as far as that can be told.
-    pub saves_seconds: f64,
-}
-
 pub fn explain(stats: &Stats, directories: &Directories, config: &Config, proxy: &Proxy) -> Explanation {
     let total = Usage::sum(directories.values());
     let groups = groups(directories);
@@ -72,12 +57,14 @@ pub fn explain(stats: &Stats, directories: &Directories, config: &Config, proxy:
     if let Some(note) = store_is_near(stats) {
         explanation.notes.push(note);
     }
-    let mut names = BTreeMap::new();
+    let mut proposer = Proposer::new(proxy);
     for group in &groups {
         let is_notable = group.usage.total_wait().elapsed >= explanation.waited_seconds / 100.0;
         if is_notable && explanation.proposals.len() < RULES_PROPOSED {
-            explanation.proposals.extend(rule_for(group, proxy, &mut names));
-            explanation.notes.extend(why_no_rule(group));
+            match proposer.rule_for(group) {
+                Ok(proposal) => explanation.proposals.push(proposal),
+                Err(why_not) => explanation.notes.extend(why_not),
+            }
         }
     }
     explanation.notes.truncate(PREFIXES_SHOWN);
@@ -112,75 +99,6 @@ fn prefixes(groups: &[Group]) -> Vec<PrefixWait> {
         causes: causes(&group.usage),
     };
     groups.iter().take(PREFIXES_SHOWN).map(describe).collect()
-}
-
-/// `names` counts the rules' names, which must differ.
-fn rule_for(group: &Group, proxy: &Proxy, names: &mut BTreeMap<String, u32>) -> Option<Proposal> {
-    let Group { root, usage, .. } = group;
-    let pattern = group.pattern.as_ref()?;
-    let limits = proxy.limits(&Name::parse(&group.sample).ok()?);
-    let looks_up = usage.wait(Cause::Listing).requests + usage.wait(Cause::NotFound).requests > 0;
-    let reads = usage.wait(Cause::Miss).requests + usage.wait(Cause::Revalidation).requests > 0;
-    let lacks_age = reads && limits.configured_max_age.is_zero() || looks_up && limits.list_max_age.is_zero();
-    if !limits.cache || !lacks_age && !usage.has_no_store {
-        return None;
-    }
-
-    let mut name: String = root
-        .trim_end_matches('/')
-        .replace(|each: char| !each.is_ascii_alphanumeric(), "_");
-    let uses = names
-        .entry(name.to_lowercase())
-        .and_modify(|uses| *uses += 1)
-        .or_insert(1);
-    if *uses > 1 {
-        name = format!("{name}_{uses}");
-    }
-    let age = |current: std::time::Duration| match current.is_zero() {
-        true => PROPOSED_AGE.to_owned(),
-        false => format!("{}ms", current.as_millis().min(u64::MAX.into())),
-    };
-    let mut lines = vec![
-        format!("[rules.{name}]"),
-        format!("match = {}", serde_json::to_string(pattern).ok()?),
-        format!("max_age = \"{}\"", age(limits.configured_max_age)),
-    ];
-    let mut risk = format!("An overwrite or delete that goes around the proxy shows up to {PROPOSED_AGE} late");
-    if looks_up {
-        lines.push(format!("list_max_age = \"{}\"", age(limits.list_max_age)));
-        risk.push_str(", and so does a new object");
-    }
-    let mut saves_seconds = usage.wait(Cause::Revalidation).elapsed + usage.repeats.elapsed;
-    let mut reason = format!("Each opening under {root} asks the store, and nothing there was seen to change.");
-    if usage.has_no_store {
-        lines.push("ignore_no_store = true".into());
-        risk.push_str(". Objects that their owner marked no-store are kept");
-        reason = format!("The store marks objects under {root} no-store, so none is cached.");
-        saves_seconds += usage.repeated_bypasses.elapsed;
-    } else if usage.wait(Cause::Miss).requests >= ENOUGH_REQUESTS {
-        reason.push_str(" With an allowed age, first reads can be prefetched too.");
-    }
-    Some(Proposal {
-        reason,
-        settings: lines.join("\n"),
-        risk: risk + ".",
-        saves_seconds,
-    })
-}
-
-fn why_no_rule(group: &Group) -> Option<String> {
-    let root = &group.root;
-    if group.usage.has_commit_log {
-        Some(format!(
-            "{root} holds a table's commit log, which must be asked for each time."
-        ))
-    } else if group.usage.has_changed {
-        Some(format!(
-            "{root} has changed while it was in use, so no longer age is proposed for it."
-        ))
-    } else {
-        None
-    }
 }
 
 fn store_is_near(stats: &Stats) -> Option<String> {

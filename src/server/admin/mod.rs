@@ -3,6 +3,7 @@
 mod api;
 mod counters;
 mod explain;
+mod groups;
 mod guard;
 mod history;
 mod listen;
@@ -14,8 +15,9 @@ mod status;
 mod warm;
 
 pub use api::Admin;
-pub use explain::{Explanation, Proposal};
+pub use explain::Explanation;
 pub use listen::listen;
+pub use proposals::Proposal;
 pub use stats::Stats;
 pub use status::{Sources, Status};
 pub use warm::Progress;

@@ -71,6 +71,7 @@ fn config_with(anonymous: Option<Access>, keys: &[(&str, Access, Option<&str>)])
         anonymous,
         admin_token: None,
         keys: keys.iter().map(key).collect(),
+        ..config::Auth::default()
     };
     config
 }

@@ -1,5 +1,6 @@
 //! What AWS's usual variables and profiles say: credentials, the region and how to reach the service.
 
+use std::collections::BTreeMap;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use aws_credential_types::provider::ProvideCredentials;
 use aws_smithy_http_client::Connector;
 use aws_smithy_http_client::proxy::ProxyConfig;
 use aws_smithy_http_client::tls::{Provider, TlsContext, TrustStore, rustls_provider::CryptoMode};
+use aws_types::os_shim_internal::{Env, Fs};
 use aws_types::service_config::ServiceConfigKey;
 use tracing::Dispatch;
 use tracing::instrument::WithSubscriber;
@@ -40,7 +42,7 @@ pub struct AwsSettings {
 
 impl AwsSettings {
     pub async fn load() -> anyhow::Result<Self> {
-        let shared = shared_config().await;
+        let shared = shared_config(None).await;
         let bundle = setting(&shared, "S3", "AWS_CA_BUNDLE", "ca_bundle");
         let read = |path: String| std::fs::read_to_string(&path).with_context(|| format!("AWS_CA_BUNDLE {path}"));
         Ok(Self {
@@ -58,12 +60,46 @@ impl AwsSettings {
 
 /// The endpoint at which an AWS SDK in this environment would look for a service; `None` for AWS's own.
 pub async fn configured_endpoint(service: &str) -> Option<String> {
-    setting(&shared_config().await, service, "AWS_ENDPOINT_URL", "endpoint_url")
+    endpoint_of(&shared_config(None).await, service)
+}
+
+/// The ids of keys that only profiles with another S3 endpoint than the current one's have, each with such a profile.
+pub async fn keys_of_other_stores() -> BTreeMap<String, String> {
+    let (files, variables, places) = (Fs::real(), Env::real(), Default::default());
+    let loading = aws_config::profile::load(&files, &variables, &places, None);
+    let Ok(profiles) = loading.with_subscriber(Dispatch::none()).await else {
+        return BTreeMap::new();
+    };
+    let own_store = configured_endpoint("S3").await;
+    let mut own = Vec::from_iter(env::var("AWS_ACCESS_KEY_ID"));
+    let mut others = BTreeMap::new();
+    for name in profiles.profiles() {
+        let Some(id) = profiles
+            .get_profile(name)
+            .and_then(|profile| profile.get("aws_access_key_id"))
+        else {
+            continue;
+        };
+        if endpoint_of(&shared_config(Some(name)).await, "S3") == own_store {
+            own.push(id.to_owned());
+        } else {
+            others.insert(id.to_owned(), name.to_owned());
+        }
+    }
+    others.retain(|id, _| !own.contains(id));
+    others
+}
+
+fn endpoint_of(shared: &SdkConfig, service: &str) -> Option<String> {
+    setting(shared, service, "AWS_ENDPOINT_URL", "endpoint_url")
 }
 
 /// Reads the variables and files, and asks no server.
-async fn shared_config() -> SdkConfig {
-    let loader = aws_config::defaults(BehaviorVersion::latest()).no_credentials();
+async fn shared_config(profile: Option<&str>) -> SdkConfig {
+    let mut loader = aws_config::defaults(BehaviorVersion::latest()).no_credentials();
+    if let Some(profile) = profile {
+        loader = loader.profile_name(profile);
+    }
     let loader = loader
         .region(FIRST_GUESS)
         .http_client(aws_smithy_http_client::Builder::new().build_http());

@@ -80,9 +80,10 @@ impl ColumnScan {
         self.take(|chunk| (group..=until).contains(&chunk.group) && columns.contains(&chunk.column))
     }
 
-    /// `columns` from the file's start, for a scan that has read them in the files before.
+    /// `columns` from the row group where the client began, for a scan that has read them in the files before.
     pub fn all_of(&mut self, columns: &Columns) -> Vec<Span> {
-        self.take(|chunk| columns.contains(&chunk.column))
+        let first = self.groups.first().copied().unwrap_or(0);
+        self.take(|chunk| chunk.group >= first && columns.contains(&chunk.column))
     }
 
     /// The wanted chunks that nobody has asked for yet, with near neighbours joined into one fetch.
@@ -100,15 +101,11 @@ impl ColumnScan {
                 break;
             }
             bytes += span::length(&span);
-            if std::mem::replace(is_taken, true) {
-                continue;
-            }
-            match fetches.last_mut() {
-                Some(last) if span.start <= last.end + GRAIN => last.end = span.end,
-                _ => fetches.push(span),
+            if !std::mem::replace(is_taken, true) {
+                fetches.push(span);
             }
         }
-        fetches
+        span::join(fetches, GRAIN)
     }
 }
 
@@ -161,6 +158,13 @@ mod tests {
             play((0..16).map(|group| chunk(group, 1).start..chunk(group, 21).end)),
             (14, 14)
         );
+    }
+
+    #[test]
+    fn row_groups_that_a_filter_skipped_are_left_out() {
+        let mut file = file();
+        file.read(&chunk(13, 3));
+        assert_eq!(file.all_of(&[3].into()), [chunk(14, 3), chunk(15, 3)]);
     }
 
     #[test]

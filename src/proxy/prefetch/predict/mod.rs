@@ -3,5 +3,7 @@
 pub mod backoff;
 pub mod columns;
 pub mod counter;
+pub mod coverage;
 pub mod order;
 pub mod sequence;
+pub mod unlisted;

@@ -8,6 +8,8 @@ const MAX_FILES_AHEAD: usize = 64;
 const MAX_BYTES_AHEAD: u64 = 64 << 20;
 /// Fewer scattered reads are a sample or a few lookups.
 const SHUFFLED_AFTER: usize = 16;
+/// Of a table that only the proxy listed, a query that reads one file in this many is taken for a scan.
+const SCAN_SHARE: usize = 10;
 /// Of a shuffled set, each read brings this many others.
 const FILES_PER_READ: usize = 3;
 
@@ -29,8 +31,11 @@ pub struct Order {
     bytes: u64,
     opened: usize,
     scattered: usize,
-    /// A shuffled set has been predicted up to here.
+    /// A shuffled set has been predicted up to here, and this many of its files.
     cursor: usize,
+    picked: usize,
+    /// The client never saw the listing, so it follows no order of it.
+    is_unseen: bool,
 }
 
 /// How the files are being read.
@@ -79,9 +84,31 @@ impl Order {
 
     /// Notes that a client read the file at `position`, and gives the keys and sizes of those to open next.
     pub fn read(&mut self, position: usize, reading: Reading) -> Vec<(String, u64)> {
-        let Some(run) = self.open(position) else {
-            return Vec::new();
+        let due = match self.open(position) {
+            Some(run) if self.is_followed(&run, reading) => self.after(&run, reading.opening),
+            run => {
+                self.scattered += usize::from(run.is_some());
+                self.any_others(reading)
+            }
         };
+        let mut next = Vec::new();
+        for position in due {
+            self.files[position].is_predicted = true;
+            next.push((self.key_of(&self.files[position]).to_owned(), self.files[position].size));
+        }
+        next
+    }
+
+    /// For a listing that the proxy made itself, after a client had opened these.
+    pub fn mark_unseen(&mut self, opened: &[String]) {
+        self.is_unseen = true;
+        for key in opened {
+            let run = self.position(key).and_then(|position| self.open(position));
+            self.scattered += usize::from(run.is_some());
+        }
+    }
+
+    fn is_followed(&self, run: &Range<usize>, reading: Reading) -> bool {
         // The more files are open, the longer the runs that a shuffled order makes too.
         let density = (self.opened - run.len()) as f64 / self.files.len() as f64;
         let is_chance = density.powi(run.len() as i32 - 1) * self.opened as f64 > 0.05;
@@ -90,18 +117,7 @@ impl Order {
             0 => 2,
             _ => 3,
         };
-        let due = if run.len() >= needed && (!is_chance || self.opened == 1) {
-            self.after(&run, reading.opening)
-        } else {
-            self.scattered += 1;
-            self.any_others(reading)
-        };
-        let mut next = Vec::new();
-        for position in due {
-            self.files[position].is_predicted = true;
-            next.push((self.key_of(&self.files[position]).to_owned(), self.files[position].size));
-        }
-        next
+        !self.is_unseen && run.len() >= needed && (!is_chance || self.opened == 1)
     }
 
     /// The run of adjacent opened files that it is in, if it was not open before. Threads open their files slightly
@@ -138,12 +154,23 @@ impl Order {
 
     fn any_others(&mut self, reading: Reading) -> Vec<usize> {
         let needed = self.bytes.min(reading.opening.saturating_mul(self.files.len() as u64));
-        if self.scattered < SHUFFLED_AFTER || needed > reading.room {
+        let enough = if self.is_unseen {
+            self.files.len() / SCAN_SHARE
+        } else {
+            SHUFFLED_AFTER
+        };
+        if self.scattered < enough || needed > reading.room {
             return Vec::new();
         }
         let untouched = (self.cursor..self.files.len()).filter(|position| self.files[*position].is_untouched());
-        let due: Vec<_> = untouched.take(FILES_PER_READ).collect();
-        self.cursor = due.last().map_or(self.files.len(), |last| last + 1);
+        let count = (FILES_PER_READ * self.scattered - self.picked).min(MAX_FILES_AHEAD);
+        let due: Vec<_> = untouched.take(count).collect();
+        self.picked += due.len();
+        self.cursor = match due.last() {
+            _ if due.len() < count => self.files.len(),
+            Some(last) => last + 1,
+            None => self.cursor,
+        };
         due
     }
 
@@ -162,17 +189,27 @@ impl File {
 mod tests {
     use super::*;
 
-    fn predictions(count: usize, room: u64, reads: impl IntoIterator<Item = usize>) -> Vec<usize> {
+    fn listing(count: usize) -> Order {
         let mut order = Order::default();
         for number in 0..count {
             order.push(&format!("{number:05}"), 1000);
         }
-        let reading = Reading {
+        order
+    }
+
+    fn reading(room: u64) -> Reading {
+        Reading {
             opening: u64::MAX,
             is_cheap: false,
             room,
-        };
-        let next = reads.into_iter().flat_map(|position| order.read(position, reading));
+        }
+    }
+
+    fn predictions(count: usize, room: u64, reads: impl IntoIterator<Item = usize>) -> Vec<usize> {
+        let mut order = listing(count);
+        let next = reads
+            .into_iter()
+            .flat_map(|position| order.read(position, reading(room)));
         next.map(|(key, _)| key.parse().unwrap()).collect()
     }
 
@@ -202,6 +239,18 @@ mod tests {
         let predicted = predictions(1000, 1_000_000, reads.iter().copied());
         assert!((0..1000).all(|position| predicted.contains(&position) || reads.contains(&position)));
         assert_eq!(predictions(1000, 999_999, reads.iter().copied()), [0; 0]);
+    }
+
+    #[test]
+    fn a_table_brings_the_rest_once_a_tenth_of_it_is_open() {
+        let key = |number: usize| format!("{number:05}");
+        let predicted = |opened: Range<usize>| {
+            let mut order = listing(100);
+            order.mark_unseen(&Vec::from_iter(opened.map(key)));
+            [0, 0].map(|position| order.read(position, reading(u64::MAX)).len())
+        };
+        assert_eq!(predicted(0..9), [0, 0]);
+        assert_eq!(predicted(0..10), [30, 0]);
     }
 
     #[test]

@@ -7,4 +7,4 @@ mod replay;
 mod storage;
 mod tracer;
 
-pub use tracer::{Ending, Tracer};
+pub use tracer::{Ending, Tracer, check_trace_file};

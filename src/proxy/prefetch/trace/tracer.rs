@@ -1,5 +1,6 @@
 //! Records this run's trace, and replays the last one's.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -217,6 +218,12 @@ impl Tracer {
         self.state.lock().saved_reads = reads;
         Ok(())
     }
+}
+
+/// Fails if a proxy could not start with this file as its trace.
+pub async fn check_trace_file(path: &Path) -> Result<()> {
+    let storage = Storage::File(path.to_owned());
+    load(&storage).await.map(drop).with_context(|| storage.describe())
 }
 
 async fn load(storage: &Storage) -> Result<Vec<Step>> {

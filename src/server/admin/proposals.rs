@@ -1,0 +1,194 @@
+//! The rule that would end the wait for a data set, written so that it takes nothing from the rules that are running.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::groups::Group;
+use crate::config::{FOREVER, Rule};
+use crate::proxy::Proxy;
+use crate::s3::Name;
+use crate::server::usage::Cause;
+
+/// Objects in use are revalidated in the background, so a longer age would gain little.
+const PROPOSED_AGE: &str = "5m";
+pub const ENOUGH_REQUESTS: u64 = 20;
+
+#[derive(Serialize, Deserialize)]
+pub struct Proposal {
+    pub reason: String,
+    /// TOML for the settings file.
+    pub settings: String,
+    pub risk: String,
+    /// Of the time waited so far, as far as that can be told.
+    pub saves_seconds: f64,
+}
+
+pub struct Proposer<'a> {
+    proxy: &'a Proxy,
+    /// Longest pattern first.
+    rules: Vec<Rule>,
+    /// Of running and proposed rules, in lower case.
+    names: BTreeSet<String>,
+}
+
+impl<'a> Proposer<'a> {
+    pub fn new(proxy: &'a Proxy) -> Self {
+        let rules = proxy.rules();
+        let names = rules.iter().map(|rule| rule.name.to_lowercase()).collect();
+        Self { proxy, rules, names }
+    }
+
+    /// The error says why there is none, unless none is needed.
+    pub fn rule_for(&mut self, group: &Group) -> Result<Proposal, Option<String>> {
+        let Group { root, usage, .. } = group;
+        let pattern = group.pattern.as_ref().ok_or_else(|| why_unsafe(group))?;
+        let limits = self.proxy.limits(&Name::parse(&group.sample).map_err(|_| None)?);
+        let waited_for = |causes: [Cause; 2]| causes.iter().any(|cause| usage.wait(*cause).requests > 0);
+        let lacks_list_age = waited_for([Cause::Listing, Cause::NotFound]) && limits.list_max_age.is_zero();
+        let lacks_age = limits.configured_max_age.is_zero()
+            && (lacks_list_age || usage.has_no_store || waited_for([Cause::Miss, Cause::Revalidation]));
+        if !limits.cache || !(lacks_age || lacks_list_age || usage.has_no_store) {
+            return Err(None);
+        }
+
+        let mut added = Vec::new();
+        let mut reason =
+            format!("Each listing or 404 under {root} asks the store, and nothing there was seen to change.");
+        if lacks_age {
+            added.push(format!("max_age = \"{PROPOSED_AGE}\""));
+            reason = format!("Each opening under {root} asks the store, and nothing there was seen to change.");
+        }
+        if lacks_list_age {
+            added.push(format!("list_max_age = \"{PROPOSED_AGE}\""));
+        }
+        let late = format!("that goes around the proxy shows up to {PROPOSED_AGE} late");
+        let mut risks = match (lacks_age, lacks_list_age) {
+            (true, true) => vec![format!("An overwrite or delete {late}, and so does a new object.")],
+            (true, false) => vec![format!("An overwrite or delete {late}.")],
+            (false, true) => vec![format!("A new object {late}, and so do changes to a listing.")],
+            (false, false) => Vec::new(),
+        };
+        let mut saves_seconds = usage.wait(Cause::Revalidation).elapsed + usage.repeats.elapsed;
+        if usage.has_no_store {
+            added.push("ignore_no_store = true".into());
+            risks.push("Objects that their owner marked no-store are kept.".into());
+            reason = format!("The store marks objects under {root} no-store, so none is cached.");
+            saves_seconds += usage.repeated_bypasses.elapsed;
+        } else if usage.wait(Cause::Miss).requests >= ENOUGH_REQUESTS {
+            reason.push_str(" With an allowed age, first reads can be prefetched too.");
+        }
+
+        let kept = self.settings_to_keep(group, pattern, &added)?;
+        let mut lines = vec![
+            format!("[rules.{}]", self.new_name(root)),
+            format!("match = {}", serde_json::Value::from(pattern.as_str())),
+        ];
+        lines.extend(added.into_iter().chain(kept));
+        Ok(Proposal {
+            reason,
+            settings: lines.join("\n"),
+            risk: risks.join(" "),
+            saves_seconds,
+        })
+    }
+
+    /// Only the longest matching rule applies, so a new one must repeat the rule that it replaces, and replace no other.
+    fn settings_to_keep(&self, group: &Group, pattern: &str, added: &[String]) -> Result<Vec<String>, String> {
+        let Group { root, sample, .. } = group;
+        let advice = added.join(" and ");
+        for rule in &self.rules {
+            let (name, text) = (&rule.name, rule.pattern.glob().glob());
+            let is_replaced = text.len() < pattern.len();
+            match (rule.pattern.is_match(sample), is_replaced) {
+                (true, true) => return Ok(lines_of(rule, added)),
+                (true, false) => return Err(format!("{root} is under rules.{name}, where {advice} would help.")),
+                (false, _) if text.len() <= pattern.len() && may_match_under(text, root) => {
+                    return Err(format!(
+                        "For {root}, {advice} would help, but a new rule could override rules.{name}."
+                    ));
+                }
+                (false, _) => {}
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    fn new_name(&mut self, root: &str) -> String {
+        let stem = root
+            .trim_end_matches('/')
+            .replace(|each: char| !each.is_ascii_alphanumeric(), "_");
+        let mut name = stem.clone();
+        for number in 2.. {
+            if self.names.insert(name.to_lowercase()) {
+                break;
+            }
+            name = format!("{stem}_{number}");
+        }
+        name
+    }
+}
+
+/// Judged by the pattern's text up to its first wildcard.
+fn may_match_under(pattern: &str, root: &str) -> bool {
+    let literal = pattern.split(['*', '?', '[', '{', '\\']).next().unwrap_or_default();
+    let rest = &pattern[literal.len()..];
+    let goes_deeper = rest.contains('/') || rest.contains("**");
+    match root.strip_prefix(literal) {
+        Some(below) => goes_deeper || below.is_empty(),
+        None => literal.starts_with(root),
+    }
+}
+
+/// What `rule` sets, but for the keys of `added`.
+fn lines_of(rule: &Rule, added: &[String]) -> Vec<String> {
+    let ages = [
+        ("max_age", rule.max_age),
+        ("range_max_age", rule.range_max_age),
+        ("list_max_age", rule.list_max_age),
+        ("stale_if_error", rule.stale_if_error),
+    ];
+    let ages = ages
+        .into_iter()
+        .filter_map(|(key, age)| Some((key, format!("\"{}\"", spell(age?)))));
+    ages.chain(rule.ignore_no_store.then(|| ("ignore_no_store", "true".into())))
+        .filter(|(key, _)| !added.iter().any(|line| line.starts_with(key)))
+        .map(|(key, value)| format!("{key} = {value}"))
+        .collect()
+}
+
+fn spell(age: Duration) -> String {
+    if age == FOREVER {
+        "forever".into()
+    } else {
+        humantime::format_duration(age).to_string()
+    }
+}
+
+fn why_unsafe(group: &Group) -> Option<String> {
+    let root = &group.root;
+    if group.usage.has_commit_log {
+        Some(format!(
+            "{root} holds a table's commit log, which must be asked for each time."
+        ))
+    } else if group.usage.has_changed {
+        Some(format!(
+            "{root} has changed while it was in use, so no longer age is proposed for it."
+        ))
+    } else {
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rule_may_match_under_a_root_unless_its_text_rules_that_out() {
+        let may = |pattern| may_match_under(pattern, "b/t/");
+        assert_eq!(["**/*.json", "b/*/*.json", "b/t/*.json", "b/t/x"].map(may), [true; 4]);
+        assert_eq!(["b/*.json", "b/u/**", "c/t/*", "b/tt/*"].map(may), [false; 4]);
+    }
+}
