@@ -2,8 +2,9 @@
 
 import json
 import random
+import re
 import threading
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, unquote, urlsplit
 from xml.sax.saxutils import escape
 
 import boto3
@@ -13,7 +14,7 @@ from rig.azurite import KEY
 from rig.mock import Mock
 from rig.proxy import run, s3_upstream
 from rig.s3 import Client
-from rig.steps import MiB, seed
+from rig.steps import MiB, blob, seed
 from rig.store import ACCESS_KEY, SECRET_KEY
 from rig.wire import body_bytes
 
@@ -88,9 +89,64 @@ class DataLake:
         )
 
 
+class Blobs:
+    """Azure with a flat namespace, and with Put Block From URL, which Azurite lacks."""
+
+    def __init__(self, blobs):
+        self.blobs, self.blocks, self.read = blobs, {}, []
+
+    def __call__(self, asked):
+        name, query, headers = unquote(asked.path).removeprefix("/lake").strip("/"), asked.query, asked.headers
+        described = {"etag": '"1"', "last-modified": DATE}
+        if query.get("restype") == "account":
+            return 200, {"x-ms-is-hns-enabled": "false"}, b""
+        if query.get("comp") == "list":
+            lake = DataLake([])
+            lake.files = set(self.blobs)
+            return lake.list(query)
+        if query.get("comp") == "block":
+            data = asked.body
+            if source := headers.get("x-ms-copy-source"):
+                assert headers["x-ms-source-if-match"] == '"1"'
+                first, last = map(int, re.findall(r"\d+", headers["x-ms-source-range"]))
+                data = self.blobs[urlsplit(source).path.removeprefix("/lake/")][0][first : last + 1]
+            self.blocks[name, query["blockid"]] = data
+            return 201, {}, b""
+        if asked.method == "PUT":
+            ids = re.findall("<Latest>(.*?)<", asked.body.decode()) if query.get("comp") == "blocklist" else []
+            metadata = {key: value for key, value in headers.items() if key.startswith("x-ms-meta-")}
+            self.blobs[name] = b"".join(self.blocks[name, each] for each in ids) or asked.body, metadata
+            return 201, described, b""
+        if name not in self.blobs:
+            return 404, {"x-ms-error-code": "BlobNotFound"}, b""
+        data, metadata = self.blobs.pop(name) if asked.method == "DELETE" else self.blobs[name]
+        self.read += [name] * (asked.method == "GET")
+        return 200, described | metadata, data
+
+
 def azure(store):
     table = {"url": "az://lake", "endpoint": store.url, "options.account_name": "a", "options.access_key": KEY}
     return {f"upstreams.default.{key}": value for key, value in table.items()}
+
+
+@pytest.mark.parametrize("size", [MiB, 17 * MiB], ids=["whole", "in parts"])
+def test_azure_copies_by_itself(start, size):
+    account = Blobs({"source": (blob(size), {})})
+    with Mock(account) as store:
+        s3 = boto3_client(Target(start(azure(store)).client.url, "any", "any", "lake"))
+        s3.copy({"Bucket": "lake", "Key": "source"}, "lake", "copy")
+    assert account.blobs["copy"][0] == blob(size) and "source" not in account.read
+
+
+def test_listings_of_uploads_read_each_manifest_once(start):
+    account = Blobs({})
+    with Mock(account) as store:
+        via = start(azure(store)).client
+        ids = [via.send("POST", f"/lake/{key}?uploads").fields("UploadId")[0] for key in "abc"]
+        assert via.get("/lake?uploads").fields("Key") == ["a", "b", "c"]
+        assert via.delete(f"/lake/b?uploadId={ids[1]}").status == 204
+        account.read.clear()
+        assert via.get("/lake?uploads").fields("Key") == ["a", "c"] and account.read == []
 
 
 def test_a_data_lake_directory_is_a_marker_and_no_file(start):

@@ -1,5 +1,6 @@
 //! What the bridge needs of a store. Everything else that S3 offers is built on these few calls.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -18,6 +19,13 @@ use crate::s3::{Body, ByteRange, Error, Name};
 pub const PIECE: usize = 256 << 10;
 /// How many small requests one operation has under way at a time.
 pub const PARALLEL_REQUESTS: usize = 16;
+
+/// Some bytes of one version of an object.
+pub struct Slice<'a> {
+    pub name: &'a Name,
+    pub etag: &'a str,
+    pub span: Range<u64>,
+}
 
 #[async_trait]
 pub trait Store: Send + Sync + 'static {
@@ -65,6 +73,11 @@ pub trait Store: Send + Sync + 'static {
     /// Keeps a part for the object `_target`. Any object that it writes lies in the directory of `name`.
     async fn write_part(&self, name: &Name, _target: &Name, new: NewObject, body: Body) -> Result<Written> {
         self.write(name, new, body).await
+    }
+
+    /// Like [`Self::copy`], for a span of `source` that is to be a part.
+    async fn copy_part(&self, _source: &Slice<'_>, _name: &Name, _target: &Name) -> Result<Option<Written>> {
+        Ok(None)
     }
 
     async fn head_part(&self, name: &Name) -> Result<Object> {

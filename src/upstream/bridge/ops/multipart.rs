@@ -13,9 +13,9 @@ use crate::s3::xml::Element;
 use crate::s3::{self, ByteRange, Error, Name, Query, Request, Response, header};
 use crate::upstream::bridge::errors::{Result, optional};
 use crate::upstream::bridge::metadata::Checksum;
-use crate::upstream::bridge::object::NewObject;
+use crate::upstream::bridge::object::{NewObject, Object};
 use crate::upstream::bridge::page::MAX_ENTRIES;
-use crate::upstream::bridge::store::PARALLEL_REQUESTS;
+use crate::upstream::bridge::store::{PARALLEL_REQUESTS, Slice};
 use crate::upstream::bridge::{body, checksum};
 
 pub fn id_of(query: &Query) -> &str {
@@ -91,14 +91,32 @@ pub async fn copy_part(uploads: &Uploads, request: Request) -> Result<Response> 
     let range = s3::copy::range(&request.headers)?;
     let (name, algorithm) = locate_part(uploads, &request.name, &request.query).await?;
     let source = copy::source_name(&*uploads.store, request.copy_source()?).await?;
-    let (source, data) = uploads.store.read(&source, range).await?;
-    copy::check_source(&request.headers, &source)?;
-    let size = match range {
-        None => source.summary.size,
-        Some(ByteRange::Between(first, last)) if last < source.summary.size => last - first + 1,
-        Some(_) => return Err(bad_range().into()),
+    let span_of = |version: &Object| {
+        copy::check_source(&request.headers, version)?;
+        let span = match range {
+            None => 0..version.summary.size,
+            Some(ByteRange::Between(first, last)) if last < version.summary.size => first..last + 1,
+            Some(_) => return Err(bad_range()),
+        };
+        check_size(span.end - span.start).map(|_| span)
     };
-    let new = NewObject::of_size(check_size(size)?);
+    // Only the proxy can compute a checksum.
+    if algorithm.is_none() {
+        let version = uploads.store.head(&source).await?;
+        let slice = Slice {
+            name: &source,
+            etag: &version.summary.etag,
+            span: span_of(&version)?,
+        };
+        if let Some(written) = uploads.store.copy_part(&slice, &name, &request.name).await? {
+            return Ok(reply::copied(Element::new("CopyPartResult"), &written));
+        }
+    }
+
+    let (version, data) = uploads.store.read(&source, range).await?;
+    let span = span_of(&version)?;
+    let size = span.end - span.start;
+    let new = NewObject::of_size(size);
     let checksum = new.checksum.clone();
     let data = match algorithm {
         Some(algorithm) => checksum::computing(&algorithm, size, data, checksum.clone())?,

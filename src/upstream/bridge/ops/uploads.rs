@@ -15,6 +15,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http::StatusCode;
+use moka::sync::Cache;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -27,8 +28,12 @@ use crate::upstream::bridge::store::{PARALLEL_REQUESTS, Store};
 
 const MAX_MANIFEST: usize = 128 << 10;
 const FORMAT: u32 = 1;
+/// About 10,000 uploads.
+const LISTED_WEIGHT: u64 = 8 << 20;
+/// Of one, beside twice its manifest's text.
+const UPLOAD_WEIGHT: u32 = 512;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Manifest {
     format: u32,
     pub key: String,
@@ -54,6 +59,7 @@ impl Manifest {
     }
 }
 
+#[derive(Clone)]
 pub struct Upload {
     pub id: String,
     pub started: SystemTime,
@@ -64,6 +70,8 @@ pub struct Uploads {
     pub store: Arc<dyn Store>,
     /// Lies inside the upstream's prefix, since its credentials may reach no further.
     directory: String,
+    /// By bucket and id, with their weights. A manifest never changes, so a listing reads only the new ones.
+    listed: Cache<(String, String), (Upload, u32)>,
 }
 
 fn no_such_upload() -> Error {
@@ -81,6 +89,10 @@ impl Uploads {
         Self {
             store,
             directory: format!("{prefix}{INTERNAL_DIRECTORY}"),
+            listed: Cache::builder()
+                .max_capacity(LISTED_WEIGHT)
+                .weigher(|_, (_, weight)| *weight)
+                .build(),
         }
     }
 
@@ -138,10 +150,24 @@ impl Uploads {
     /// The unfinished uploads, in no order.
     pub fn all<'a>(&'a self, bucket: &'a str) -> BoxStream<'a, Result<Upload>> {
         self.below(bucket, "uploads/", "")
-            .map_ok(move |(id, _)| async move { self.read(bucket, &id).await })
+            .map_ok(move |(id, _)| self.read_listed(bucket, id))
             .try_buffer_unordered(PARALLEL_REQUESTS)
             .try_filter_map(|upload| async move { Ok(upload) })
             .boxed()
+    }
+
+    async fn read_listed(&self, bucket: &str, id: String) -> Result<Option<Upload>> {
+        let key = (bucket.to_owned(), id);
+        if let Some((upload, _)) = self.listed.get(&key) {
+            return Ok(Some(upload));
+        }
+        let found = self.read(bucket, &key.1).await?;
+        if let Some(upload) = &found {
+            let text = serde_json::to_vec(&upload.manifest).unwrap_or_default();
+            self.listed
+                .insert(key, (upload.clone(), UPLOAD_WEIGHT + 2 * text.len() as u32));
+        }
+        Ok(found)
     }
 
     /// The manifest goes first, so that what a crash leaves is no upload with missing parts.

@@ -10,7 +10,7 @@ use crate::s3::{Body, Error, Name};
 use crate::upstream::bridge::errors::Result;
 use crate::upstream::bridge::object::{Condition, NewObject, Object, Written};
 use crate::upstream::bridge::page::Page;
-use crate::upstream::bridge::store::Store;
+use crate::upstream::bridge::store::{Slice, Store};
 
 /// A part of an upload: where it is kept, and what [`Provider::head_part`] found there.
 pub type Part = (Name, Object);
@@ -48,6 +48,16 @@ pub trait Provider: Send + Sync + 'static {
         new: NewObject,
         body: Body,
     ) -> Result<Written>;
+    /// Like [`Self::copy`], for a part.
+    async fn copy_part(
+        &self,
+        _store: &dyn Store,
+        _source: &Slice<'_>,
+        _name: &Name,
+        _target: &str,
+    ) -> Result<Option<Written>> {
+        Ok(None)
+    }
     async fn head_part(&self, store: &dyn Store, name: &Name) -> Result<Object>;
     /// Joins parts inside the store. `None` if nothing was written, and they must go through the proxy.
     async fn join(&self, store: Arc<dyn Store>, parts: &[Part], key: &str, headers: HeaderMap)

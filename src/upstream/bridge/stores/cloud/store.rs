@@ -15,7 +15,7 @@ use crate::upstream::bridge::errors::{Result, invalid_key, is_missing_key, no_su
 use crate::upstream::bridge::metadata::{Metadata, Tags};
 use crate::upstream::bridge::object::{Condition, NewObject, Object, Written};
 use crate::upstream::bridge::page::Page;
-use crate::upstream::bridge::store::{Store, concatenate};
+use crate::upstream::bridge::store::{Slice, Store, concatenate};
 
 /// How often a read starts over because its object changed between two requests.
 const READ_ATTEMPTS: usize = 3;
@@ -205,6 +205,11 @@ impl<P: Provider> Store for Cloud<P> {
         self.provider
             .write_part(self, name, self.key_of(target)?, new, body)
             .await
+    }
+
+    async fn copy_part(&self, source: &Slice<'_>, name: &Name, target: &Name) -> Result<Option<Written>> {
+        self.check_name(source.name.bucket())?;
+        self.provider.copy_part(self, source, name, self.key_of(target)?).await
     }
 
     async fn head_part(&self, name: &Name) -> Result<Object> {

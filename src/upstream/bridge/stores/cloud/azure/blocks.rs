@@ -3,6 +3,7 @@
 //! Blocks show only once their list is committed, in one step that takes the same conditions as any write. A part is
 //! staged on its final blob, and an empty blob under the part's name says which blocks are its own.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use base64::Engine;
@@ -14,11 +15,11 @@ use tokio::sync::Mutex;
 
 use super::api::Azure;
 use crate::s3::xml::Element;
-use crate::s3::{Body, Error, Name};
+use crate::s3::{Body, ByteRange, Error, Name};
 use crate::upstream::Failure;
 use crate::upstream::bridge::errors::Result;
 use crate::upstream::bridge::object::{NewObject, Object, Written};
-use crate::upstream::bridge::store::{PARALLEL_REQUESTS, Store, concatenate};
+use crate::upstream::bridge::store::{PARALLEL_REQUESTS, Slice, Store, concatenate};
 use crate::upstream::bridge::stores::cloud::client::{Call, Reply};
 use crate::upstream::bridge::stores::cloud::provider::Part;
 
@@ -67,28 +68,10 @@ pub async fn copy(
     key: &str,
     headers: HeaderMap,
 ) -> Result<Option<Reply>> {
-    let size = version.summary.size;
-    let series = Series::new(size, COPIED_BLOCK);
-    let from = azure.copy_source(source).await?;
-    let copy_block = async |number: u64| {
-        let mut call = series.call(key, number, from.clone(), 0, Body::Empty);
-        let start = number * COPIED_BLOCK;
-        call.is_copy = true;
-        call.set(
-            "x-ms-source-range",
-            format!("bytes={start}-{}", size.min(start + COPIED_BLOCK) - 1),
-        )?;
-        call.set("x-ms-source-if-match", format!("\"{}\"", version.summary.etag))?;
-        azure.call(call).await?.accepted().await.map(drop)
-    };
-    let copies: Vec<_> = (0..series.count).map(copy_block).collect();
-    let copied: Result<()> = stream::iter(copies)
-        .buffer_unordered(PARALLEL_REQUESTS)
-        .try_collect()
-        .await;
-    if size == 0 || copied.is_err() {
+    let whole = 0..version.summary.size;
+    let Some(series) = stage_from(azure, (source, &version.summary.etag), whole, key, COPIED_BLOCK).await? else {
         return Ok(None);
-    }
+    };
     let reply = commit(azure, key, headers, &[series]).await?;
     // Another write to the key has dropped the blocks.
     Ok((reply.azure_code() != Some("InvalidBlockList")).then_some(reply))
@@ -103,6 +86,26 @@ pub async fn write_part(
     body: Body,
 ) -> Result<Written> {
     let series = stage(azure, target, new.size, body).await?;
+    record_part(store, name, &series, &new).await
+}
+
+/// `None` as for [`copy`].
+pub async fn copy_part(
+    azure: &Azure,
+    store: &dyn Store,
+    source: &Slice<'_>,
+    name: &Name,
+    target: &str,
+) -> Result<Option<Written>> {
+    let version = (source.name.key(), source.etag);
+    let Some(series) = stage_from(azure, version, source.span.clone(), target, azure.block).await? else {
+        return Ok(None);
+    };
+    let new = NewObject::of_size(source.span.end - source.span.start);
+    record_part(store, name, &series, &new).await.map(Some)
+}
+
+async fn record_part(store: &dyn Store, name: &Name, series: &Series, new: &NewObject) -> Result<Written> {
     let mut record = NewObject::default();
     let headers = &mut record.metadata.headers;
     headers.insert(STAGED.into(), format!("{} {}", series.id, new.size));
@@ -165,6 +168,35 @@ async fn stage(azure: &Azure, key: &str, size: u64, body: Body) -> Result<Series
     // The body's end is where its checksums are verified.
     std::mem::take(&mut source.lock().await.0).read_all(0).await?;
     Ok(series)
+}
+
+/// Has Azure stage `span` of a blob, given by its key and ETag, in blocks of this size.
+async fn stage_from(
+    azure: &Azure,
+    (source, etag): (&str, &str),
+    span: Range<u64>,
+    key: &str,
+    block: u64,
+) -> Result<Option<Series>> {
+    let series = Series::new(span.end - span.start, block);
+    let from = azure.copy_source(source).await?;
+    let copy_block = async |number: u64| {
+        let mut call = series.call(key, number, from.clone(), 0, Body::Empty);
+        let start = span.start + number * block;
+        call.is_copy = true;
+        call.set(
+            "x-ms-source-range",
+            ByteRange::of(&(start..span.end.min(start + block))),
+        )?;
+        call.set("x-ms-source-if-match", format!("\"{etag}\""))?;
+        azure.call(call).await?.accepted().await.map(drop)
+    };
+    let copies: Vec<_> = (0..series.count).map(copy_block).collect();
+    let copied: Result<()> = stream::iter(copies)
+        .buffer_unordered(PARALLEL_REQUESTS)
+        .try_collect()
+        .await;
+    Ok((copied.is_ok() && !span.is_empty()).then_some(series))
 }
 
 async fn commit(azure: &Azure, key: &str, headers: HeaderMap, all: &[Series]) -> Result<Reply> {

@@ -13,7 +13,7 @@ use crate::s3::{Body, CONTENT_HEADERS, Error, Name, header};
 use crate::upstream::bridge::errors::{Result, invalid_key};
 use crate::upstream::bridge::object::{Condition, NewObject, Object, Written};
 use crate::upstream::bridge::page::Page;
-use crate::upstream::bridge::store::Store;
+use crate::upstream::bridge::store::{Slice, Store};
 use crate::upstream::bridge::stores::cloud::client::{Call, Reply, one_header};
 use crate::upstream::bridge::stores::cloud::provider::{Part, Provider};
 
@@ -155,6 +155,16 @@ impl Provider for Azure {
         body: Body,
     ) -> Result<Written> {
         blocks::write_part(self, store, name, target, new, body).await
+    }
+
+    async fn copy_part(
+        &self,
+        store: &dyn Store,
+        source: &Slice<'_>,
+        name: &Name,
+        target: &str,
+    ) -> Result<Option<Written>> {
+        blocks::copy_part(self, store, source, name, target).await
     }
 
     async fn head_part(&self, store: &dyn Store, name: &Name) -> Result<Object> {
