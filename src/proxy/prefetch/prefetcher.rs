@@ -85,10 +85,11 @@ impl Prefetcher {
                 ByteRange::Suffix(length.max(table.reach()))
             }
             // An engine that knows the size opens a file by a range up to its end.
-            (Format::Footer, ByteRange::Between(first, last)) => {
+            (Format::Footer, ByteRange::Between(mut first, last)) => {
                 let size = scan.as_ref().and_then(|scan| scan.lock().size_of(name.name().key()));
                 if size.is_some_and(|size| size - 1 == last) {
                     self.open_next_footers(&table, scan.as_ref(), name, last - first + 1);
+                    first = first.min((last + 1).saturating_sub(table.tail()));
                 }
                 let is_small = last < SMALL_FILE && table.reach() > last;
                 ByteRange::Between(if is_small { 0 } else { first }, last)

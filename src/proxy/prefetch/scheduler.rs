@@ -19,9 +19,9 @@ use crate::cache::span::GRAIN;
 
 /// Unused prefetched bytes stay within this many times what clients have read.
 const WASTE: u64 = 3;
-const CONNECTIONS: usize = 96;
+const CONNECTIONS: usize = 144;
 /// The rest are kept for the objects that clients are reading.
-const CONNECTIONS_FOR_LATER: usize = 48;
+const CONNECTIONS_FOR_LATER: usize = 96;
 /// Of all accounts together. Each holds about 4 KiB.
 const MAX_HINTS: usize = 2048;
 const MAX_WAITING: usize = 128;
