@@ -1,23 +1,21 @@
 //! Hints within one object: its footer, the columns that a scan reads, and read-ahead for streams.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::format::Format;
 use super::format::footer::{self, Layout, TRAILER};
-use super::history::{File, FileState, History, Table};
+use super::history::History;
 use super::predict::columns::{ColumnScan, Columns};
 use super::predict::coverage::Coverage;
 use super::predict::sequence::Expectation;
 use super::scheduler::{Hint, Scheduler, Urgency};
+use super::table::{File, FileState, Table};
 use crate::cache::span::{self, BLOCK, RUN, Span};
 use crate::cache::{NameRef, PinnedVersion, PrefetchError};
 use crate::s3::{ByteRange, Name};
 
-/// Holds most footers and headers, and is what most engines ask for first.
-pub const INDEX: u64 = 64 << 10;
 /// What a connection carries in a round trip. A file up to this size costs little more than any part of it.
 pub const SMALL_FILE: u64 = 4 << 20;
 /// Once this share of an object has been read in scattered parts, the rest is fetched: at worst 2.5 times the bytes.
@@ -29,81 +27,10 @@ const MAX_EARLY_READS: usize = 64;
 const FILES_REMEMBERED: usize = 4;
 /// Columns are fetched this many files ahead for each that was scanned.
 const FILES_AHEAD: usize = 3;
-const MAX_UPCOMING: usize = 128;
-/// After this long without a read, the next may belong to another query.
-const SCAN_TTL: Duration = Duration::from_secs(10);
 
 pub struct Files {
     pub history: History,
     pub scheduler: Scheduler,
-}
-
-impl Table {
-    pub fn format_of(&self, name: &Name) -> Format {
-        match Format::of(name.key()) {
-            Format::Unknown if !name.key().ends_with('/') => self.state.lock().format,
-            known => known,
-        }
-    }
-
-    pub fn tail(&self) -> u64 {
-        self.state.lock().tail.unwrap_or(INDEX)
-    }
-
-    /// Enough for a whole file, where the last one was small and much read.
-    pub fn dense_size(&self) -> Option<u64> {
-        self.state.lock().dense.map(|size| size + size / 8)
-    }
-
-    /// How much of a file's end to fetch when it is opened: all of it, where its neighbours were small and much read.
-    pub fn reach(&self) -> u64 {
-        self.dense_size()
-            .filter(|size| self.account.try_spend(*size))
-            .unwrap_or(0)
-            .max(self.tail())
-    }
-
-    /// Notes a Parquet file whose data a client is likely to read.
-    pub fn expect_file(&self, name: &Name) {
-        let upcoming = &mut self.state.lock().upcoming;
-        if upcoming.len() < MAX_UPCOMING && !upcoming.iter().any(|(each, _)| each == name) {
-            upcoming.push_back((name.clone(), Columns::new()));
-        }
-    }
-
-    /// A new query begins.
-    pub fn forget_scan(&self) {
-        let mut state = self.state.lock();
-        state.scanned.clear();
-        state.upcoming.clear();
-        state.has_skipped = false;
-    }
-
-    /// The columns of the files that were last read through, and how many those are.
-    fn scanned_columns(&self) -> (Columns, usize) {
-        let mut state = self.state.lock();
-        if state.scanned_at.take_if(|at| at.elapsed() > SCAN_TTL).is_some() {
-            state.scanned.clear();
-        }
-        let mut columns = Columns::new();
-        let mut depth = 0usize;
-        for file in state.scanned.iter().rev() {
-            if let Some(scan) = file.state.lock().columns.as_ref().filter(|scan| scan.is_scanned()) {
-                depth += 1;
-                if depth <= 2 {
-                    columns.extend(&scan.columns);
-                }
-            }
-        }
-        (
-            columns,
-            if state.has_skipped {
-                depth.saturating_sub(1)
-            } else {
-                depth
-            },
-        )
-    }
 }
 
 impl FileState {

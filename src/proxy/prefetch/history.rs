@@ -1,6 +1,5 @@
 //! What clients did lately, by object, table, listing and name template. Each has a lock of its own.
 
-use std::collections::VecDeque;
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,20 +7,13 @@ use std::time::Duration;
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 use parking_lot::Mutex;
-use tokio::sync::OnceCell;
-use tokio::time::Instant;
 
-use super::format::Format;
-use super::predict::columns::{ColumnScan, Columns};
+use super::predict::columns::ColumnScan;
 use super::predict::counter::Counter;
-use super::predict::coverage::Coverage;
 use super::predict::order::Order;
-use super::predict::sequence::Streams;
-use super::predict::unlisted::Unlisted;
-use super::scheduler::Account;
-use crate::cache::span::Span;
+use super::table::{File, Table};
 use crate::cache::{Moment, PinnedVersion};
-use crate::s3::{ByteRange, Listing, Name};
+use crate::s3::{Listing, Name};
 
 const FILES_WEIGHT: u64 = 12 << 20;
 const FILE_WEIGHT: u32 = 2 << 10;
@@ -32,57 +24,6 @@ const MAX_TEMPLATES: u64 = 128;
 const SCANS_WEIGHT: u64 = 8 << 20;
 const KINDS_PER_LISTING: usize = 4;
 const TIME_TO_IDLE: Duration = Duration::from_secs(600);
-
-/// One version of an object that is read in parts.
-#[derive(Default)]
-pub struct File {
-    /// Set once its footer has been fetched, or found to be none.
-    pub has_footer: OnceCell<bool>,
-    pub state: Mutex<FileState>,
-}
-
-#[derive(Default)]
-pub struct FileState {
-    pub streams: Streams,
-    pub columns: Option<ColumnScan>,
-    /// Reads that came before the footer was understood.
-    pub early_reads: Vec<Span>,
-    pub is_footer_asked: bool,
-    pub has_data_read: bool,
-    pub coverage: Coverage,
-    pub reads: u32,
-}
-
-/// The objects under one directory, with its partitions. They tend to be read alike.
-#[derive(Default)]
-pub struct Table {
-    pub account: Arc<Account>,
-    pub state: Mutex<TableState>,
-}
-
-#[derive(Default)]
-pub struct TableState {
-    /// For names that do not tell.
-    pub format: Format,
-    /// How much of the last file's end its client and its footer needed.
-    pub tail: Option<u64>,
-    /// How the last file was opened, if that is worth doing ahead.
-    pub opening: Option<ByteRange>,
-    /// The size of the last small file, if its client read much of it.
-    pub dense: Option<u64>,
-    /// A scan passed over a file that it had opened, so it picks files by their statistics.
-    pub has_skipped: bool,
-    /// How far the last stream went.
-    pub streamed: u64,
-    /// The Parquet files whose data was read last, latest last.
-    pub scanned: VecDeque<Arc<File>>,
-    pub scanned_at: Option<Instant>,
-    /// Parquet files that are open or predicted, and whose data has not been read. With the columns asked for so far.
-    pub upcoming: VecDeque<(Name, Columns)>,
-    /// What was fetched on a HEAD and has not been read.
-    pub headed: VecDeque<u64>,
-    pub unlisted: Unlisted,
-}
 
 /// The files that the last listing of a directory named, by extension. Engines read one kind, and pass over markers.
 pub struct Scan {

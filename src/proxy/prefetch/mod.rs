@@ -1,8 +1,9 @@
 //! Fetches what a client is about to ask for. Each module imports only those below it:
 //!
 //! - `prefetcher`, `trace`: from what clients do to hints
+//! - `opening`: hints for whole objects
 //! - `files`: hints within one object
-//! - `history`: the predictors' state, by object, table and listing
+//! - `history`, `table`: the predictors' state, by object, table and listing
 //! - `scheduler`: which hints are fetched, and when
 //! - `predict`, `format`: pure state machines and parsers
 //!
@@ -12,9 +13,11 @@
 mod files;
 mod format;
 mod history;
+mod opening;
 mod predict;
 mod prefetcher;
 mod scheduler;
+mod table;
 mod trace;
 
 pub use prefetcher::{Prefetcher, Read};
