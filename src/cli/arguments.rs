@@ -105,8 +105,7 @@ fn prefix(text: &str) -> Result<Name, String> {
     let path = text
         .strip_prefix("s3://")
         .ok_or("expected s3://BUCKET or s3://BUCKET/PREFIX, whatever the store")?;
-    if path.ends_with('*') || path.contains("/*") {
-        let before = text.split('*').next().unwrap_or_default();
+    if let Some((before, _)) = text.split_once('*') {
         return Err(format!("a prefix has no wildcard; {before} covers all that starts so"));
     }
     Name::parse(path).map_err(|error| error.message.into_owned())

@@ -20,7 +20,12 @@ pub const CONTENT_HEADERS: [&str; 6] = [
     "expires",
 ];
 
-static KMS_KEY: HeaderName = HeaderName::from_static("x-amz-server-side-encryption-aws-kms-key-id");
+/// Where S3, and the S3 endpoints of GCS and Alibaba, name an object's KMS key.
+const KMS_KEY_HEADERS: [&str; 3] = [
+    "x-amz-server-side-encryption-aws-kms-key-id",
+    "x-goog-encryption-kms-key-name",
+    "x-oss-server-side-encryption-key-id",
+];
 
 /// Tells one object's bytes from any others that have stood under its name.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -168,7 +173,9 @@ impl Head {
 
     /// The KMS key that it is under, each of which takes a permission of its own. Empty if the store names none.
     pub fn kms_key(&self) -> Option<&[u8]> {
-        self.is_under_kms.then(|| self.get(&KMS_KEY).unwrap_or_default())
+        let names_key = |(name, _): &(&[u8], _)| KMS_KEY_HEADERS.iter().any(|each| each.as_bytes() == *name);
+        self.is_under_kms
+            .then(|| fields(&self.lines).find(names_key).unwrap_or_default().1)
     }
 
     /// The ETag as the store spells it.
@@ -219,8 +226,8 @@ pub fn is_under_kms(headers: &HeaderMap) -> bool {
 
 fn describes_object(name: &HeaderName) -> bool {
     match name.as_str() {
-        "etag" | "last-modified" => true,
-        name if CONTENT_HEADERS.contains(&name) => true,
+        "etag" | "last-modified" | "x-oss-server-side-encryption" => true,
+        name if CONTENT_HEADERS.contains(&name) || KMS_KEY_HEADERS.contains(&name) => true,
         "x-amz-request-id" | "x-amz-id-2" | "x-amz-mp-parts-count" | "x-amz-bucket-region" => false,
         name => name.starts_with("x-amz-") && !is_checksum(name.as_bytes()),
     }
@@ -312,6 +319,10 @@ mod tests {
         assert!(head(&[("cache-control", "private, No-Store")], 0).is_no_store);
         assert!(head(&[("x-amz-server-side-encryption", "aws:kms:dsse")], 0).is_under_kms);
         assert!(!head(&[("x-amz-server-side-encryption", "AES256")], 0).is_under_kms);
+        assert_eq!(
+            head(&[("x-goog-encryption-kms-key-name", "k")], 0).kms_key(),
+            Some(&b"k"[..])
+        );
     }
 
     #[test]

@@ -169,7 +169,7 @@ def test_check_knows_a_file_that_is_no_trace(tmp_path):
     assert statuses == [0, 1]
 
 
-@pytest.mark.parametrize("glob", ["s3://lake/raw/*", "s3://lake/raw/*.parquet", "s3://lake/raw/**"])
+@pytest.mark.parametrize("glob", ["s3://lake/raw/*", "s3://lake/raw/*.parquet", "s3://lake/raw/**/part-*.csv"])
 def test_purge_refuses_a_glob(start, glob):
     status, output = run("purge", glob, "--admin", start().admin.url)
     assert status == 2 and "s3://lake/raw/ covers" in output

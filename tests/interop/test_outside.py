@@ -161,6 +161,8 @@ def test_a_data_lake_directory_is_a_marker_and_no_file(start):
         assert lake.directories == {"table", "empty"} and lake.files == {"table/part"}
         listed = [via.get(f"/lake?list-type=2&prefix={each}%2F").fields("Key") for each in ("empty", "table", "none")]
         assert listed == [["empty/"], ["table/part"], []]
+        assert via.get("/lake?list-type=2&prefix=..%2Fother%2F").fields("Key") == []
+        assert not any(".." in each.path for each in store.log)
 
 
 def test_a_blob_that_no_url_can_name_is_not_called_absent_or_deleted(start):

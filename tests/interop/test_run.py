@@ -71,7 +71,7 @@ def test_a_bucket_in_upstream_is_one_of_the_callers_store(lake, shell):
 def test_a_profile_of_another_store_never_writes_to_this_one(direct, bucket, profile, tmp_path, chosen, is_refused):
     with (tmp_path / ".aws/config").open("a") as file:
         for name, place in (
-            ("colleague", "services = near"),
+            ("colleague", f"endpoint_url = {direct.url}/"),
             ("staging", f"endpoint_url = http://127.0.0.1:{free_port()}"),
         ):
             file.write(f"[profile {name}]\n{place}\naws_access_key_id = {name}\naws_secret_access_key = secret\n")
@@ -180,6 +180,7 @@ def test_a_proposal_can_be_pasted_and_spares_what_changes(direct, start, wire, b
     "rule, proposed",
     [
         ({"match": "**/*.json", "cache": False}, None),
+        ({"match": "BUCKET/*/x", "max_age": "forever"}, None),
         ({"match": "BUCKET/trips/*", "max_age": "1h"}, None),
         ({"match": "BUCKET/**", "max_age": "forever"}, {"max_age": "forever", "list_max_age": "5m"}),
         ({"match": "**", "stale_if_error": "90m"}, {"max_age": "5m", "list_max_age": "5m", "stale_if_error": "1h 30m"}),

@@ -138,7 +138,10 @@ impl PinnedVersion {
     }
 
     fn joined_gaps(&self, span: &Span) -> Vec<Span> {
-        span::join(self.gaps(span), WORTH_SKIPPING)
+        // No fill reads across what a lookup is bringing.
+        let parts = self.handle.entry.read().not_in_lookups(span, self.size());
+        let join = |part| span::join(self.tiers().gaps(self.blocks(), part), WORTH_SKIPPING);
+        parts.iter().flat_map(join).collect()
     }
 
     /// The bytes of `span`, for the prefetcher's own use.

@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 use super::environment;
 use crate::config::{Config, Flag, Sources, Store, Upstream};
 use crate::proxy::check_trace_file;
-use crate::upstream::keys_of_other_stores;
+use crate::upstream::{is_same_endpoint, keys_of_other_stores};
 
 /// A disk tier has one owner, so runs at the same time each take one. Any more have memory alone.
 const DISK_TIERS: usize = 4;
@@ -33,19 +33,28 @@ pub async fn load(mut sources: Sources, command: &[OsString]) -> Result<Settings
     defaults.push(Flag::new(ORIGIN, "server.listen", "127.0.0.1:0"));
     defaults.push(Flag::new(ORIGIN, "server.admin_listen", "127.0.0.1:0"));
     defaults.push(Flag::new(ORIGIN, "upstreams.default.url", "s3://"));
+    let callers_endpoint = endpoint
+        .as_deref()
+        .map(|url| Flag::new(ORIGIN, "upstreams.default.endpoint", url));
+    defaults.extend(callers_endpoint.clone());
     let _lock = use_cache_directory(defaults, &trace_name(endpoint.as_deref(), command)).await;
 
     let (mut config, mut warnings) = sources.load()?;
-    // `--upstream s3://lake` names a bucket of the caller's store, and not another store.
-    let is_callers = |each: &Upstream| each.name == "default" && each.store == Store::S3 && each.endpoint.is_none();
-    if config.upstreams.iter().any(is_callers) {
-        if let Some(endpoint) = endpoint {
-            sources
-                .flags
-                .push(Flag::new(ORIGIN, "upstreams.default.endpoint", endpoint));
-            (config, warnings) = sources.load()?;
-        }
-        config.auth.keys_of_other_stores = keys_of_other_stores().await;
+    // With the caller's credentials, `--upstream s3://lake` names a bucket of the caller's store.
+    let lacks_endpoint =
+        |each: &Upstream| each.name == "default" && environment::uses_aws(each) && each.endpoint.is_none();
+    if let Some(flag) = callers_endpoint.filter(|_| config.upstreams.iter().any(lacks_endpoint)) {
+        sources.flags.push(flag);
+        (config, warnings) = sources.load()?;
+    }
+    if let [only] = &config.upstreams[..]
+        && only.store == Store::S3
+        && is_same_endpoint(
+            only.endpoint.as_ref().map(ToString::to_string).as_deref(),
+            endpoint.as_deref(),
+        )
+    {
+        config.auth.keys_of_other_stores = keys_of_other_stores(endpoint.as_deref()).await;
     }
     Ok(Settings {
         config,

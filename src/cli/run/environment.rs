@@ -48,7 +48,7 @@ pub async fn store_endpoint() -> Option<String> {
         .or_else(|| bare("DUCKDB_S3_ENDPOINT", "DUCKDB_S3_USE_SSL"))
 }
 
-fn uses_aws(upstream: &Upstream) -> bool {
+pub fn uses_aws(upstream: &Upstream) -> bool {
     upstream.store == Store::S3 && matches!(upstream.credentials, Credentials::Chain)
 }
 

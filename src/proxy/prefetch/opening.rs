@@ -20,12 +20,7 @@ pub fn opening_like(table: &Table, object: &PinnedVersion, span: &Span) -> ByteR
     let format = table.format_of(object.name());
     let length = span::length(span);
     if format == Format::Footer && (length < object.size() || length <= BLOCK) {
-        let whole = if length == object.size() {
-            Some(2 * length)
-        } else {
-            table.dense_size()
-        };
-        return ByteRange::Suffix(table.tail().max(whole.unwrap_or(0)));
+        return ByteRange::Suffix(table.tail().max(if length == object.size() { 2 * length } else { 0 }));
     }
     if length == object.size() || format == Format::Whole {
         ByteRange::From(0)

@@ -166,7 +166,12 @@ impl Prefetcher {
             .map(|(order, position)| order.read(position, reading));
         let listed = scan.listed;
         drop(scan);
+        let dense_size = table.dense_size().unwrap_or(0);
         for (key, size) in next.unwrap_or_default() {
+            let range = match range {
+                ByteRange::Suffix(length) if size <= dense_size => ByteRange::Suffix(length.max(size)),
+                other => other,
+            };
             if let Some(next) = sibling(name, &key) {
                 next.name_to_client(listed);
                 open(&self.files, table, next, (range, size), || ());

@@ -100,16 +100,20 @@ impl<'a> Proposer<'a> {
         let advice = added.join(" and ");
         for rule in &self.rules {
             let (name, text) = (&rule.name, rule.pattern.glob().glob());
-            let is_replaced = text.len() < pattern.len();
-            match (rule.pattern.is_match(sample), is_replaced) {
-                (true, true) => return Ok(lines_of(rule, added)),
-                (true, false) => return Err(format!("{root} is under rules.{name}, where {advice} would help.")),
-                (false, _) if text.len() <= pattern.len() && may_match_under(text, root) => {
-                    return Err(format!(
-                        "For {root}, {advice} would help, but a new rule could override rules.{name}."
-                    ));
-                }
-                (false, _) => {}
+            let covers_all = text == "**"
+                || text
+                    .strip_suffix("**")
+                    .is_some_and(|start| start.ends_with('/') && root.starts_with(start));
+            if text.len() >= pattern.len() && rule.pattern.is_match(sample) {
+                return Err(format!("{root} is under rules.{name}, where {advice} would help."));
+            }
+            if covers_all {
+                return Ok(lines_of(rule, added));
+            }
+            if text.len() <= pattern.len() && may_match_under(text, root) {
+                return Err(format!(
+                    "For {root}, {advice} would help, but a new rule could override rules.{name}."
+                ));
             }
         }
         Ok(Vec::new())

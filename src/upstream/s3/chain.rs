@@ -63,14 +63,19 @@ pub async fn configured_endpoint(service: &str) -> Option<String> {
     endpoint_of(&shared_config(None).await, service)
 }
 
-/// The ids of keys that only profiles with another S3 endpoint than the current one's have, each with such a profile.
-pub async fn keys_of_other_stores() -> BTreeMap<String, String> {
+/// `None` stands for AWS.
+pub fn is_same_endpoint(one: Option<&str>, other: Option<&str>) -> bool {
+    one.map(url::Url::parse) == other.map(url::Url::parse)
+}
+
+/// The ids of keys whose profiles all name another S3 endpoint than `store` and the current profile, each with one.
+pub async fn keys_of_other_stores(store: Option<&str>) -> BTreeMap<String, String> {
     let (files, variables, places) = (Fs::real(), Env::real(), Default::default());
     let loading = aws_config::profile::load(&files, &variables, &places, None);
     let Ok(profiles) = loading.with_subscriber(Dispatch::none()).await else {
         return BTreeMap::new();
     };
-    let own_store = configured_endpoint("S3").await;
+    let current = configured_endpoint("S3").await;
     let mut own = Vec::from_iter(env::var("AWS_ACCESS_KEY_ID"));
     let mut others = BTreeMap::new();
     for name in profiles.profiles() {
@@ -80,7 +85,8 @@ pub async fn keys_of_other_stores() -> BTreeMap<String, String> {
         else {
             continue;
         };
-        if endpoint_of(&shared_config(Some(name)).await, "S3") == own_store {
+        let endpoint = endpoint_of(&shared_config(Some(name)).await, "S3");
+        if endpoint == current || is_same_endpoint(endpoint.as_deref(), store) {
             own.push(id.to_owned());
         } else {
             others.insert(id.to_owned(), name.to_owned());

@@ -16,6 +16,7 @@ use crate::upstream::bridge::object::Summary;
 use crate::upstream::bridge::page::{Entry, Page};
 use crate::upstream::bridge::stores::cloud::client::{Call, unreadable};
 use crate::upstream::bridge::stores::cloud::headers;
+use crate::upstream::bridge::stores::cloud::provider::Provider;
 
 const LARGEST_BATCH: usize = 5000;
 
@@ -90,7 +91,7 @@ pub async fn list(azure: &Azure, mut page: Page) -> Result<Page> {
 /// An empty directory is listed as its marker, which is how Hadoop tells it from none.
 async fn with_own_marker(azure: &Azure, mut page: Page) -> Result<Page> {
     let marker = page.prefix.clone();
-    if marker.ends_with('/') && page.limit > 0 && page.wants(&marker) {
+    if marker.ends_with('/') && page.limit > 0 && page.wants(&marker) && Azure::check_key(&marker).is_ok() {
         let reply = azure.call(Call::new(Method::HEAD, &marker)).await?;
         if let Some(directory) = optional(
             reply
