@@ -21,8 +21,8 @@ pub const PART: usize = 5 << 20;
 /// What a test's server is known not to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Gap {
-    /// MinIO ignores conditions on deletes, copies and missing objects, lists uploads only by their whole key, and
-    /// repeats a common prefix after a marker unless the delimiter is `/`.
+    /// MinIO ignores conditions on deletes, copies and missing objects, lists uploads only by their whole key, refuses
+    /// to read an empty part, and repeats a common prefix after a marker unless the delimiter is `/`.
     MinioQuirks,
     /// MinIO in the place of GCS ignores every `x-goog-` header.
     GoogleHeaders,

@@ -61,6 +61,8 @@ pub async fn parts_in_any_order(client: &Client, gap: Option<Gap>) {
             (second.status, second.text(), second.header("x-amz-mp-parts-count")),
             (206, "234", "2")
         );
+    }
+    if gap.is_none() {
         let id = client.begin("even", &[]).await;
         let first = client.put_part("even", &id, 1, vec![b'a'; PART]).await;
         let last = client.put_part("even", &id, 2, "").await;
