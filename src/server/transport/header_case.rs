@@ -2,14 +2,12 @@
 //!
 //! hyper writes them in lower case, or all in title case, which would give `Etag` and change the keys of metadata.
 
-/// Respells a copy of `written` into `respelled`, if it is exactly one response head. The length stays the same.
-pub fn respell(written: &[u8], respelled: &mut Vec<u8>) -> bool {
+/// Respells `written`, if it is exactly one response head.
+pub fn respell(written: &mut [u8]) {
     if !written.starts_with(b"HTTP/1.") || !written.ends_with(b"\r\n\r\n") {
-        return false;
+        return;
     }
-    respelled.clear();
-    respelled.extend_from_slice(written);
-    let mut rest = &mut respelled[..];
+    let mut rest = written;
     while let Some(line_feed) = memchr::memchr(b'\n', rest) {
         rest = &mut rest[line_feed + 1..];
         if rest.starts_with(b"\r") {
@@ -17,7 +15,6 @@ pub fn respell(written: &[u8], respelled: &mut Vec<u8>) -> bool {
         }
         respell_name(rest);
     }
-    true
 }
 
 fn respell_name(line: &mut [u8]) {
@@ -52,15 +49,16 @@ fn capitalise_words(line: &mut [u8]) {
 mod tests {
     use super::*;
 
-    fn respelled(text: &str) -> Option<String> {
-        let mut bytes = Vec::new();
-        respell(text.as_bytes(), &mut bytes).then(|| String::from_utf8(bytes).unwrap())
+    fn respelled(text: &str) -> String {
+        let mut bytes = Vec::from(text);
+        respell(&mut bytes);
+        String::from_utf8(bytes).unwrap()
     }
 
     #[test]
     fn only_names_in_a_head_change() {
         assert_eq!(
-            respelled("HTTP/1.1 200 OK\r\netag: \"a-b\"\r\ncontent-type: a-b\r\nx-amz-meta-etag: c\r\n\r\n").unwrap(),
+            respelled("HTTP/1.1 200 OK\r\netag: \"a-b\"\r\ncontent-type: a-b\r\nx-amz-meta-etag: c\r\n\r\n"),
             "HTTP/1.1 200 OK\r\nETag: \"a-b\"\r\nContent-Type: a-b\r\nx-amz-meta-etag: c\r\n\r\n"
         );
         for name in [
@@ -74,10 +72,11 @@ mod tests {
             "Content-Security-Policy",
         ] {
             let head = |name: &str| format!("HTTP/1.1 200 OK\r\n{name}: a-b\r\n\r\n");
-            assert_eq!(respelled(&head(&name.to_lowercase())).unwrap(), head(name));
+            assert_eq!(respelled(&head(&name.to_lowercase())), head(name));
         }
         let with_body = "HTTP/1.1 200 OK\r\nAge: 0\r\n\r\nrow\r\netag: 1\r\n\r\n";
-        assert_eq!(respelled(with_body).unwrap(), with_body);
-        assert_eq!(respelled("1.1 200 OK\r\netag: 1\r\n\r\n"), None);
+        assert_eq!(respelled(with_body), with_body);
+        let rest_of_a_head = "1.1 200 OK\r\netag: 1\r\n\r\n";
+        assert_eq!(respelled(rest_of_a_head), rest_of_a_head);
     }
 }

@@ -14,6 +14,8 @@ use super::header_case;
 pub const NARROW_BUFFER: usize = 8 << 10;
 /// A head, and as many pieces of a body as hyper queues.
 const MAX_SLICES: usize = 17;
+/// Copying a body this small behind its head costs less than a vectored write.
+const WORTH_COPYING: usize = 8 << 10;
 const CONTINUE: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
 
 pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
@@ -26,7 +28,6 @@ pub struct Socket<'a, S> {
     read_ahead: Bytes,
     activity: &'a Activity,
     unsent_continue: &'static [u8],
-    respelled_head: Vec<u8>,
 }
 
 impl<'a, S: Stream> Socket<'a, S> {
@@ -36,7 +37,6 @@ impl<'a, S: Stream> Socket<'a, S> {
             read_ahead,
             activity,
             unsent_continue: CONTINUE,
-            respelled_head: Vec::new(),
         }
     }
 
@@ -51,14 +51,22 @@ impl<'a, S: Stream> Socket<'a, S> {
     /// hyper takes a new response only when no body is queued, so the first slice is the head, and no object's data.
     fn poll_write_head(&mut self, cx: &mut Context<'_>, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
         let stream = Pin::new(&mut *self.stream);
-        let result = match slices.split_first() {
-            Some((head, body)) if header_case::respell(head, &mut self.respelled_head) => {
-                let mut all = [IoSlice::new(&self.respelled_head); MAX_SLICES];
-                let count = slices.len().min(MAX_SLICES);
-                all[1..count].copy_from_slice(&body[..count - 1]);
-                stream.poll_write_vectored(cx, &all[..count])
-            }
-            _ => stream.poll_write_vectored(cx, slices),
+        let Some((head, body)) = slices.split_first() else {
+            return stream.poll_write_vectored(cx, slices);
+        };
+        let body_length: usize = body.iter().map(|slice| slice.len()).sum();
+        let is_small = body_length <= WORTH_COPYING;
+        let mut start = Vec::with_capacity(head.len() + if is_small { body_length } else { 0 });
+        start.extend_from_slice(head);
+        header_case::respell(&mut start);
+        let result = if is_small {
+            body.iter().for_each(|slice| start.extend_from_slice(slice));
+            stream.poll_write(cx, &start)
+        } else {
+            let mut all = [IoSlice::new(&start); MAX_SLICES];
+            let count = slices.len().min(MAX_SLICES);
+            all[1..count].copy_from_slice(&body[..count - 1]);
+            stream.poll_write_vectored(cx, &all[..count])
         };
         if result.is_ready() {
             self.activity.note_head_written();
