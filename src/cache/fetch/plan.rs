@@ -14,6 +14,8 @@ use crate::s3::{ByteRange, Head};
 /// Four runs are under way while one is being read.
 const FIRST_WINDOW: u64 = 5 * RUN;
 const LARGEST_WINDOW: u64 = 64 * RUN;
+/// A store that keeps a client waiting for less than this in a run is quick, and a wider window would only take memory.
+const LONG_WAIT: Duration = Duration::from_millis(40);
 /// A slow client's window is what it takes in this time, and a run. More might be evicted before it is read.
 const LEAD: Duration = Duration::from_secs(1);
 /// Headers that a store changes without moving `Last-Modified`, so that a 304 does not vouch for them.
@@ -125,25 +127,23 @@ impl Extent {
 #[derive(Debug)]
 pub struct Window {
     bytes: u64,
+    extent: Extent,
     start: u64,
-    doubled_at: u64,
-    /// What the client reads between two doublings at least.
-    step: u64,
+    /// Where the client was at the last doubling, or a run ago at most, and how long it has waited since.
+    counted_from: u64,
+    waited: Duration,
     /// When the read would have begun had it never waited for the upstream.
     began: Instant,
 }
 
 impl Window {
     pub fn new(start: u64, extent: Extent) -> Self {
-        let (bytes, step) = match extent {
-            Extent::Certain => (FIRST_WINDOW, RUN / 4),
-            Extent::OpenEnded => (RUN, RUN / 2),
-        };
         Self {
-            bytes,
+            bytes: if extent == Extent::Certain { FIRST_WINDOW } else { RUN },
+            extent,
             start,
-            doubled_at: start,
-            step,
+            counted_from: start,
+            waited: Duration::ZERO,
             began: Instant::now(),
         }
     }
@@ -151,9 +151,18 @@ impl Window {
     /// The client waited this long for the block at `offset`.
     pub fn waited(&mut self, offset: u64, time: Duration) {
         self.began += time;
-        if offset >= self.doubled_at + self.step {
+        self.waited += time;
+        let should_double = match self.extent {
+            Extent::Certain => self.waited >= LONG_WAIT,
+            // What a hang-up wastes stays in proportion to what was read.
+            Extent::OpenEnded => offset >= self.counted_from + RUN / 2,
+        };
+        if should_double {
             self.bytes = (2 * self.bytes).min(LARGEST_WINDOW);
-            self.doubled_at = offset;
+        }
+        if should_double || offset >= self.counted_from + RUN {
+            self.counted_from = offset;
+            self.waited = Duration::ZERO;
         }
     }
 
@@ -185,9 +194,20 @@ mod tests {
         assert_eq!([0, 7 * RUN].map(|share| window.bytes(0, share) / RUN), [5, 7]);
         tokio::time::advance(4 * LEAD).await;
         assert_eq!(window.bytes(8 * RUN, u64::MAX), 3 * RUN);
+    }
 
-        let mut certain = Window::new(0, Extent::Certain);
-        certain.waited(RUN / 4, Duration::ZERO);
-        assert_eq!(certain.bytes(RUN / 4, u64::MAX), 2 * FIRST_WINDOW);
+    #[test]
+    fn a_certain_read_widens_by_the_time_that_it_waits() {
+        let runs_after = |blocks: u64, wait_for_each: Duration| {
+            let mut window = Window::new(0, Extent::Certain);
+            for block in 0..blocks {
+                window.waited(block * span::BLOCK, wait_for_each);
+            }
+            window.bytes / RUN
+        };
+        // Connections of 10 MB/s, 80 MB/s and 500 MB/s.
+        assert_eq!(runs_after(8, Duration::from_millis(26)), 64);
+        assert_eq!(runs_after(32, Duration::from_micros(3300)), 20);
+        assert_eq!(runs_after(4096, Duration::from_micros(500)), 5);
     }
 }
