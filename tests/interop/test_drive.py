@@ -2,6 +2,8 @@
 
 import os
 import random
+import struct
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -91,3 +93,14 @@ def test_memory_is_bounded_while_many_readers_wait_for_the_drive(direct, store, 
         leave_page_cache(folder)
         together(read_at_random, range(first, first + 64))
     assert proxy.process.peak_rss() < 1.1 * 32 * MiB + 256 * MiB
+
+
+def test_parallel_fetches_lie_side_by_side_in_the_log(direct, start, wire, path, disk):
+    wire.latency, wire.rate = 0.02, 20e6
+    proxy, data = start(disk), seed(direct, path, 48 * MiB)
+    assert proxy.client.get(path).body == data
+    assert proxy.process.stop() == 0
+    indexes = sorted(Path(disk["cache.disk_path"]).rglob("*.index"))
+    blocks = [entry for file in indexes for entry in struct.iter_unpack("<16xQ4xI4x", file.read_bytes()[1:])]
+    jumps = sum(offset + length != following for (offset, length), (following, _) in pairwise(blocks))
+    assert len(blocks) == 192 and jumps < len(blocks) / 2

@@ -43,6 +43,11 @@ impl Breaker {
         }
     }
 
+    /// Whether half of the permits are taken.
+    pub fn is_busy(&self) -> bool {
+        self.permits.available_permits() <= CONCURRENT_READS as usize / 2
+    }
+
     /// Runs the read that `start` makes, which holds its permit until the disk answers. `None` if the disk is too slow.
     pub async fn run<Read>(
         &self,

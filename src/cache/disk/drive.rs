@@ -34,7 +34,7 @@ pub const SHORT_PAUSE: Duration = Duration::from_millis(3);
 
 pub struct Drive {
     pub shared: Arc<Shared>,
-    pub reads: Reads,
+    pub reads: Arc<Reads>,
     path: PathBuf,
 }
 
@@ -71,7 +71,7 @@ impl Drive {
         let shared = Arc::new(Shared::new(directory, capacity, queue, faults));
         let drive = Self {
             shared: shared.clone(),
-            reads: Reads::new(shared.clone()),
+            reads: Arc::new(Reads::new(shared.clone())),
             path: path.clone(),
         };
         let (tell_attached, attached) = sync_channel(0);

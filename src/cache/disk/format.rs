@@ -23,7 +23,7 @@ use bytes::{Buf, BufMut};
 use crc_fast::{CrcAlgorithm, Digest, crc32_iscsi};
 
 use crate::cache::base::address::{ContentId, Scheme};
-use crate::cache::base::buffers::{self, Buffer};
+use crate::cache::base::buffers::Buffer;
 
 const MAGIC: &[u8] = b"nearside";
 const VERSION: u32 = 1;
@@ -157,21 +157,6 @@ impl Location {
             start: self.key.offset + covered.start as u64,
             data,
         })
-    }
-
-    /// Checks `wanted` and copies it out of the bytes of its [`Self::extent`]. `None` if they are damaged or too few.
-    pub fn extract(&self, wanted: Range<usize>, mut stored: &[u8]) -> Option<Vec<u8>> {
-        let mut data = buffers::with_capacity(wanted.len());
-        for start in self.covering(&wanted).step_by(CHUNK) {
-            let end = (start + CHUNK).min(self.length as usize);
-            let bytes = stored.split_off(..end - start)?;
-            let checksum = stored.split_off(..CHECKSUM)?;
-            if self.key.checksum(start / CHUNK, bytes) != checksum {
-                return None;
-            }
-            data.extend_from_slice(&bytes[wanted.start.max(start) - start..wanted.end.min(end) - start]);
-        }
-        Some(data)
     }
 }
 

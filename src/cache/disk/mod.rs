@@ -4,6 +4,7 @@
 //! Nothing here fails a request or waits for the disk without a limit. Whatever goes wrong is a miss.
 
 mod breaker;
+mod cursor;
 mod directory;
 mod drive;
 mod eviction;
@@ -24,6 +25,6 @@ mod tests;
 mod tier;
 mod writer;
 
+pub use cursor::{Above, Cursor, DiskRead};
 pub use format::Chunks;
-pub use reads::{DiskRead, ReadPattern};
 pub use tier::Disk;

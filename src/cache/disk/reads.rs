@@ -1,8 +1,6 @@
 //! Three ways to read a block: from the page cache at once, through it on a thread, and around it on a thread.
 //!
-//! A long read that the page cache lacks goes around it with `O_DIRECT`, because filling the page cache costs more CPU
-//! than the rest of a hit. It leaves one page there as a marker. A read that finds the marker goes through the page
-//! cache, so data that is read again settles in spare RAM. Without `RWF_NOWAIT` or `O_DIRECT`, all reads go through it.
+//! Without `RWF_NOWAIT` or `O_DIRECT`, all reads go through it.
 
 use std::io::{self, ErrorKind, IoSliceMut};
 use std::ops::Range;
@@ -10,73 +8,39 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use futures_util::future::join_all;
 use tokio::task::spawn_blocking;
 
 use super::breaker::{Breaker, CONCURRENT_READS};
-use super::format::{BLOCK, Chunks, Location};
+use super::format::{Chunks, Location};
 use super::index::{Found, within_block};
 use super::shared::Shared;
-use super::staging::Buffers;
+use super::staging::{Buffers, Staged};
 use crate::cache::base::address::ContentId;
-use crate::cache::base::span::{self, Span};
+use crate::cache::base::span::Span;
 
-/// How far the kernel loads ahead of a long read. A disk takes a queue of several reads to reach its speed.
-const READ_AHEAD: u64 = 8 * BLOCK;
-/// The most blocks that are read around the page cache at once. More gained nothing.
-const DIRECT_BLOCKS: usize = 5;
-/// What a read of several blocks takes of [`CONCURRENT_READS`], which bounds the large buffers in use.
+/// The most blocks that one call reads: any 1 MiB. More gained nothing, and takes more memory for each reader.
+pub const MERGED_BLOCKS: usize = 5;
+/// What a read of several blocks takes of [`CONCURRENT_READS`].
 const MERGED_PERMITS: u32 = 4;
 
-/// 9 MiB and 10 MiB at most.
+/// They keep 9 MiB and 15 MiB spare.
 static BUFFERS: Buffers = Buffers::new(1, CONCURRENT_READS as usize);
-static MERGED_BUFFERS: Buffers = Buffers::new(DIRECT_BLOCKS, (CONCURRENT_READS / MERGED_PERMITS) as usize);
-
-/// What the disk has learned about one reader.
-#[derive(Default)]
-pub struct ReadPattern {
-    /// The page cache held part of a block, so this data is read again and again, and is worth a place there.
-    is_rereading: bool,
-}
-
-pub enum DiskRead<Lease> {
-    /// The disk does not have the byte, or the caller does.
-    Absent,
-    /// This span has to be fetched, although a disk that is merely too busy goes on listing it.
-    Failed(Span),
-    /// The page cache had it.
-    Cached(Chunks),
-    Hit {
-        start: u64,
-        data: Vec<u8>,
-        /// Later blocks that were read with it, each with its start.
-        ahead: Vec<(u64, Vec<u8>, Lease)>,
-    },
-}
+static MERGED_BUFFERS: Buffers = Buffers::new(MERGED_BLOCKS, 12);
 
 /// A span of one block in a segment.
 #[derive(Clone)]
-struct Piece {
+pub struct Piece {
+    pub span: Span,
     segment: u32,
     location: Location,
-    /// Counted from the block's start.
-    wanted: Range<usize>,
 }
 
 impl Piece {
-    fn new(segment: u32, location: Location, span: &Span) -> Self {
-        Self {
-            segment,
-            location,
-            wanted: within_block(location.key, span),
-        }
-    }
-
     fn extent(&self) -> Range<u64> {
-        self.location.extent(&self.wanted)
+        self.location.extent(&within_block(self.location.key, &self.span))
     }
 
-    fn is_followed_by(&self, next: &Self) -> bool {
+    pub fn is_followed_by(&self, next: &Self) -> bool {
         self.segment == next.segment && self.extent().end == next.extent().start
     }
 }
@@ -84,6 +48,14 @@ impl Piece {
 /// What pieces that lie side by side take of their file.
 fn extent_of(run: &[Piece]) -> Range<u64> {
     run[0].extent().start..run[run.len() - 1].extent().end
+}
+
+/// The buffers that such a run is read into, and the permits that it takes.
+pub fn cost_of(run: &[Piece]) -> (&'static Buffers, u32) {
+    match run.len() {
+        1 => (&BUFFERS, 1),
+        _ => (&MERGED_BUFFERS, MERGED_PERMITS),
+    }
 }
 
 /// The reads of one drive's log.
@@ -112,60 +84,15 @@ impl Reads {
         self.shared.index.spans(id, within)
     }
 
-    /// Reads the block with the first byte of `rest`, in whichever way is cheapest.
-    pub async fn read_next<Lease>(
-        &self,
-        id: ContentId,
-        size: u64,
-        rest: &Span,
-        pattern: &mut ReadPattern,
-        missing: impl Fn(&Span) -> Vec<Span>,
-        lease: impl Fn(u64) -> Option<Lease>,
-    ) -> DiskRead<Lease> {
-        let offset = rest.start;
-        let next = |reach: u64| span::widen(&(offset..rest.end.min(offset / BLOCK * BLOCK + reach)), size);
-        let stored_and_missing = |within: &Span| {
-            let gaps = missing(within).into_iter();
-            Vec::from_iter(gaps.flat_map(|gap| self.spans(id, gap)))
-        };
-        let in_block = stored_and_missing(&next(BLOCK));
-        let Some(span) = in_block.into_iter().find(|span| span.contains(&offset)) else {
-            return DiskRead::Absent;
-        };
-        let window = next(READ_AHEAD);
-        let mut ahead = Vec::new();
-        let data = if span::length(&window) >= BLOCK && !pattern.is_rereading && self.is_cold(id, &span) {
-            let mut spans = vec![span.clone()];
-            let mut leases = Vec::new();
-            for later in stored_and_missing(&(span.end..window.end))
-                .into_iter()
-                .take(DIRECT_BLOCKS - 1)
-            {
-                let Some(lease) = lease(span::length(&later)) else {
-                    break;
-                };
-                leases.push(lease);
-                spans.push(later);
-            }
-            let mut blocks = self.read_cold(id, &spans).await.into_iter();
-            let first = blocks.next().flatten();
-            for ((later, lease), data) in spans[1..].iter().zip(leases).zip(blocks) {
-                ahead.extend(data.map(|data| (later.start, data, lease)));
-            }
-            first
-        } else if let Some(chunks) = self.read_cached(id, &span) {
-            return DiskRead::Cached(chunks);
-        } else {
-            pattern.is_rereading = true;
-            self.read(id, &span, &stored_and_missing(&window)).await
-        };
-        match data {
-            Some(data) => DiskRead::Hit {
-                start: span.start,
-                data,
-                ahead,
-            },
-            None => DiskRead::Failed(span),
+    /// `None` unless one block in a segment holds all of `span`.
+    pub fn piece(&self, id: ContentId, span: Span) -> Option<Piece> {
+        match self.shared.index.find(id, &span)? {
+            Found::InSegment(segment, location) => Some(Piece {
+                span,
+                segment,
+                location,
+            }),
+            Found::Queued(_) => None,
         }
     }
 
@@ -190,153 +117,89 @@ impl Reads {
                 read.ok()?
             }
         };
-        self.count_hit(id, span.start, chunks.data.as_ref());
+        self.count_hit(id, &chunks);
         Some(chunks)
     }
 
-    /// Reads a span of one block. The kernel loads the spans of `soon` meanwhile, for [`Self::read_cached`].
-    pub async fn read(&self, id: ContentId, span: &Span, soon: &[Span]) -> Option<Vec<u8>> {
-        let data = match self.shared.index.find(id, span)? {
-            Found::Queued(data) => data.to_vec(),
-            Found::InSegment(segment, location) => {
-                let file = self.shared.data_file(segment)?;
-                let ahead = self.pieces(id, soon);
-                let read_at = move |shared: &Shared, space: &mut [u8], position| {
-                    for run in ahead.chunk_by(Piece::is_followed_by) {
-                        if let Some(file) = shared.data_file(run[0].segment) {
-                            shared.directory.load_ahead(&file, extent_of(run));
-                        }
-                    }
-                    shared.directory.read_at(&file, &mut [IoSliceMut::new(space)], position)
-                };
-                let read = self.read_run(&[Piece::new(segment, location, span)], read_at).await?;
-                let damaged = || io::Error::new(ErrorKind::InvalidData, "a block is cut short or fails its checksum");
-                read.and_then(|mut blocks| blocks.pop().flatten().ok_or_else(damaged))
-                    .inspect_err(|error| self.shared.give_up(segment, location, error))
-                    .ok()?
+    /// Reads through the page cache, and reports a fault. The kernel loads `soon` meanwhile, for [`Self::read_cached`].
+    pub async fn read(&self, piece: &Piece, soon: Vec<Piece>) -> Option<Chunks> {
+        let file = self.shared.data_file(piece.segment)?;
+        let read_at = move |shared: &Shared, space: &mut [u8], position| {
+            for run in soon.chunk_by(Piece::is_followed_by) {
+                if let Some(file) = shared.data_file(run[0].segment) {
+                    shared.directory.load_ahead(&file, extent_of(run));
+                }
             }
+            shared.directory.read_at(&file, &mut [IoSliceMut::new(space)], position)
         };
-        self.count_hit(id, span.start, &data);
-        Some(data)
+        let staged = self.stage(std::slice::from_ref(piece), read_at).await?;
+        staged
+            .and_then(|staged| self.check(piece, &staged))
+            .inspect_err(|error| self.shared.give_up(piece.segment, piece.location, error))
+            .ok()
     }
 
-    /// Whether the page cache is known to lack the block that holds `span`, and can be gone around.
-    pub fn is_cold(&self, id: ContentId, span: &Span) -> bool {
+    /// Whether the page cache is known to lack the piece's block, and can be gone around.
+    pub fn is_cold(&self, piece: &Piece) -> bool {
         if !self.can_read_cached.load(Relaxed) || !self.can_read_direct.load(Relaxed) {
             return false;
         }
-        let Some(Found::InSegment(segment, location)) = self.shared.index.find(id, span) else {
+        let files = self.shared.data_files.load();
+        let Some(file) = files.get(&piece.segment) else {
             return false;
         };
-        let files = self.shared.data_files.load();
-        let Some(file) = files.get(&segment) else { return false };
         let directory = &self.shared.directory;
-        let probe = directory.read_cached_at(file, &mut [IoSliceMut::new(&mut [0])], location.middle());
+        let probe = directory.read_cached_at(file, &mut [IoSliceMut::new(&mut [0])], piece.location.middle());
         probe.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
     }
 
-    /// Reads spans of one block each, all at once and around the page cache.
-    pub async fn read_cold(&self, id: ContentId, spans: &[Span]) -> Vec<Option<Vec<u8>>> {
-        let Some(mut direct) = self.read_direct(id, spans).await else {
-            return vec![None; spans.len()];
-        };
-        let mut blocks = Vec::with_capacity(spans.len());
-        for span in spans {
-            blocks.push(match direct.iter().position(|(start, _)| *start == span.start) {
-                Some(position) => Some(direct.swap_remove(position).1),
-                // The usual way finds a block that is queued, and reports a fault.
-                None => self.read(id, span, &[]).await,
-            });
-        }
-        blocks
-    }
-
-    /// The blocks that could be read, each with its start; `None` if the disk is too slow. Those that lie side by side
-    /// in a file take one thread and one call.
-    pub async fn read_direct(&self, id: ContentId, spans: &[Span]) -> Option<Vec<(u64, Vec<u8>)>> {
-        let pieces = self.pieces(id, spans);
-        let runs = Vec::from_iter(
-            pieces
-                .chunk_by(Piece::is_followed_by)
-                .flat_map(|run| run.chunks(DIRECT_BLOCKS)),
-        );
-        let mut marker = pieces.first().map(|first| first.location.middle());
-        let mut reads = Vec::with_capacity(runs.len());
-        for run in &runs {
-            let segment = run[0].segment;
-            let marker = marker.take();
-            reads.push(self.read_run(run, move |shared, space, position| {
-                if let Some((marker, file)) = marker.zip(shared.data_file(segment)) {
-                    shared.directory.load_ahead(&file, marker..marker + 1);
-                }
-                shared.directory.read_direct_at(segment, space, position)
-            }));
-        }
-        let mut found = Vec::with_capacity(pieces.len());
-        for (run, read) in runs.iter().zip(join_all(reads).await) {
-            match read? {
-                Ok(blocks) => {
-                    for (piece, data) in run.iter().zip(blocks) {
-                        let start = piece.location.key.offset + piece.wanted.start as u64;
-                        found.extend(data.map(|data| (start, data)));
-                    }
-                }
-                Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported) => {
-                    self.can_read_direct.store(false, Relaxed);
-                }
-                Err(_) => {}
+    /// Reads pieces that lie side by side around the page cache. `None` if the disk is too slow. With `leaves_marker`,
+    /// the page cache gets the one page that [`Self::is_cold`] looks for.
+    pub async fn read_direct(&self, run: &[Piece], leaves_marker: bool) -> Option<io::Result<Staged>> {
+        let (segment, marker) = (run[0].segment, run[0].location.middle());
+        let read_at = move |shared: &Shared, space: &mut [u8], position| {
+            if leaves_marker && let Some(file) = shared.data_file(segment) {
+                shared.directory.load_ahead(&file, marker..marker + 1);
             }
-        }
-        for (start, data) in &found {
-            self.count_hit(id, *start, data);
-        }
-        Some(found)
+            shared.directory.read_direct_at(segment, space, position)
+        };
+        Some(self.stage(run, read_at).await?.inspect_err(|error| {
+            if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported) {
+                self.can_read_direct.store(false, Relaxed);
+            }
+        }))
     }
 
-    /// Reads pieces that lie side by side, on a thread. `None` for all if the disk is too slow, and for a damaged one.
-    async fn read_run(
+    /// Copies a piece out of the bytes that were read, if it passes its checksums.
+    pub fn check(&self, piece: &Piece, staged: &Staged) -> io::Result<Chunks> {
+        let Piece { span, location, .. } = piece;
+        let chunks = location.read(within_block(location.key, span), |slices, position| {
+            staged.read_at(slices, position)
+        })?;
+        self.count_hit(location.key.id, &chunks);
+        Ok(chunks)
+    }
+
+    /// Reads pieces that lie side by side, on a thread. `None` if the disk is too slow.
+    async fn stage(
         &self,
         run: &[Piece],
         read_at: impl FnOnce(&Shared, &mut [u8], u64) -> io::Result<usize> + Send + 'static,
-    ) -> Option<io::Result<Vec<Option<Vec<u8>>>>> {
-        let (buffers, permits) = match run.len() {
-            1 => (&BUFFERS, 1),
-            _ => (&MERGED_BUFFERS, MERGED_PERMITS),
-        };
-        let extent = extent_of(run);
+    ) -> Option<io::Result<Staged>> {
+        let (buffers, permits) = cost_of(run);
         let start = |permit| {
-            let shared = self.shared.clone();
-            let buffer = buffers.take();
-            let extent = extent.clone();
+            let (shared, buffer, extent) = (self.shared.clone(), buffers.take(), extent_of(run));
             spawn_blocking(move || {
                 let _held_until_the_disk_answers = permit;
                 buffer.fill(extent, |space, position| read_at(&shared, space, position))
             })
         };
-        let filled = self.breaker.run(&self.shared.faults, permits, start).await?.ok()?;
-        Some(filled.map(|buffer| {
-            let extract = |piece: &Piece| {
-                let stored = buffer.bytes().get((piece.extent().start - extent.start) as usize..)?;
-                piece.location.extract(piece.wanted.clone(), stored)
-            };
-            let blocks = run.iter().map(extract).collect();
-            buffers.give_back(buffer);
-            blocks
-        }))
+        self.breaker.run(&self.shared.faults, permits, start).await?.ok()
     }
 
-    /// Those of `spans` that are in segments.
-    fn pieces(&self, id: ContentId, spans: &[Span]) -> Vec<Piece> {
-        let locate = |span: &Span| match self.shared.index.find(id, span)? {
-            Found::InSegment(segment, location) => Some(Piece::new(segment, location, span)),
-            Found::Queued(_) => None,
-        };
-        spans.iter().filter_map(locate).collect()
-    }
-
-    fn count_hit(&self, id: ContentId, offset: u64, data: &[u8]) {
-        let shared = &self.shared;
-        shared.index.touch(id, offset, data.len() as u32, shared.clock.now());
-        shared.block_hit_bytes.fetch_add(data.len() as u64, Relaxed);
+    fn count_hit(&self, id: ContentId, chunks: &Chunks) {
+        let (shared, length) = (&self.shared, chunks.data.as_ref().len());
+        shared.index.touch(id, chunks.start, length as u32, shared.clock.now());
+        shared.block_hit_bytes.fetch_add(length as u64, Relaxed);
     }
 }

@@ -1,7 +1,7 @@
 //! The buffers that the reading threads fill, aligned for `O_DIRECT`. Those threads must allocate no blocks themselves:
 //! each one's heap would keep tens of megabytes.
 
-use std::io;
+use std::io::{self, IoSliceMut, Read};
 use std::ops::Range;
 
 use parking_lot::Mutex;
@@ -13,16 +13,19 @@ const ALIGNMENT: usize = 4096;
 /// A page for the checksums, one for each end of the extent, and one for aligning the buffer itself.
 const MARGIN: usize = 4 * ALIGNMENT;
 
-/// A pool of buffers of one size, outside the budget.
+/// A pool of buffers of one size. The spare ones are outside the budget.
 pub struct Buffers {
-    size: usize,
+    pub size: usize,
     most_spare: usize,
-    spare: Mutex<Vec<Buffer>>,
+    spare: Mutex<Vec<Vec<u8>>>,
 }
 
-pub struct Buffer {
+/// A copy of an extent of a file. Its space goes back to the pool.
+pub struct Staged {
+    pool: &'static Buffers,
     space: Vec<u8>,
     filled: Range<usize>,
+    position: u64,
 }
 
 impl Buffers {
@@ -35,23 +38,18 @@ impl Buffers {
         }
     }
 
-    pub fn take(&self) -> Buffer {
+    pub fn take(&'static self) -> Staged {
         let spare = self.spare.lock().pop();
-        spare.unwrap_or_else(|| Buffer {
-            space: vec![0; self.size],
+        Staged {
+            pool: self,
+            space: spare.unwrap_or_else(|| vec![0; self.size]),
             filled: 0..0,
-        })
-    }
-
-    pub fn give_back(&self, buffer: Buffer) {
-        let mut spare = self.spare.lock();
-        if spare.len() < self.most_spare {
-            spare.push(buffer);
+            position: 0,
         }
     }
 }
 
-impl Buffer {
+impl Staged {
     /// `extent` may be cut short by the file's end.
     pub fn fill(
         mut self,
@@ -64,10 +62,23 @@ impl Buffer {
         let aligned = self.space.get_mut(start..start + length.next_multiple_of(ALIGNMENT));
         let count = read_at(aligned.ok_or(io::ErrorKind::InvalidData)?, extent.start - margin as u64)?;
         self.filled = start + margin..start + count.clamp(margin, length);
+        self.position = extent.start;
         Ok(self)
     }
 
-    pub fn bytes(&self) -> &[u8] {
-        &self.space[self.filled.clone()]
+    /// Reads as the file would. What lies outside the extent is missing.
+    pub fn read_at(&self, slices: &mut [IoSliceMut<'_>], position: u64) -> io::Result<usize> {
+        let skipped = position.checked_sub(self.position);
+        let rest = skipped.and_then(|skipped| self.space[self.filled.clone()].get(skipped as usize..));
+        rest.unwrap_or_default().read_vectored(slices)
+    }
+}
+
+impl Drop for Staged {
+    fn drop(&mut self) {
+        let mut spare = self.pool.spare.lock();
+        if spare.len() < self.pool.most_spare {
+            spare.push(std::mem::take(&mut self.space));
+        }
     }
 }

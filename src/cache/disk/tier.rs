@@ -12,12 +12,12 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::future::join_all;
 
+use super::cursor::{Above, Cursor, DiskRead};
 use super::directory::Directory;
 use super::drive::Drive;
 use super::format::{BLOCK, Chunks, Key};
 use super::index::Priority;
 use super::queue::Queue;
-use super::reads::{DiskRead, ReadPattern};
 use crate::cache::base::address::{Addresses, ContentId, Keeper, Scheme};
 use crate::cache::base::span::Span;
 use crate::config;
@@ -88,19 +88,10 @@ impl Disk {
         self.drives.iter().any(holds)
     }
 
-    /// Reads the block with the first byte of `rest`, in an object of `size`. `missing` gives the parts of a span that
-    /// the caller lacks, and `lease` the memory for a block that is read ahead.
-    pub async fn read_next<Lease>(
-        &self,
-        id: ContentId,
-        size: u64,
-        rest: &Span,
-        pattern: &mut ReadPattern,
-        missing: impl Fn(&Span) -> Vec<Span>,
-        lease: impl Fn(u64) -> Option<Lease>,
-    ) -> DiskRead<Lease> {
+    /// Reads the block with the byte at `offset`.
+    pub async fn read(&self, cursor: &mut Cursor, offset: u64, above: &impl Above) -> DiskRead {
         for drive in self.drives.iter() {
-            match drive.reads.read_next(id, size, rest, pattern, &missing, &lease).await {
+            match cursor.read(&drive.reads, offset, above).await {
                 DiskRead::Absent => {}
                 outcome => return outcome,
             }

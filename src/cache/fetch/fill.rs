@@ -31,6 +31,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 const URGENT_FOR: Duration = Duration::from_secs(1);
 /// With no more than this left, a fill that nobody wants goes on, since stopping costs its connection.
 const WORTH_FINISHING: u64 = 2 * BLOCK;
+/// How many blocks go to the disk at a time, while no reader is waiting for them.
+const WRITTEN_TOGETHER: usize = 8;
 
 /// The memory that a fill of this many bytes needs for itself.
 pub fn weight(bytes: u64) -> u64 {
@@ -59,6 +61,9 @@ impl FillBudget {
 pub struct Fill {
     object: PinnedVersion,
     blocks: VecDeque<Arc<Pending>>,
+    /// Published, and not yet given to the disk. One at a time, the blocks of parallel fills would be interleaved in
+    /// the log, and each would take a read of its own.
+    unwritten: Vec<Arc<Block>>,
     status: Arc<FillStatus>,
     budget: FillBudget,
     stream: Option<Bytestream>,
@@ -94,6 +99,7 @@ impl Fill {
         Some(Self {
             object: object.clone(),
             blocks,
+            unwritten: Vec::new(),
             status,
             budget,
             stream,
@@ -149,6 +155,10 @@ impl Fill {
             // Between blocks, so that the disk holds back no bytes that have arrived.
             if let Some(disk) = self.object.tiers().disk.as_ref().filter(|_| !self.blocks.is_empty()) {
                 disk.let_writer_catch_up().await;
+            }
+            // Before the last block too, whose write cannot wait for the writer.
+            if self.unwritten.len() == WRITTEN_TOGETHER || self.blocks.len() == 1 {
+                self.persist();
             }
         }
         // Seeing the body's end frees its connection for the next request.
@@ -270,20 +280,32 @@ impl Fill {
         if self.object.handle.is_warming {
             block.usage.mark_warmed(tiers.memory.clock.now());
         }
-        // The disk has it before a reader can have it evicted.
-        if !self.object.handle.store_record(map, Some(&block)) {
-            tiers.persist(map, &block);
+        if tiers.disk.is_some() && !self.object.handle.store_record(map, Some(&block)) {
+            self.unwritten.push(block.clone());
         }
+        // The disk has a block before a reader can have it evicted.
+        let is_being_read = self.status.demand.borrow().until > 0;
+        if is_being_read || self.blocks.len() == 1 || !self.unwritten.iter().all(|block| block.awaits_reader()) {
+            self.persist();
+        }
+        let (tiers, map) = (self.object.tiers(), self.object.blocks());
         map.publish(pending, &block);
         self.blocks.pop_front();
         tiers.memory.keep(map, &block);
         self.status.stage.send_replace(Stage::Answered);
+    }
+
+    fn persist(&mut self) {
+        for block in self.unwritten.drain(..) {
+            self.object.tiers().persist(self.object.blocks(), &block);
+        }
     }
 }
 
 /// However a fill ends, its claims are withdrawn and its readers woken.
 impl Drop for Fill {
     fn drop(&mut self) {
+        self.persist();
         if self.blocks.is_empty() {
             return;
         }

@@ -15,7 +15,7 @@ use crate::cache::base::span::{self, RUN, Span};
 use crate::cache::blocks::block::{Block, Owner, Source};
 use crate::cache::blocks::map::Slot;
 use crate::cache::blocks::pending::{FillError, FillStatus, Interest, Pending};
-use crate::cache::disk::{DiskRead, ReadPattern};
+use crate::cache::disk::{Chunks, Cursor, DiskRead};
 use crate::s3::{Body, Error, is_outage};
 
 /// How often a reader asks anew for one block.
@@ -40,7 +40,7 @@ pub struct Reader {
     brought: Span,
     lease: Arc<Lease>,
     window: Window,
-    pattern: ReadPattern,
+    cursor: Cursor,
     is_long: bool,
 }
 
@@ -63,6 +63,7 @@ impl Reader {
             is_own: false,
         });
         let mut reader = Self {
+            cursor: Cursor::new(found.object.blocks().id, found.object.size(), &span),
             object: found.object,
             planned: span.start,
             window: Window::new(span.start, extent),
@@ -70,7 +71,6 @@ impl Reader {
             awaited: brought.into_iter().collect(),
             brought: found.brought,
             lease,
-            pattern: ReadPattern::default(),
             is_long,
         };
         reader.plan();
@@ -202,31 +202,17 @@ impl Reader {
         {
             return Some(block);
         }
-        let lease = |bytes| tiers.admission.try_lease(Priority::ReadAhead, bytes);
-        let disk = tiers.disk.as_ref()?;
-        match disk
-            .read_next(
-                map.id,
-                map.size,
-                &self.rest,
-                &mut self.pattern,
-                |span| map.gaps(span),
-                lease,
-            )
-            .await
-        {
+        let share = if self.is_long { self.share() } else { 0 };
+        match tiers.read_disk(map, &mut self.cursor, self.rest.start, share).await {
             DiskRead::Absent => None,
             DiskRead::Failed(span) => {
                 // A disk that is merely too busy goes on listing the block, so no other step would fetch it.
                 self.launch(&span);
                 None
             }
-            DiskRead::Cached(chunks) => Some(tiers.offer_from_page_cache(map, chunks)),
-            DiskRead::Hit { start, data, ahead } => {
-                for (start, data, lease) in ahead {
-                    tiers.offer(map, start, data, Source::Disk, Owner::ReadAhead(lease));
-                }
-                Some(tiers.offer(map, start, data, Source::Disk, Owner::Maker))
+            DiskRead::Passing(chunks) => Some(tiers.offer_in_passing(map, chunks)),
+            DiskRead::Hit(Chunks { start, data }) => {
+                Some(tiers.offer(map, start, data.into_vec(), Source::Disk, Owner::Maker))
             }
         }
     }
@@ -271,9 +257,13 @@ impl Reader {
     }
 
     fn window_bytes(&self) -> u64 {
+        self.window.bytes(self.rest.start, self.share())
+    }
+
+    /// A long reader's part of the memory for read-ahead.
+    fn share(&self) -> u64 {
         let cache = self.object.handle.cache();
-        let share = cache.tiers.memory.budget.read_ahead_limit() / cache.long_readers.load(Relaxed).max(1);
-        self.window.bytes(self.rest.start, share)
+        cache.tiers.memory.budget.read_ahead_limit() / cache.long_readers.load(Relaxed).max(1)
     }
 
     /// Keeps the fill of `pending` going until the reader has passed it. True if it is the reader's own.

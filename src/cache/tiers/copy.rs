@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use super::hybrid::Tiers;
-use crate::cache::base::budget::Lease;
 use crate::cache::base::buffers;
 use crate::cache::base::span::{self, Span};
 use crate::cache::blocks::block::{Block, Owner, Source};
 use crate::cache::blocks::map::{BlockMap, Slot};
-use crate::cache::disk::{DiskRead, ReadPattern};
+use crate::cache::disk::{self, DiskRead};
 
 /// Some of the bytes of a map.
 #[derive(Clone)]
@@ -29,14 +28,13 @@ impl Tiers {
     /// Gives `to` the bytes of `pieces`, one after another, as far as they are cached. It goes at the disk's pace.
     pub async fn copy(&self, pieces: &[Piece], to: &Arc<BlockMap>) {
         let mut cursor = Cursor { pieces, offset: 0 };
-        let mut pattern = ReadPattern::default();
         for span in span::blocks(0..to.size) {
             if to.is_retired() {
                 break;
             }
             let passed = cursor.pieces;
             let sources = cursor.take(span::length(&span));
-            if let Some(block) = self.gather(&sources, span.start, &mut pattern).await {
+            if let Some(block) = self.gather(&sources, span.start).await {
                 let block = self.offer_block(to, block);
                 self.persist(to, &block);
                 if let Some(disk) = self.disk_for(to) {
@@ -69,7 +67,7 @@ impl Tiers {
         }
     }
 
-    async fn gather(&self, sources: &[Piece], start: u64, pattern: &mut ReadPattern) -> Option<Block> {
+    async fn gather(&self, sources: &[Piece], start: u64) -> Option<Block> {
         if let [only] = sources
             && let Some(Slot::Here(block)) = only.map.slot_at(only.span.start)
             && block.span() == only.span
@@ -83,7 +81,7 @@ impl Tiers {
         for piece in sources {
             let mut rest = piece.span.clone();
             while !rest.is_empty() {
-                rest.start += self.append(&piece.map, &rest, pattern, &mut data).await?;
+                rest.start += self.append(&piece.map, &rest, &mut data).await?;
             }
         }
         Some(Block::new(
@@ -96,7 +94,7 @@ impl Tiers {
     }
 
     /// Appends the first bytes of `rest`, and tells how many.
-    async fn append(&self, map: &BlockMap, rest: &Span, pattern: &mut ReadPattern, to: &mut Vec<u8>) -> Option<u64> {
+    async fn append(&self, map: &BlockMap, rest: &Span, to: &mut Vec<u8>) -> Option<u64> {
         let mut take = |start: u64, data: &[u8]| {
             let data = data.get(rest.start.checked_sub(start)? as usize..)?;
             let count = data.len().min(span::length(rest) as usize);
@@ -106,20 +104,9 @@ impl Tiers {
         if let Some(Slot::Here(block)) = map.slot_at(rest.start) {
             return take(block.start, &block.data);
         }
-        let disk = self.disk.as_ref()?;
-        match disk
-            .read_next(
-                map.id,
-                map.size,
-                rest,
-                pattern,
-                |span| vec![span.clone()],
-                |_| None::<Lease>,
-            )
-            .await
-        {
-            DiskRead::Cached(chunks) => take(chunks.start, chunks.data.as_ref()),
-            DiskRead::Hit { start, data, .. } => take(start, &data),
+        let mut cursor = disk::Cursor::new(map.id, map.size, rest);
+        match self.read_disk(map, &mut cursor, rest.start, 0).await {
+            DiskRead::Passing(chunks) | DiskRead::Hit(chunks) => take(chunks.start, chunks.data.as_ref()),
             DiskRead::Absent | DiskRead::Failed(_) => None,
         }
     }

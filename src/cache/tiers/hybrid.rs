@@ -9,16 +9,17 @@ use prometheus::IntCounter;
 use super::admission::Admission;
 use super::memory::Memory;
 use crate::cache::base::address::Addresses;
+use crate::cache::base::budget::{Lease, Priority};
 use crate::cache::base::span::{self, Span};
 use crate::cache::blocks::block::{Block, Owner, Source};
 use crate::cache::blocks::map::{BlockMap, Slot};
-use crate::cache::disk::{Chunks, Disk};
+use crate::cache::disk::{Above, Chunks, Cursor, Disk, DiskRead};
 use crate::config;
 use crate::metrics::Metrics;
 
 /// What the page cache holds is nearly as quick to serve as a block in memory, and moving it there costs more than that
 /// saves unless it is hot. So a full memory tier is offered one such read in this many, which soon finds what is hot.
-const OFFERED_FROM_PAGE_CACHE: u8 = 32;
+const OFFERED_IN_PASSING: u8 = 32;
 
 pub struct Tiers {
     pub memory: Arc<Memory>,
@@ -29,6 +30,26 @@ pub struct Tiers {
     pub coalesced: IntCounter,
     pub prefetched: IntCounter,
     prefetched_and_used: IntCounter,
+}
+
+struct InMemory<'a> {
+    map: &'a BlockMap,
+    admission: &'a Admission,
+    share: u64,
+}
+
+impl Above for InMemory<'_> {
+    fn missing(&self, span: &Span) -> Vec<Span> {
+        self.map.gaps(span)
+    }
+
+    fn lease(&self, bytes: u64) -> Option<Lease> {
+        self.admission.try_lease(Priority::ReadAhead, bytes)
+    }
+
+    fn share(&self) -> u64 {
+        self.share
+    }
 }
 
 impl Tiers {
@@ -101,16 +122,25 @@ impl Tiers {
         self.offer_block(map, Block::new(start, data, source, owner, &self.memory.budget))
     }
 
+    /// The block with the byte at `offset`, unless memory has it. The reader may take `share` bytes to read ahead.
+    pub async fn read_disk(&self, map: &BlockMap, cursor: &mut Cursor, offset: u64, share: u64) -> DiskRead {
+        let Some(disk) = &self.disk else {
+            return DiskRead::Absent;
+        };
+        let admission = &self.admission;
+        disk.read(cursor, offset, &InMemory { map, admission, share }).await
+    }
+
     /// The block with the first byte of `rest`, if that needs neither a wait nor admission.
     pub fn read_page_cache(&self, map: &Arc<BlockMap>, rest: &Span) -> Option<Arc<Block>> {
         let disk = self.disk.as_ref().filter(|_| self.memory.budget.has_spare())?;
         let gap = map.gaps(rest).into_iter().find(|gap| gap.start == rest.start)?;
-        Some(self.offer_from_page_cache(map, disk.read_cached(map.id, &gap)?))
+        Some(self.offer_in_passing(map, disk.read_cached(map.id, &gap)?))
     }
 
-    pub fn offer_from_page_cache(&self, map: &Arc<BlockMap>, Chunks { start, data }: Chunks) -> Arc<Block> {
+    pub fn offer_in_passing(&self, map: &Arc<BlockMap>, Chunks { start, data }: Chunks) -> Arc<Block> {
         let budget = &self.memory.budget;
-        if !budget.is_full() || !budget.has_spare() || fastrand::u8(..OFFERED_FROM_PAGE_CACHE) == 0 {
+        if !budget.is_full() || !budget.has_spare() || fastrand::u8(..OFFERED_IN_PASSING) == 0 {
             return self.offer(map, start, data.into_vec(), Source::Disk, Owner::Maker);
         }
         // It is in no map, so it must never reach the policy.

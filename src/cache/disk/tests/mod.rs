@@ -3,6 +3,8 @@
 mod drives;
 mod eviction;
 mod faults;
+#[cfg(target_os = "linux")]
+mod reads;
 mod records;
 mod rig;
 mod storage;

@@ -11,10 +11,11 @@ use bytes::Bytes;
 use tempfile::TempDir;
 
 use crate::cache::base::address::{Addresses, ContentId};
+use crate::cache::base::budget::{Budget, Lease, Priority};
+use crate::cache::disk::cursor::{Above, Cursor, DiskRead};
 use crate::cache::disk::directory::Directory;
 use crate::cache::disk::format::Chunks;
 use crate::cache::disk::injector::Injector;
-use crate::cache::disk::reads::{DiskRead, ReadPattern};
 use crate::cache::disk::tier::{ATTACH_TIMEOUT, Disk};
 use crate::metrics::Metrics;
 
@@ -152,16 +153,35 @@ pub fn check(disk: &Disk) {
     drain(disk);
 }
 
+/// A memory tier that lacks everything from an offset on, and has room to read ahead.
+pub struct Lacking(pub u64, pub Arc<Budget>);
+
+impl Above for Lacking {
+    fn missing(&self, within: &Range<u64>) -> Vec<Range<u64>> {
+        Vec::from_iter(Some(within.start.max(self.0)..within.end))
+    }
+
+    fn lease(&self, bytes: u64) -> Option<Lease> {
+        self.1.try_lease(Priority::ReadAhead, bytes)
+    }
+
+    fn share(&self) -> u64 {
+        self.1.read_ahead_limit()
+    }
+}
+
 /// Reads a span of one block as the cache would.
 pub async fn read(disk: &Disk, number: u64, span: Range<u64>) -> Option<Vec<u8>> {
-    let missing = |within: &Range<u64>| Vec::from_iter(Some(within.start.max(span.start)..within.end));
-    let mut pattern = ReadPattern::default();
-    match disk
-        .read_next(id(number), span.end, &span, &mut pattern, missing, |_| Some(()))
-        .await
-    {
-        DiskRead::Cached(chunks) => Some(part_of(&chunks, &span)),
-        DiskRead::Hit { data, .. } => Some(data),
+    let mut cursor = Cursor::new(id(number), span.end, &span);
+    let read = disk
+        .read(&mut cursor, span.start, &Lacking(span.start, Budget::new(0)))
+        .await;
+    bytes_of(read, &span)
+}
+
+pub fn bytes_of(read: DiskRead, span: &Range<u64>) -> Option<Vec<u8>> {
+    match read {
+        DiskRead::Passing(chunks) | DiskRead::Hit(chunks) => Some(part_of(&chunks, span)),
         DiskRead::Absent | DiskRead::Failed(_) => None,
     }
 }

@@ -44,88 +44,18 @@ async fn overlapping_blocks_are_read_back_in_any_span_and_after_a_restart() {
                 let start = rng.u64(span.clone());
                 for part in [start..rng.u64(start..span.end) + 1, span.clone()] {
                     let expected = content(number, part.clone());
-                    assert!(
-                        reads
-                            .read(id(number), &part, std::slice::from_ref(&span))
-                            .await
-                            .unwrap()
-                            == expected
-                    );
-                    assert!(
-                        reads.read_cold(id(number), std::slice::from_ref(&part)).await == [Some(expected.to_vec())]
-                    );
+                    if let Some(piece) = reads.piece(id(number), part.clone()) {
+                        assert!(part_of(&reads.read(&piece, Vec::new()).await.unwrap(), &part) == expected);
+                    }
                     assert!(read(&disk, number, part).await.unwrap() == expected);
                 }
-                assert_eq!(reads.read(id(number), &(span.start..span.end + 1), &[]).await, None);
+                assert!(reads.piece(id(number), span.start..span.end + 1).is_none());
             }
         }
         disk.close().await;
         disk = rig.open(256 * MIB).await;
     }
     assert_eq!(rig.errors("damaged"), 0);
-}
-
-/// Asks the filesystem itself which ways of reading it has: without blocking, and around the page cache.
-#[cfg(target_os = "linux")]
-fn abilities(path: &std::path::Path) -> (bool, bool) {
-    use rustix::fs::{Mode, OFlags};
-    use rustix::io::{ReadWriteFlags, preadv2};
-    let file = File::open(path).unwrap();
-    let nonblocking = preadv2(
-        &file,
-        &mut [std::io::IoSliceMut::new(&mut [0])],
-        0,
-        ReadWriteFlags::NOWAIT,
-    );
-    let direct = rustix::fs::open(path, OFlags::DIRECT, Mode::empty());
-    (nonblocking != Err(rustix::io::Errno::OPNOTSUPP), direct.is_ok())
-}
-
-#[cfg(target_os = "linux")]
-#[tokio::test]
-async fn cached_and_direct_reads_succeed_wherever_the_filesystem_has_them() {
-    let rig = Rig::new();
-    let mut rng = fastrand::Rng::with_seed(1);
-    let disk = rig.open(256 * MIB).await;
-    let reads = &disk.drives[0].reads;
-    for (number, length) in (0..).zip([256 * KIB, 1, 256 * KIB, 4097, 256 * KIB - 1, 100 * KIB]) {
-        disk.put_block(id(number), 0, content(number, 0..length));
-        drain(&disk);
-        let (has_cached, has_direct) = abilities(&rig.files(".data")[0]);
-        let start = rng.u64(..length);
-        let spans = [0..length, start..rng.u64(start..length) + 1];
-        for span in &spans {
-            let expected = has_cached.then(|| content(number, span.clone()).to_vec());
-            assert!(reads.read_cached(id(number), span).map(|chunks| part_of(&chunks, span)) == expected);
-        }
-        for span in &spans {
-            let expected = Vec::from_iter(has_direct.then(|| (span.start, content(number, span.clone()).to_vec())));
-            assert!(reads.read_direct(id(number), std::slice::from_ref(span)).await == Some(expected));
-        }
-    }
-}
-
-#[tokio::test]
-async fn blocks_side_by_side_are_read_together_and_damage_costs_only_its_own() {
-    let rig = Rig::new();
-    let disk = rig.open(256 * MIB).await;
-    let spans = [
-        5..256 * KIB,
-        256 * KIB..512 * KIB,
-        512 * KIB..768 * KIB,
-        768 * KIB..800 * KIB,
-    ];
-    for span in &spans {
-        disk.put_block(id(1), span.start, content(1, span.clone()));
-    }
-    drain(&disk);
-    let mut expected = Vec::from_iter(spans.iter().map(|span| Some(content(1, span.clone()).to_vec())));
-    let reads = &disk.drives[0].reads;
-    assert!(reads.read_cold(id(1), &spans).await == expected);
-    flip(&rig.files(".data")[0], 300 * KIB);
-    expected[1] = None;
-    assert!(reads.read_cold(id(1), &spans).await == expected);
-    assert_eq!(rig.errors("damaged"), 1);
 }
 
 #[test]
@@ -146,20 +76,16 @@ fn any_span_is_read_from_its_extent_unless_that_is_damaged() {
         let wanted = start..rng.usize(start..data.len()) + 1;
         let extent = location.extent(&wanted);
         let mut stored = file[extent.start as usize..extent.end as usize].to_vec();
-        let both_ways = |stored: &[u8]| {
+        let read = |stored: &[u8]| {
             let read = location.read(wanted.clone(), |slices, _| (&stored[..]).read_vectored(slices));
             let span = key.offset + wanted.start as u64..key.offset + wanted.end as u64;
-            [
-                read.ok().map(|chunks| part_of(&chunks, &span)),
-                location.extract(wanted.clone(), stored),
-            ]
+            read.ok().map(|chunks| part_of(&chunks, &span))
         };
-        let expected = Some(data[wanted.clone()].to_vec());
-        assert!(both_ways(&stored) == [expected.clone(), expected]);
-        assert_eq!(both_ways(&stored[..stored.len() - 1]), [None, None]);
+        assert!(read(&stored).unwrap() == data[wanted.clone()]);
+        assert_eq!(read(&stored[..stored.len() - 1]), None);
         let damaged = rng.usize(..stored.len());
         stored[damaged] ^= 1;
-        assert_eq!(both_ways(&stored), [None, None]);
+        assert_eq!(read(&stored), None);
     }
 }
 
