@@ -3,6 +3,7 @@
 import os
 import random
 import struct
+import time
 from itertools import pairwise
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import pytest
 from rig.drive import bytes_from_drives, leave_page_cache
 from rig.proxy import s3_upstream
 from rig.steps import KiB, MiB, blob, seed, span, together
-from rig.wire import body_bytes
+from rig.wire import Fault, body_bytes
 
 SIZE = 24 * MiB + 12_345
 
@@ -104,3 +105,25 @@ def test_parallel_fetches_lie_side_by_side_in_the_log(direct, start, wire, path,
     blocks = [entry for file in indexes for entry in struct.iter_unpack("<16xQ4xI4x", file.read_bytes()[1:])]
     jumps = sum(offset + length != following for (offset, length), (following, _) in pairwise(blocks))
     assert len(blocks) == 192 and jumps < len(blocks) / 2
+
+
+def test_a_refusal_while_the_drive_hangs_holds_after_a_restart(direct, start, wire, bucket, path, disk):
+    refused, neighbour = f"/{bucket}/refused", f"/{bucket}/neighbour"
+    for each, size in (path, MiB), (refused, 10), (neighbour, 10):
+        seed(direct, each, size)
+    time.sleep(1.1)  # only a head from after its Last-Modified second is stored
+    proxy, folder = start(disk | {"freshness.max_age": "1h"}), Path(disk["cache.disk_path"])
+    assert proxy.client.get(path).status == proxy.client.get(refused).status == 200
+    proxy.restart()
+    # A read around the page cache opens its file anew, and so hangs on a pipe.
+    (file,) = folder.rglob("*.data")
+    leave_page_cache(folder)
+    os.mkfifo(folder / "pipe")
+    (folder / "pipe").replace(file)
+    assert proxy.client.get(path).status == 200
+    wire.fault = lambda exchange: Fault(status=403) if exchange.target == refused else None
+    assert proxy.client.get(refused, headers={"cache-control": "no-cache"}).status == 403
+    assert proxy.process.stop() == 0
+    file.unlink()
+    via = proxy.start().client
+    assert [via.get(each).status for each in (neighbour, f"/{bucket}?list-type=2", refused)] == [200, 200, 403]

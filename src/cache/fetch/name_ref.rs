@@ -180,10 +180,8 @@ impl NameRef {
             let revision = state.revision();
             let result = event(state);
             if let Some(disk) = self.tiers().disk.as_ref().filter(|_| state.revision() != revision) {
-                let key = self.name_key();
-                if disk.has_record(key) {
-                    disk.remove_record(key);
-                }
+                // Even if none can be found now: a drive that hangs, or is still loading, may have one.
+                disk.remove_record(self.name_key());
             }
             result
         })
