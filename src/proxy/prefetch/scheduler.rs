@@ -131,7 +131,7 @@ impl Scheduler {
         }
         let Some(place) = self.place() else { return };
         let mut balance = account.0.lock();
-        let had_none = balance.waiting.iter().all(VecDeque::is_empty);
+        let had_none = !balance.has_waiting();
         let queue = &mut balance.waiting[hint.urgency as usize];
         if queue.len() < MAX_WAITING {
             queue.push_back((hint, place));
@@ -165,9 +165,8 @@ impl Scheduler {
 
     fn note_debt(&self, account: &Arc<Account>) {
         let mut in_debt = self.in_debt.lock();
-        if in_debt.len() == MAX_HINTS {
-            in_debt.pop_front();
-        }
+        // Each that stays holds a place, which bounds them.
+        in_debt.retain(|each| !Arc::ptr_eq(each, account) && each.0.lock().has_waiting());
         in_debt.push_back(account.clone());
     }
 
@@ -191,6 +190,10 @@ impl Scheduler {
 }
 
 impl Balance {
+    fn has_waiting(&self) -> bool {
+        self.waiting.iter().any(|queue| !queue.is_empty())
+    }
+
     fn take_affordable(&mut self) -> Vec<(Hint, Place)> {
         let now = Instant::now();
         let mut due = Vec::new();
@@ -208,5 +211,46 @@ impl Balance {
             }
         }
         due
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cache::Terms;
+    use crate::config::{self, Config, Store};
+    use crate::metrics::Metrics;
+    use crate::proxy::shared::Proxy;
+    use crate::s3::Name;
+
+    async fn any_name() -> NameRef {
+        let settings = config::Upstream {
+            store: Store::Memory,
+            ..Default::default()
+        };
+        let metrics = Arc::new(Metrics::new().unwrap());
+        let upstream = crate::upstream::connect(&settings, &metrics).await.unwrap();
+        let config = Config {
+            upstreams: vec![settings],
+            ..Config::default()
+        };
+        let proxy = Proxy::new(&config, vec![upstream], metrics).await.unwrap();
+        let name = Name::parse("lake/key").unwrap();
+        NameRef::new(proxy.requester_for(&name, Terms::default(), None).unwrap(), &name)
+    }
+
+    #[tokio::test]
+    async fn an_idle_prefix_gives_its_places_up_however_often_others_have_been_in_debt() {
+        let (scheduler, name) = (Scheduler::default(), any_name().await);
+        let hint = || Hint::new(&name, Urgency::Later, WASTE * GRAIN, async {});
+        let [idle, busy] = [(); 2].map(|()| Arc::<Account>::default());
+        scheduler.submit(&idle, hint());
+        for _ in 0..2 * MAX_HINTS {
+            scheduler.submit(&busy, hint());
+            scheduler.earn(&busy, GRAIN, false);
+            tokio::task::yield_now().await;
+        }
+        let places = Vec::from_iter(std::iter::from_fn(|| scheduler.place()));
+        assert_eq!(places.len(), MAX_HINTS);
     }
 }
