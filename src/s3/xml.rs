@@ -13,7 +13,7 @@ use super::{Error, Response};
 /// The largest XML body that is read into memory.
 pub const MAX_BODY: usize = 8 << 20;
 /// The largest real document completes an upload of 10,000 parts, with a few elements for each.
-const MAX_ELEMENTS: usize = 80_000;
+pub const MAX_ELEMENTS: usize = 80_000;
 const MAX_DEPTH: usize = 16;
 const NAMESPACE: &str = "http://s3.amazonaws.com/doc/2006-03-01/";
 
@@ -58,8 +58,9 @@ impl Element {
 
     pub fn to_document(&self) -> String {
         let mut out = String::from("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n");
-        // SDKs recognise an error by its root, which S3 sends without a namespace.
-        self.write(&mut out, (self.name != "Error").then_some(NAMESPACE));
+        // SDKs recognise an error by its root, which S3 sends without a namespace. The others are Azure's and GCS's.
+        let is_bare = ["Error", "BlockList", "ComposeRequest"].contains(&&*self.name);
+        self.write(&mut out, (!is_bare).then_some(NAMESPACE));
         out
     }
 

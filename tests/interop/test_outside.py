@@ -44,8 +44,8 @@ def test_no_delta_commit_is_lost_with_a_stores_own_copy_condition(direct, start,
 class DataLake:
     """Azure with a hierarchical namespace: real directories, `/` sorted first, and no `startFrom`."""
 
-    def __init__(self, files):
-        self.files = set(files)
+    def __init__(self, files, batch=7):
+        self.files, self.batch = set(files), batch
         self.directories = {name[:at] for name in files for at, each in enumerate(name) if each == "/"}
 
     def __call__(self, asked):
@@ -71,13 +71,14 @@ class DataLake:
         names = sorted(self.files | self.directories, key=lambda name: name.replace("/", "\0"))
         names = [name for name in names if name.startswith(prefix)]
         names = [name for name in names if "delimiter" not in query or "/" not in name[len(prefix) :]]
-        end = first + min(int(query["maxresults"]), 7)
+        end = first + min(int(query["maxresults"]), self.batch)
 
         def entry(name):
             kind = "file" if name in self.files else "directory"
             if kind == "directory" and "delimiter" in query:
                 return f"<BlobPrefix><Name>{escape(name)}/</Name></BlobPrefix>"
             fields = f"<Last-Modified>{DATE}</Last-Modified><Etag>1</Etag><Content-Length>0</Content-Length>"
+            fields += "<Content-MD5/>" * 20  # as many as Azure's other properties
             return f"<Blob><Name>{escape(name)}</Name><Properties>{fields}<ResourceType>{kind}</ResourceType></Properties></Blob>"
 
         blobs = "".join(map(entry, names[first:end]))
@@ -127,6 +128,14 @@ class Blobs:
 def azure(store):
     table = {"url": "az://lake", "endpoint": store.url, "options.account_name": "a", "options.access_key": KEY}
     return {f"upstreams.default.{key}": value for key, value in table.items()}
+
+
+def test_a_large_listing_on_azure_is_whole(start):
+    names = [f"d/{number:05}" for number in range(7000)]
+    with Mock(DataLake(names, batch=5000)) as store:
+        client = boto3_client(Target(start(azure(store)).client.url, "any", "any", "lake"))
+        pages = client.get_paginator("list_objects_v2").paginate(Bucket="lake")
+        assert [each["Key"] for page in pages for each in page["Contents"]] == names
 
 
 @pytest.mark.parametrize("size", [MiB, 17 * MiB], ids=["whole", "in parts"])

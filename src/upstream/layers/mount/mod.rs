@@ -200,6 +200,14 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn a_listing_goes_on_after_a_key_that_cannot_be_read() {
+        let (part, _) = both().await;
+        for query in ["list-type=2&start-after=a/../x", "marker=a/../x"] {
+            assert_eq!(part.ok(&format!("GET ?{query}"), &[], "").await.all("Key"), ["b"]);
+        }
+    }
+
+    #[tokio::test]
     async fn the_prefix_cannot_be_seen() {
         let (part, _) = both().await;
         for query in [

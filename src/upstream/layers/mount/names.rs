@@ -70,7 +70,8 @@ impl Names {
         query.set("prefix", self.map_key(&prefix)?);
         // Starting after the prefix passes over its own folder marker, whose key here would be empty.
         if !after.is_empty() || prefix.is_empty() && operation != Operation::ListMultipartUploads {
-            query.set(marker, self.map_key(&after)?);
+            // A marker is only compared, and may be any key that the store has listed.
+            query.set(marker, format!("{}{after}", self.prefix));
         }
         Ok(())
     }

@@ -4,14 +4,14 @@ use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
-use http::{HeaderMap, Method};
+use http::{HeaderMap, Method, StatusCode};
 use moka::sync::Cache;
 use object_store::azure::{AzureConfigKey, AzureCredential, AzureCredentialProvider, MicrosoftAzureBuilder};
 use secrecy::ExposeSecret;
 
 use super::shared_key::SharedKey;
 use crate::config::{self, Credentials};
-use crate::s3::{Query, header};
+use crate::s3::{Query, header, is_outage};
 use crate::upstream::bridge::errors::Result;
 use crate::upstream::bridge::stores::cloud::client::{Call, Client, Reply, is_true, one_header};
 use crate::upstream::bridge::stores::cloud::credentials::{self, token_options};
@@ -163,7 +163,7 @@ impl Azure {
         call.query.set("comp", "properties");
         let reply = self.call(call).await?;
         let said = header(&reply.headers, "x-ms-is-hns-enabled").map(is_true);
-        if !reply.status.is_server_error() {
+        if !is_outage(reply.status) && reply.status != StatusCode::REQUEST_TIMEOUT {
             let _ = self.is_hierarchical.set(said);
         }
         Ok(said)

@@ -10,7 +10,7 @@ use http::Method;
 
 use super::api::Azure;
 use crate::s3::Error;
-use crate::s3::xml::Element;
+use crate::s3::xml::{self, Element};
 use crate::upstream::bridge::errors::{Result, optional};
 use crate::upstream::bridge::object::Summary;
 use crate::upstream::bridge::page::{Entry, Page};
@@ -18,7 +18,8 @@ use crate::upstream::bridge::stores::cloud::client::{Call, unreadable};
 use crate::upstream::bridge::stores::cloud::headers;
 use crate::upstream::bridge::stores::cloud::provider::Provider;
 
-const LARGEST_BATCH: usize = 5000;
+/// Azure gives up to 5,000, but each blob takes up to 30 elements, and a document's are limited.
+const LARGEST_BATCH: usize = xml::MAX_ELEMENTS / 40;
 
 struct Batch {
     /// Files and common prefixes.
