@@ -132,7 +132,7 @@ fn disk(path: &Path, capacity: u64) -> Result<Finding> {
 }
 
 async fn store(settings: &Upstream, metrics: &Metrics) -> Result<Finding> {
-    let place = place(settings);
+    let place = settings.describe();
     let started = Instant::now();
     let store = upstream::connect(settings, metrics).await?;
     let answer = timeout(TIMEOUT, list(&*store, settings.bucket.as_deref())).await;
@@ -179,25 +179,6 @@ async fn list(store: &dyn upstream::Upstream, bucket: Option<&str>) -> Result<()
         return Err(Error::bad_request("NotS3", "The answer is not an S3 listing."));
     }
     Ok(())
-}
-
-fn place(settings: &Upstream) -> String {
-    let path = settings
-        .real_bucket
-        .as_ref()
-        .map(|bucket| format!("{bucket}/{}", settings.prefix))
-        .unwrap_or_default();
-    let url = match &settings.store {
-        Store::S3 => format!("s3://{path}"),
-        Store::Gcs => format!("gs://{path}"),
-        Store::Azure => format!("az://{path}"),
-        Store::File(directory) => format!("file://{}", directory.display()),
-        Store::Memory => "memory://".into(),
-    };
-    settings
-        .endpoint
-        .as_ref()
-        .map_or(url.clone(), |endpoint| format!("{url} at {endpoint}"))
 }
 
 fn remedy(error: &Error, settings: &Upstream) -> &'static str {

@@ -49,10 +49,9 @@ pub async fn until_stopped(instance: &Instance, config: &Config, sources: Source
         }
     }
     info!("stopping: running requests may finish, unless a second signal comes");
-    let second_signal = async { while let Wish::Reload = signals.next().await {} };
     tokio::select! {
         () = instance.drain() => {}
-        () = second_signal => warn!("stopping now"),
+        () = signals.stop() => warn!("stopping now"),
     }
     instance.flush(Ending::Unknown).await;
     info!("stopped");
@@ -128,6 +127,10 @@ impl Signals {
             interrupt: listen(SignalKind::interrupt())?,
             hangup: listen(SignalKind::hangup())?,
         })
+    }
+
+    pub async fn stop(&mut self) {
+        while let Wish::Reload = self.next().await {}
     }
 
     async fn next(&mut self) -> Wish {

@@ -8,6 +8,7 @@ mod cgroup;
 mod field;
 mod file;
 mod origins;
+mod profiles;
 mod sections;
 mod settings;
 mod sources;
@@ -16,6 +17,7 @@ mod tests;
 mod upstreams;
 mod values;
 
+pub use profiles::Profiles;
 pub use settings::*;
 pub use sources::{Flag, Sources};
 pub use values::{Access, FOREVER, LogFormat, Store, Trace};

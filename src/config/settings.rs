@@ -8,6 +8,7 @@ use std::time::Duration;
 use secrecy::SecretString;
 
 use super::field::{self, table};
+use super::profiles::Profiles;
 use super::values::{self, Access, LogFormat, Store, Trace};
 
 #[derive(Clone, Debug, Default)]
@@ -49,6 +50,12 @@ pub struct Cache {
     pub disk: Option<Disk>,
     /// Until this is true, objects that the store holds under a KMS key stay in memory alone.
     pub disk_is_encrypted: bool,
+}
+
+impl Cache {
+    pub fn disk_capacity(&self) -> u64 {
+        self.disk.as_ref().map_or(0, |disk| disk.capacity)
+    }
 }
 
 impl Default for Cache {
@@ -139,6 +146,28 @@ pub struct Upstream {
     pub options: BTreeMap<String, SecretString>,
 }
 
+impl Upstream {
+    /// Where the store is, with no secret.
+    pub fn describe(&self) -> String {
+        let place = match &self.real_bucket {
+            Some(bucket) => format!("{bucket}/{}", self.prefix),
+            None => String::new(),
+        };
+        let url = match &self.store {
+            Store::S3 => format!("s3://{place}"),
+            Store::Gcs => format!("gs://{place}"),
+            Store::Azure => format!("az://{place}"),
+            Store::File(directory) => format!("file://{}", directory.display()),
+            Store::Memory => "memory://".to_owned(),
+        };
+        match self.endpoint.as_ref().and_then(http::Uri::authority) {
+            Some(server) => format!("{url} at {server}"),
+            None if self.store == Store::S3 => format!("{url} on AWS"),
+            None => url,
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub enum Credentials {
     /// The cloud's usual variables and identities.
@@ -158,8 +187,7 @@ pub struct Auth {
     pub anonymous: Option<Access>,
     pub admin_token: Option<SecretString>,
     pub keys: Vec<Key>,
-    /// Under `run`, the ids of keys whose AWS profiles name another store, each with its profile.
-    pub keys_of_other_stores: BTreeMap<String, String>,
+    pub profiles: Profiles,
 }
 
 impl Auth {

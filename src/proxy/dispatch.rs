@@ -28,17 +28,25 @@ impl Proxy {
                 self.list(request, Lister::Client).await
             }
             Operation::ListBuckets => self.list_buckets(request).await,
-            Operation::CreateBucket | Operation::DeleteBucket => self.change_bucket(request).await,
+            Operation::CreateBucket | Operation::DeleteBucket => {
+                // A task of its own, so that the cache hears of the change even if the client hangs up.
+                let change = tokio::spawn(self.clone().change_bucket(request));
+                change.await.map_err(|error| Error::internal(error.to_string()))?
+            }
             Operation::DeleteObjects => self.write(request).await,
             Operation::CreateMultipartUpload => self.create_upload(request).await,
             Operation::UploadPart | Operation::UploadPartCopy => self.upload_part(request).await,
             operation if operation.changes_object() => self.write(request).await,
+            Operation::GetPart | Operation::SelectObjectContent => {
+                let caller = request.caller.clone();
+                self.admit_relayed(self.relay(request).await?, caller.as_ref()).await
+            }
             _ => self.relay(request).await,
         }
     }
 
     /// A store may delete a bucket with its objects, and its 404s and listings change in any case.
-    async fn change_bucket(&self, request: Request) -> Result<Response, Error> {
+    async fn change_bucket(self: Arc<Self>, request: Request) -> Result<Response, Error> {
         let (bucket, operation) = (request.name.clone(), request.operation);
         let answer = self.relay(request).await;
         let changed_nothing = match &answer {

@@ -2,17 +2,21 @@
 
 use std::sync::Arc;
 
+use http::header::CONTENT_LENGTH;
+
 use super::prefetch::{Ending, Prefetcher, Tracer};
 use super::route::Routes;
 use super::uploads::Uploads;
 use crate::cache::{Cache, Lease, Limits, Requester, Terms};
 use crate::config::{Config, Rule};
 use crate::metrics::Metrics;
-use crate::s3::{Caller, Error, Name, Request, Response};
+use crate::s3::{Body, Caller, Error, Name, Request, Response, header, holding};
 use crate::upstream::Upstream;
 
 /// What an upload may hold in memory on its way to the disk tier, however small the memory tier is.
 const LARGEST_UPLOAD_FOR_DISK: u64 = 48 << 20;
+/// What lies between the upstream and a stalled client: both connections' buffers, and a piece.
+const RELAYED: u64 = 512 << 10;
 
 pub struct Proxy {
     pub(super) routes: Arc<Routes>,
@@ -104,6 +108,21 @@ impl Proxy {
         upstream.send(request).await.map_err(|failure| failure.error)
     }
 
+    /// Takes memory for an answer that streams an object's bytes, until its body ends.
+    pub(super) async fn admit_relayed(
+        &self,
+        response: Response,
+        caller: Option<&Arc<Caller>>,
+    ) -> Result<Response, Error> {
+        // The connection takes any other at once, and pays for what its client leaves unread.
+        if !matches!(response.body(), Body::Streaming(_)) {
+            return Ok(response);
+        }
+        let length = header(response.headers(), CONTENT_LENGTH).and_then(|length| length.parse().ok());
+        let lease = self.cache.admit(length.unwrap_or(RELAYED).min(RELAYED), caller).await?;
+        Ok(response.map(|body| Body::new(holding(body, lease))))
+    }
+
     /// For what the cache sends on behalf of this request.
     pub(super) fn requester(&self, request: &Request, terms: Terms) -> Result<Requester, Error> {
         self.requester_for(&request.name, terms, request.caller.clone())
@@ -129,6 +148,6 @@ fn largest_kept_upload(config: &Config) -> u64 {
     if !config.prefetch.enabled {
         return 0;
     }
-    let disk = config.cache.disk.as_ref().map_or(0, |disk| disk.capacity / 8);
+    let disk = config.cache.disk_capacity() / 8;
     (config.cache.memory / 4 * 3).max(disk.min(LARGEST_UPLOAD_FOR_DISK))
 }

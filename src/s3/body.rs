@@ -59,6 +59,13 @@ impl Body {
     }
 }
 
+/// Keeps `guard` until the body has been dropped.
+pub fn holding(body: Body, guard: impl Send) -> impl http_body::Body<Data = Bytes, Error = Error> + Send {
+    body.inspect_frame(move |_| {
+        let _held = &guard;
+    })
+}
+
 impl<T: Into<Bytes>> From<T> for Body {
     fn from(data: T) -> Self {
         let data = data.into();

@@ -18,7 +18,7 @@ pub mod sigv4;
 mod stall;
 pub mod xml;
 
-pub use body::Body;
+pub use body::{Body, holding};
 pub use caller::{Caller, Identity};
 pub use conditions::{Conditions, Verdict};
 pub use copy::CopySource;

@@ -13,6 +13,15 @@ const MAX_PARAMETERS: usize = 128;
 pub struct Query(Vec<(String, String)>);
 
 impl Query {
+    /// Of a ListObjectsV2. Keys come URL-encoded, since XML cannot carry every one.
+    pub fn listing(prefix: &str) -> Self {
+        let mut query = Self::default();
+        query.set("list-type", "2");
+        query.set("encoding-type", "url");
+        query.set("prefix", prefix);
+        query
+    }
+
     pub fn parse(text: &str) -> Result<Self, Error> {
         let part = |text: &str| Ok::<_, Error>(decode(&text.replace('+', " "))?.into_owned());
         let mut query = Self::default();

@@ -10,7 +10,6 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body::{Frame, SizeHint};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -20,9 +19,9 @@ use tokio_rustls::TlsAcceptor;
 
 use super::auth::User;
 use super::endpoint::Endpoint;
-use super::transport::activity::{Activity, MAX_BUFFER, Running};
+use super::transport::activity::{Activity, MAX_BUFFER};
 use super::transport::socket::{Socket, Stream};
-use crate::s3::{Body, Error};
+use crate::s3::{Error, holding};
 
 const MAX_HEAD: usize = 64 << 10;
 /// As many as fit into S3's 8 KB, if each is a field of metadata.
@@ -114,10 +113,8 @@ impl Connection {
             let running = activity.begin_request();
             let response = self.endpoint.answer(request, self.user, activity).await;
             activity.note_new_head();
-            Ok::<_, Infallible>(response.map(|body| Reply {
-                body,
-                _running: running,
-            }))
+            // The request runs until hyper has taken all of its answer.
+            Ok::<_, Infallible>(response.map(|body| holding(body, running)))
         });
         let mut connection = http1::Builder::new()
             .header_read_timeout(None)
@@ -200,27 +197,4 @@ fn poll_input<const SIZE: usize, T>(
         return Poll::Ready(None);
     }
     Poll::Ready(Some(take(buffer.filled())))
-}
-
-/// A response's body, which keeps its request running until hyper has taken all of it.
-struct Reply {
-    body: Body,
-    _running: Running,
-}
-
-impl http_body::Body for Reply {
-    type Data = Bytes;
-    type Error = Error;
-
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
-        Pin::new(&mut self.body).poll_frame(cx)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
-    }
 }

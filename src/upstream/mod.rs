@@ -19,5 +19,5 @@ pub use connect::connect;
 pub use health::{Health, HealthStatus};
 pub use interface::{Failure, Upstream};
 pub use layers::with_layers;
-pub use s3::{configured_endpoint, is_same_endpoint, keys_of_other_stores, shed_endpoint_variable};
+pub use s3::{configured_endpoint, is_same_endpoint, profiles_by_store, shed_endpoint_variable};
 pub use via::is_own_request;

@@ -17,27 +17,15 @@ pub struct RequestHead {
 
 impl RequestHead {
     pub fn split(request: Request) -> (Self, Payload) {
-        let Request {
-            operation,
-            method,
-            name,
-            query,
-            headers,
-            payload,
-            caller,
-            ..
-        } = request;
-        (
-            Self {
-                operation,
-                method,
-                name,
-                query,
-                headers,
-                caller,
-            },
-            payload,
-        )
+        let head = Self {
+            operation: request.operation,
+            method: request.method,
+            name: request.name,
+            query: request.query,
+            headers: request.headers,
+            caller: request.caller,
+        };
+        (head, request.payload)
     }
 
     /// The request, with no data.

@@ -1,5 +1,6 @@
 """Finding an object's version and bytes through a slow, failing, lenient or circular upstream."""
 
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -129,3 +130,16 @@ def test_writes_are_read_back_under_keys_that_the_store_takes_for_one(start, buc
         assert via.put(paths[0], b"data").status == via.get(paths[0]).status == 200
         assert delete_many(via, bucket, [key]).status == 200
         assert via.get(paths[0]).status == 404
+
+
+def test_a_bucket_is_gone_even_if_the_client_that_deleted_it_hung_up(direct, start, wire, bucket):
+    proxy, answer = start({"freshness.list_max_age": "1h"}), threading.Event()
+    listing = f"/{bucket}?list-type=2"
+    assert proxy.client.get(listing).status == 200
+    wire.once(Fault(hold=answer), "DELETE")
+    with socket.create_connection(("127.0.0.1", proxy.port)) as client:
+        client.sendall(f"DELETE /{bucket} HTTP/1.1\r\nhost: localhost\r\n\r\n".encode())
+        wait_until(lambda: direct.get(listing).status == 404, "the deletion")
+    wait_until(lambda: proxy.metric("connections") == 0, "the hang-up")
+    answer.set()
+    wait_until(lambda: proxy.client.get(listing).status == 404, "the end of the cached listing")

@@ -81,6 +81,24 @@ def test_a_profile_of_another_store_never_writes_to_this_one(direct, bucket, pro
     assert ("AWS_PROFILE=staging" in output) == (direct.get(f"/{bucket}/k").status == 404) == is_refused, output
 
 
+@pytest.mark.parametrize("chosen, is_refused", [("work", False), ("staging", True)])
+def test_nor_does_one_whose_keys_come_from_a_process(direct, bucket, profile, tmp_path, chosen, is_refused):
+    keys = tmp_path / "keys.json"
+    keys.write_text(json.dumps({"Version": 1, "AccessKeyId": "temporary", "SecretAccessKey": "secret"}))
+    with (tmp_path / ".aws/config").open("a") as file:
+        place = f"endpoint_url = http://127.0.0.1:{free_port()}"
+        file.write(f"[profile staging]\n{place}\ncredential_process = cat {keys}\n")
+    client = f"boto3.Session(profile_name='{chosen}').client('s3')"
+    script = f"import boto3; {client}.put_object(Bucket='{bucket}', Key='k', Body=b'1')"
+    _, output = run("run", "--", sys.executable, "-c", script, env=profile)
+    assert ("AWS_PROFILE=staging" in output) == (direct.get(f"/{bucket}/k").status == 404) == is_refused, output
+
+
+def test_each_spelling_of_no_proxy_keeps_its_hosts(shell):
+    with running("echo $NO_PROXY $no_proxy", shell | {"NO_PROXY": "a", "no_proxy": "b"}) as (_, lists):
+        assert [each.split(",")[:2] for each in lists] == [["a", "127.0.0.1"], ["b", "127.0.0.1"]]
+
+
 def test_neither_taken_disks_nor_its_own_damaged_trace_stop_a_run(lake, shell, tmp_path):
     job = "run", "--disk", "1GiB", "--", sys.executable, "-c", wrapped.script("boto3", lake)
     assert run(*job, env=shell)[0] == 0

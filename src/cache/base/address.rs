@@ -2,12 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
-use std::io;
 use std::ops::Bound::{Included, Unbounded};
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use async_trait::async_trait;
 use sha2::{Digest, Sha256};
 
 use crate::s3::{Name, Version};
@@ -74,29 +72,15 @@ impl Scheme {
     }
 }
 
-/// Makes the current [`Scheme`] outlast the process.
-#[async_trait]
-pub(in crate::cache) trait Keeper: Send + Sync {
-    async fn save(&self) -> io::Result<()>;
-}
-
 pub struct Addresses {
-    scheme: Arc<ArcSwap<Scheme>>,
-    keeper: Option<Arc<dyn Keeper>>,
+    /// The disk tier shares it, and stores it.
+    pub scheme: Arc<ArcSwap<Scheme>>,
 }
 
 impl Addresses {
-    pub fn in_memory() -> Self {
+    pub fn new(scheme: Scheme) -> Self {
         Self {
-            scheme: Arc::new(ArcSwap::from_pointee(Scheme::new())),
-            keeper: None,
-        }
-    }
-
-    pub(in crate::cache) fn kept(scheme: Arc<ArcSwap<Scheme>>, keeper: Arc<dyn Keeper>) -> Self {
-        Self {
-            scheme,
-            keeper: Some(keeper),
+            scheme: Arc::new(ArcSwap::from_pointee(scheme)),
         }
     }
 
@@ -116,20 +100,14 @@ impl Addresses {
         }
     }
 
-    /// Gives new addresses to the names that start with `prefix`, at once. The future makes that hold past a restart.
-    pub fn purge(&self, prefix: &str) -> impl Future<Output = io::Result<()>> {
+    /// Gives new addresses to the names that start with `prefix`.
+    pub fn purge(&self, prefix: &str) {
         if prefix.len() <= MAX_NAME {
             self.scheme.rcu(|scheme| {
                 let mut scheme = Scheme::clone(scheme);
                 scheme.purge(prefix.as_bytes());
                 scheme
             });
-        }
-        async {
-            match &self.keeper {
-                Some(keeper) => keeper.save().await,
-                None => Ok(()),
-            }
         }
     }
 }
@@ -162,7 +140,6 @@ fn random<const N: usize>() -> [u8; N] {
 
 #[cfg(test)]
 mod tests {
-    use futures_util::FutureExt;
     use proptest::prelude::*;
 
     use super::*;
@@ -173,13 +150,13 @@ mod tests {
 
     #[test]
     fn every_field_counts() {
-        let addresses = Addresses::in_memory();
+        let addresses = Addresses::new(Scheme::new());
         let id = |store, name, etag, size| {
             addresses.content_id(store, &Name::parse(name).unwrap(), &Version::new(etag, size).unwrap())
         };
         let first = id("store", "ab/k", "1", 1);
         assert_eq!(first.name, key(&addresses, "ab/k"));
-        assert_ne!(first.name, key(&Addresses::in_memory(), "ab/k"));
+        assert_ne!(first.name, key(&Addresses::new(Scheme::new()), "ab/k"));
         for other in [id("store", "ab/k", "2", 1), id("store", "ab/k", "1", 2)] {
             assert!(other.name == first.name && other.version != first.version);
         }
@@ -195,10 +172,10 @@ mod tests {
             prefixes in prop::collection::vec("b/[ab]{0,3}", 1..12),
             name in "b/[ab]{0,4}",
         ) {
-            let addresses = Addresses::in_memory();
+            let addresses = Addresses::new(Scheme::new());
             let mut seen = vec![key(&addresses, &name)];
             for prefix in prefixes {
-                addresses.purge(&prefix).now_or_never().unwrap().unwrap();
+                addresses.purge(&prefix);
                 let now = key(&addresses, &name);
                 prop_assert_eq!(seen.last() != Some(&now), name.starts_with(&prefix));
                 prop_assert_eq!(!seen.contains(&now), name.starts_with(&prefix));

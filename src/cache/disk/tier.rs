@@ -7,8 +7,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
-use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::future::join_all;
 
@@ -18,7 +16,7 @@ use super::drive::Drive;
 use super::format::{BLOCK, Chunks, Key};
 use super::index::Priority;
 use super::queue::Queue;
-use crate::cache::base::address::{Addresses, ContentId, Keeper, Scheme};
+use crate::cache::base::address::{Addresses, ContentId, Scheme};
 use crate::cache::base::span::Span;
 use crate::config;
 use crate::metrics::Metrics;
@@ -29,7 +27,7 @@ pub const ATTACH_TIMEOUT: Duration = Duration::from_secs(5);
 const STRIPE: u64 = 8 << 20;
 
 pub struct Disk {
-    pub(super) drives: Arc<Vec<Drive>>,
+    pub(super) drives: Vec<Drive>,
     capacity: u64,
 }
 
@@ -55,9 +53,8 @@ impl Disk {
         let attached = join_all(paths.iter().map(attach)).await;
         let attached = attached.into_iter().collect::<anyhow::Result<Vec<_>>>()?;
         let merged = merge(attached.iter().filter_map(|each| each.stored.as_ref()));
-        let scheme = Arc::new(ArcSwap::from_pointee(merged));
-        let drives = Arc::new(join_all(attached.into_iter().map(|each| each.load(scheme.clone()))).await);
-        let addresses = Addresses::kept(scheme, Arc::new(States(Arc::downgrade(&drives))));
+        let addresses = Addresses::new(merged);
+        let drives = join_all(attached.into_iter().map(|each| each.load(addresses.scheme.clone()))).await;
         Ok((Self { drives, capacity }, addresses))
     }
 
@@ -90,7 +87,7 @@ impl Disk {
 
     /// Reads the block with the byte at `offset`.
     pub async fn read(&self, cursor: &mut Cursor, offset: u64, above: &impl Above) -> DiskRead {
-        for drive in self.drives.iter() {
+        for drive in &self.drives {
             match cursor.read(&drive.reads, offset, above).await {
                 DiskRead::Absent => {}
                 outcome => return outcome,
@@ -120,14 +117,14 @@ impl Disk {
 
     /// Notes that the block at `offset` was read from memory.
     pub fn touch(&self, id: ContentId, offset: u64) {
-        for drive in self.drives.iter() {
+        for drive in &self.drives {
             drive.shared.index.touch(id, offset, u32::MAX, drive.shared.clock.now());
         }
     }
 
     /// Gives up the name's versions but `keep`, so that their space is taken back first.
     pub fn forget_name(&self, name: u64, keep: Option<ContentId>) {
-        for drive in self.drives.iter() {
+        for drive in &self.drives {
             drive.shared.index.forget_name(name, keep);
         }
     }
@@ -149,7 +146,7 @@ impl Disk {
     }
 
     pub async fn record(&self, key: u64) -> Option<Bytes> {
-        for drive in self.drives.iter() {
+        for drive in &self.drives {
             if let Some(value) = drive.record(key).await {
                 return Some(value);
             }
@@ -159,7 +156,7 @@ impl Disk {
 
     /// Holds at once. The writer makes it last before it writes anything else.
     pub fn remove_record(&self, key: u64) {
-        for drive in self.drives.iter() {
+        for drive in &self.drives {
             drive.remove_record(key);
         }
     }
@@ -181,6 +178,14 @@ impl Disk {
     /// What the files take up, and what is on its way to them.
     pub fn bytes(&self) -> u64 {
         self.drives.iter().map(Drive::bytes).sum::<u64>().min(self.capacity)
+    }
+
+    /// Makes the purges so far hold past a restart.
+    pub async fn save(&self) -> io::Result<()> {
+        join_all(self.drives.iter().map(Drive::save))
+            .await
+            .into_iter()
+            .collect()
     }
 
     /// Writes what is queued, and gives up the directories.
@@ -216,20 +221,6 @@ impl Disk {
         let first = (hash % self.drives.len() as u64) as usize;
         let mut in_turn = self.drives[first..].iter().chain(&self.drives[..first]);
         in_turn.find(|drive| drive.is_writable()).unwrap_or(&self.drives[first])
-    }
-}
-
-/// The drives' state files.
-struct States(std::sync::Weak<Vec<Drive>>);
-
-#[async_trait]
-impl Keeper for States {
-    async fn save(&self) -> io::Result<()> {
-        let drives = self
-            .0
-            .upgrade()
-            .ok_or_else(|| io::Error::other("the disk tier is closed"))?;
-        join_all(drives.iter().map(Drive::save)).await.into_iter().collect()
     }
 }
 

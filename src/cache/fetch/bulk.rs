@@ -12,7 +12,7 @@ use super::name_ref::NameRef;
 use crate::cache::base::time::Moment;
 use crate::cache::names::access::Access;
 use crate::cache::names::listed::{Bucket, Scope};
-use crate::s3::{Name, Operation};
+use crate::s3::{Name, Operation, Query};
 
 /// A page is renewed in the second half of its life, once it has saved this many requests.
 const WORTH_RENEWING: u32 = 6;
@@ -105,9 +105,7 @@ impl NameRef {
         let name = Name::new(self.name().bucket(), "").ok()?;
         let mut request = self.requester.request(Operation::ListObjectsV2, Method::GET, name);
         request.is_prefetch = true;
-        request.query.set("list-type", "2");
-        request.query.set("encoding-type", "url");
-        request.query.set("prefix", &scope.prefix);
+        request.query = Query::listing(&scope.prefix);
         for (parameter, value) in [("delimiter", &scope.delimiter), ("start-after", &start_after)] {
             if let Some(value) = value {
                 request.query.set(parameter, value);

@@ -72,11 +72,8 @@ impl NameRef {
 
     /// The first page of names under `prefix`, for the prefetcher's own use.
     pub async fn peek_listing(&self, prefix: &Name) -> Option<Listing> {
-        let mut query = Query::default();
-        query.set("list-type", "2");
-        query.set("encoding-type", "url");
-        query.set("prefix", prefix.key());
-        self.list(prefix, query, Lister::Background).await
+        self.list(prefix, Query::listing(prefix.key()), Lister::Background)
+            .await
     }
 
     async fn list(&self, prefix: &Name, query: Query, lister: Lister) -> Option<Listing> {

@@ -43,7 +43,7 @@ pub struct Cache {
 impl Cache {
     pub async fn open(config: &Config, metrics: Arc<Metrics>) -> anyhow::Result<Arc<Self>> {
         let tiers = Tiers::open(&config.cache, &metrics).await?;
-        let disk = config.cache.disk.as_ref().map_or(0, |disk| disk.capacity);
+        let disk = config.cache.disk_capacity();
         for (tier, capacity) in [("memory", config.cache.memory), ("disk", disk)] {
             metrics
                 .cache_capacity_bytes
@@ -96,7 +96,7 @@ impl Cache {
 
     /// Forgets every name that starts with `prefix`, and its bytes.
     pub async fn purge(&self, prefix: &str) -> std::io::Result<()> {
-        let storing = self.tiers.addresses.purge(prefix);
+        self.tiers.addresses.purge(prefix);
         self.listings_barrier.advance(self.time.mark());
         self.catalog.for_each(prefix, |entry| {
             entry.update(|state| {
@@ -108,7 +108,10 @@ impl Cache {
             });
         });
         self.tiers.memory.sweep();
-        storing.await
+        match &self.tiers.disk {
+            Some(disk) => disk.save().await,
+            None => Ok(()),
+        }
     }
 
     /// Memory for a request's own buffers; `None` if the proxy is full.

@@ -8,7 +8,7 @@ use prometheus::IntCounter;
 
 use super::admission::Admission;
 use super::memory::Memory;
-use crate::cache::base::address::Addresses;
+use crate::cache::base::address::{Addresses, Scheme};
 use crate::cache::base::budget::{Lease, Priority};
 use crate::cache::base::span::{self, Span};
 use crate::cache::blocks::block::{Block, Owner, Source};
@@ -59,7 +59,7 @@ impl Tiers {
                 let (disk, addresses) = Disk::open(disk, metrics.clone()).await?;
                 (Some(disk), addresses)
             }
-            None => (None, Addresses::in_memory()),
+            None => (None, Addresses::new(Scheme::new())),
         };
         let memory = Arc::new(Memory::new(settings.memory));
         Ok(Self {

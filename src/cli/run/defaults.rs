@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 use super::environment;
 use crate::config::{Config, Flag, Sources, Store, Upstream};
 use crate::proxy::check_trace_file;
-use crate::upstream::{is_same_endpoint, keys_of_other_stores};
+use crate::upstream::{is_same_endpoint, profiles_by_store};
 
 /// A disk tier has one owner, so runs at the same time each take one. Any more have memory alone.
 const DISK_TIERS: usize = 4;
@@ -54,7 +54,9 @@ pub async fn load(mut sources: Sources, command: &[OsString]) -> Result<Settings
             endpoint.as_deref(),
         )
     {
-        config.auth.keys_of_other_stores = keys_of_other_stores(endpoint.as_deref()).await;
+        let mut profiles = profiles_by_store(endpoint.as_deref()).await;
+        profiles.own_keys.insert(environment::PLACEHOLDER_KEY.to_owned());
+        config.auth.profiles = profiles;
     }
     Ok(Settings {
         config,

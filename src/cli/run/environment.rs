@@ -7,6 +7,7 @@ use crate::config::{Config, Credentials, Store, Upstream};
 use crate::server::Instance;
 use crate::upstream::configured_endpoint;
 
+pub const PLACEHOLDER_KEY: &str = "nearside";
 /// What data jobs call beside S3, at an endpoint that serves them all, as LocalStack does.
 const OTHER_SERVICES: [&str; 10] = [
     "AWS_ENDPOINT_URL_ATHENA",
@@ -37,7 +38,7 @@ pub async fn store_endpoint() -> Option<String> {
             (false, false) => format!("https://{host}"),
         })
     };
-    configured_endpoint("S3")
+    configured_endpoint()
         .await
         .or_else(|| {
             ["AWS_ENDPOINT", "FSSPEC_S3_ENDPOINT_URL", "S3_ENDPOINT_URL"]
@@ -52,17 +53,20 @@ pub fn uses_aws(upstream: &Upstream) -> bool {
     upstream.store == Store::S3 && matches!(upstream.credentials, Credentials::Chain)
 }
 
+/// The first of these variables that is set, with this machine added.
+fn exempting_loopback(names: [&str; 2]) -> String {
+    match names.into_iter().find_map(variable).as_deref() {
+        Some("*") => "*".to_owned(),
+        Some(others) => format!("{others},127.0.0.1,localhost,.localhost"),
+        None => "127.0.0.1,localhost,.localhost".to_owned(),
+    }
+}
+
 /// Credentials stay as they are, since the command may need them for other services.
 pub fn for_clients(instance: &Instance, config: &Config) -> Vec<(&'static str, String)> {
     let url = instance.status.endpoint();
     let address = reachable(instance.address);
     let has_tls = config.server.tls.is_some();
-    let exempt = ["NO_PROXY", "no_proxy"].into_iter().find_map(variable);
-    let exempt = match exempt.as_deref() {
-        Some("*") => "*".to_owned(),
-        Some(others) => format!("{others},127.0.0.1,localhost,.localhost"),
-        None => "127.0.0.1,localhost,.localhost".to_owned(),
-    };
     let mut variables = vec![
         (URL_VARIABLE, format!("http://{}", reachable(instance.admin_address))),
         // The AWS SDKs and CLI, s3fs and pyarrow
@@ -80,8 +84,8 @@ pub fn for_clients(instance: &Instance, config: &Config) -> Vec<(&'static str, S
         ("DUCKDB_S3_USE_SSL", has_tls.to_string()),
         // s5cmd
         ("S3_ENDPOINT_URL", url.clone()),
-        ("NO_PROXY", exempt.clone()),
-        ("no_proxy", exempt),
+        ("NO_PROXY", exempting_loopback(["NO_PROXY", "no_proxy"])),
+        ("no_proxy", exempting_loopback(["no_proxy", "NO_PROXY"])),
     ];
     if variable("FSSPEC_S3_ENDPOINT_URL").is_some() {
         variables.push(("FSSPEC_S3_ENDPOINT_URL", url.clone()));
@@ -102,8 +106,8 @@ pub fn for_clients(instance: &Instance, config: &Config) -> Vec<(&'static str, S
         .or_else(|| variable("AWS_PROFILE"))
         .is_some();
     if !has_own && !config.upstreams.iter().any(uses_aws) {
-        variables.push(("AWS_ACCESS_KEY_ID", "nearside".into()));
-        variables.push(("AWS_SECRET_ACCESS_KEY", "nearside".into()));
+        variables.push(("AWS_ACCESS_KEY_ID", PLACEHOLDER_KEY.into()));
+        variables.push(("AWS_SECRET_ACCESS_KEY", PLACEHOLDER_KEY.into()));
         variables.push((
             "AWS_REGION",
             variable("AWS_REGION").unwrap_or_else(|| "us-east-1".into()),

@@ -11,6 +11,7 @@ use super::child::{Child, exit_like};
 use super::{defaults, environment, report};
 use crate::cli::logs;
 use crate::cli::output::{complain, harmless};
+use crate::cli::serve::Signals;
 use crate::config::Sources;
 use crate::proxy::Ending;
 use crate::server::Instance;
@@ -47,7 +48,12 @@ pub async fn run(sources: Sources, command: &[OsString]) -> Result<ExitCode> {
         }
     };
     let status = child.wait().await?;
-    instance.drain().await;
+    // What the command has left running may still be reading.
+    let mut signals = Signals::listen()?;
+    tokio::select! {
+        () = instance.drain() => {}
+        () = signals.stop() => {}
+    }
     instance
         .flush(if status.success() {
             Ending::Unknown

@@ -229,8 +229,8 @@ impl Files {
 
     async fn learn_footer(&self, table: &Table, object: &PinnedVersion, file: &Arc<File>) {
         file.state.lock().is_footer_asked = true;
-        let reading = || async { self.read_footer(table, object, file).await.is_some() };
-        file.has_footer.get_or_init(reading).await;
+        let reading = || async { _ = self.read_footer(table, object, file).await };
+        file.footer_read.get_or_init(reading).await;
     }
 
     /// Fetches the whole footer, and plays the reads that came before it was understood.

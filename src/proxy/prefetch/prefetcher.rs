@@ -42,7 +42,7 @@ pub struct Prefetcher {
 
 impl Prefetcher {
     pub fn new(cache: &config::Cache) -> Self {
-        let disk = cache.disk.as_ref().map_or(0, |disk| disk.capacity);
+        let disk = cache.disk_capacity();
         let files = Files {
             history: History::new(cache.memory),
             scheduler: Scheduler::default(),

@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
@@ -12,7 +11,7 @@ use super::format::Format;
 use super::predict::columns::{ColumnScan, Columns};
 use super::predict::coverage::Coverage;
 use super::predict::sequence::Streams;
-use super::predict::unlisted::Unlisted;
+use super::predict::unlisted::{SCAN_TTL, Unlisted};
 use super::scheduler::Account;
 use crate::cache::span::Span;
 use crate::s3::{ByteRange, Name};
@@ -20,14 +19,12 @@ use crate::s3::{ByteRange, Name};
 /// Holds most footers and headers, and is what most engines ask for first.
 pub const INDEX: u64 = 64 << 10;
 const MAX_UPCOMING: usize = 128;
-/// After this long without a read, the next may belong to another query.
-const SCAN_TTL: Duration = Duration::from_secs(10);
 
 /// One version of an object that is read in parts.
 #[derive(Default)]
 pub struct File {
     /// Set once its footer has been fetched, or found to be none.
-    pub has_footer: OnceCell<bool>,
+    pub footer_read: OnceCell<()>,
     pub state: Mutex<FileState>,
 }
 

@@ -2,16 +2,12 @@
 
 use std::time::Duration;
 
-use http::header::CONTENT_LENGTH;
 use http_body_util::BodyExt;
 
 use crate::cache::{NameRef, Terms, limit_age};
 use crate::proxy::outcome::Outcome;
 use crate::proxy::shared::Proxy;
-use crate::s3::{Body, Error, Request, Response, header};
-
-/// What lies between the upstream and a stalled client: both connections' buffers, and a piece.
-const RELAYED: u64 = 512 << 10;
+use crate::s3::{Body, Error, Request, Response};
 
 /// Why a read is relayed uncached. Each is a label of `bypassed_total`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,19 +73,9 @@ impl Proxy {
         if !response.status().is_success() {
             return Ok(response);
         }
-        let length = header(response.headers(), CONTENT_LENGTH).and_then(|length| length.parse().ok());
-        let lease = match response.body() {
-            Body::Streaming(_) => Some(
-                self.cache
-                    .admit(length.unwrap_or(RELAYED).min(RELAYED), caller.as_ref())
-                    .await?,
-            ),
-            // The connection takes it at once, and pays for what its client leaves unread.
-            Body::Empty | Body::Whole(_) => None,
-        };
+        let response = self.admit_relayed(response, caller.as_ref()).await?;
         let cache = self.cache.clone();
         let count = move |frame: &http_body::Frame<bytes::Bytes>| {
-            let _held_until_the_body_ends = &lease;
             cache.count_relayed(frame.data_ref().map_or(0, |data| data.len() as u64));
         };
         Ok(response.map(|body| Body::new(body.inspect_frame(count))))

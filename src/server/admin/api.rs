@@ -29,7 +29,7 @@ pub struct Admin {
 
 impl Admin {
     pub fn new(config: &Config, proxy: Arc<Proxy>, status: Arc<Status>) -> Self {
-        let disk = config.cache.disk.as_ref().map_or(0, |disk| disk.capacity);
+        let disk = config.cache.disk_capacity();
         Self {
             proxy,
             status,

@@ -13,7 +13,7 @@ use super::counters::{count, gauges, is_read, label, ratio, series, sum_by};
 use super::explain::{Explanation, explain};
 use super::history::{History, SAMPLE_PERIOD, hit_ratio};
 use super::stats::{Incident, Prefix, Saved, Stats, Tier, UpstreamStats};
-use crate::config::{self, Config, Store};
+use crate::config::Config;
 use crate::metrics::{COMMIT, Metrics, VERSION};
 use crate::proxy::Proxy;
 use crate::server::usage::{Ledger, Usage, is_failure};
@@ -153,7 +153,7 @@ impl Status {
             let latency = metrics.upstream_duration.with_label_values(&[&settings.name]);
             all.push(UpstreamStats {
                 name: settings.name.clone(),
-                store: describe(settings),
+                store: settings.describe(),
                 health: health.into(),
                 last_error,
                 requests: count(&requests, &settings.name),
@@ -170,25 +170,6 @@ fn incident(cause: String, time: SystemTime) -> Incident {
     Incident {
         cause,
         seconds_ago: time.elapsed().unwrap_or_default().as_secs(),
-    }
-}
-
-fn describe(upstream: &config::Upstream) -> String {
-    let place = match &upstream.real_bucket {
-        Some(bucket) => format!("{bucket}/{}", upstream.prefix),
-        None => String::new(),
-    };
-    let url = match &upstream.store {
-        Store::S3 => format!("s3://{place}"),
-        Store::Gcs => format!("gs://{place}"),
-        Store::Azure => format!("az://{place}"),
-        Store::File(directory) => format!("file://{}", directory.display()),
-        Store::Memory => "memory://".to_owned(),
-    };
-    match upstream.endpoint.as_ref().and_then(http::Uri::authority) {
-        Some(server) => format!("{url} at {server}"),
-        None if upstream.store == Store::S3 => format!("{url} on AWS"),
-        None => url,
     }
 }
 

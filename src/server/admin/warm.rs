@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::proxy::{Lister, Proxy};
 use crate::s3::xml::{self, Element};
-use crate::s3::{Body, Error, Name, Operation, Request, decode_listed};
+use crate::s3::{Body, Error, Name, Operation, Query, Request, decode_listed};
 
 /// Enough to hide the round trips of small objects; each large one is fetched in parallel as well.
 const OBJECTS_AT_ONCE: usize = 16;
@@ -117,10 +117,7 @@ impl Job {
             Method::GET,
             Name::new(self.prefix.bucket(), "")?,
         );
-        request.query.set("list-type", "2");
-        // XML cannot carry every key.
-        request.query.set("encoding-type", "url");
-        request.query.set("prefix", self.prefix.key());
+        request.query = Query::listing(self.prefix.key());
         if let Some(token) = token {
             request.query.set("continuation-token", token);
         }

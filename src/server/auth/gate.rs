@@ -1,6 +1,5 @@
 //! Decides from a request's head who is calling and whether they may, before any cache or upstream is asked.
 
-use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -24,7 +23,7 @@ use crate::upstream;
 pub struct Gate {
     /// By access key id.
     keys: foldhash::HashMap<String, Key>,
-    keys_of_other_stores: BTreeMap<String, String>,
+    profiles: config::Profiles,
     anonymous: Access,
     /// There are no keys and no `auth.anonymous`, so the caller's user decides.
     is_open: bool,
@@ -94,7 +93,7 @@ impl Gate {
         let by_id = |key: &config::Key| (key.access_key_id.clone(), Key::new(key, metrics));
         Ok(Self {
             keys: auth.keys.iter().map(by_id).collect(),
-            keys_of_other_stores: auth.keys_of_other_stores.clone(),
+            profiles: auth.profiles.clone(),
             anonymous,
             is_open: auth.is_open(),
             trusts_the_machine: is_loopback && anonymous > Access::None,
@@ -159,22 +158,22 @@ impl Gate {
         }
         if let Some(profile) = self.profile_of_another_store(head) {
             let message = format!(
-                "The request is signed for the AWS profile {profile}, whose store is not the one that this run fronts. \
-                 Set AWS_PROFILE={profile} before nearside run, or give that client its endpoint."
+                "The request's key may be that of the AWS profile {profile}, whose store is not the one that this run \
+                 fronts. If it is, set AWS_PROFILE={profile} before nearside run, or give that client its endpoint. \
+                 If not, export the key as AWS_ACCESS_KEY_ID first."
             );
             return Err(Error::new(StatusCode::FORBIDDEN, "InvalidAccessKeyId", message));
         }
         Ok(None)
     }
 
-    /// The variables that `run` sets win over every profile's endpoint, so such a request would reach the wrong store.
-    fn profile_of_another_store(&self, head: &Parts) -> Option<&String> {
-        if self.keys_of_other_stores.is_empty() {
+    fn profile_of_another_store(&self, head: &Parts) -> Option<&str> {
+        if !self.profiles.name_another_store() {
             return None;
         }
         let presigned = presigned_query(head).ok()?;
         let claim = Claim::of(head, presigned.as_ref(), SystemTime::now()).ok()??;
-        self.keys_of_other_stores.get(claim.access_key_id)
+        self.profiles.other_for(claim.access_key_id)
     }
 
     fn verify(&self, head: &mut Parts) -> Result<Option<Signed<'_>>, Error> {

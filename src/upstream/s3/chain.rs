@@ -1,6 +1,6 @@
 //! What AWS's usual variables and profiles say: credentials, the region and how to reach the service.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::Arc;
@@ -25,11 +25,20 @@ use tracing::instrument::WithSubscriber;
 
 use super::endpoint::AwsHosts;
 use super::renewal::Renewing;
+use crate::config::Profiles;
 use crate::s3::Error;
 use crate::upstream::http::Proxy;
 
 /// Where S3 answers for every bucket, if only to name the right region.
 const FIRST_GUESS: &str = "us-east-1";
+/// The settings by which a profile gets keys that the files do not show.
+const SOURCES_OF_KEYS: [&str; 5] = [
+    "credential_process",
+    "login_session",
+    "role_arn",
+    "sso_session",
+    "sso_start_url",
+];
 
 #[derive(Clone, Default)]
 pub struct AwsSettings {
@@ -58,46 +67,48 @@ impl AwsSettings {
     }
 }
 
-/// The endpoint at which an AWS SDK in this environment would look for a service; `None` for AWS's own.
-pub async fn configured_endpoint(service: &str) -> Option<String> {
-    endpoint_of(&shared_config(None).await, service)
+/// The endpoint at which an AWS SDK in this environment would look for S3; `None` for AWS's own.
+pub async fn configured_endpoint() -> Option<String> {
+    endpoint_of(None).await
 }
 
 /// `None` stands for AWS.
 pub fn is_same_endpoint(one: Option<&str>, other: Option<&str>) -> bool {
-    one.map(url::Url::parse) == other.map(url::Url::parse)
+    let parse = |url: &str| url::Url::parse(url.trim_end_matches('/'));
+    one.map(parse) == other.map(parse)
 }
 
-/// The ids of keys whose profiles all name another S3 endpoint than `store` and the current profile, each with one.
-pub async fn keys_of_other_stores(store: Option<&str>) -> BTreeMap<String, String> {
+/// Sorts the profiles by whether they name another S3 endpoint than `store` and the current profile.
+pub async fn profiles_by_store(store: Option<&str>) -> Profiles {
+    let mut sorted = Profiles {
+        own_keys: BTreeSet::from_iter(env::var("AWS_ACCESS_KEY_ID")),
+        is_store_aws: store.is_none(),
+        ..Profiles::default()
+    };
     let (files, variables, places) = (Fs::real(), Env::real(), Default::default());
     let loading = aws_config::profile::load(&files, &variables, &places, None);
     let Ok(profiles) = loading.with_subscriber(Dispatch::none()).await else {
-        return BTreeMap::new();
+        return sorted;
     };
-    let current = configured_endpoint("S3").await;
-    let mut own = Vec::from_iter(env::var("AWS_ACCESS_KEY_ID"));
-    let mut others = BTreeMap::new();
-    for name in profiles.profiles() {
-        let Some(id) = profiles
-            .get_profile(name)
-            .and_then(|profile| profile.get("aws_access_key_id"))
-        else {
-            continue;
-        };
-        let endpoint = endpoint_of(&shared_config(Some(name)).await, "S3");
+    let current = configured_endpoint().await;
+    for profile in profiles.profiles().filter_map(|name| profiles.get_profile(name)) {
+        let name = profile.name();
+        let id = profile.get("aws_access_key_id").map(str::to_owned);
+        let endpoint = endpoint_of(Some(name)).await;
         if endpoint == current || is_same_endpoint(endpoint.as_deref(), store) {
-            own.push(id.to_owned());
-        } else {
-            others.insert(id.to_owned(), name.to_owned());
+            sorted.own_keys.extend(id);
+            continue;
+        }
+        sorted.other_keys.extend(id.map(|id| (id, name.to_owned())));
+        if SOURCES_OF_KEYS.iter().any(|source| profile.get(source).is_some()) {
+            sorted.other_with_unknown_keys = Some(name.to_owned());
         }
     }
-    others.retain(|id, _| !own.contains(id));
-    others
+    sorted
 }
 
-fn endpoint_of(shared: &SdkConfig, service: &str) -> Option<String> {
-    setting(shared, service, "AWS_ENDPOINT_URL", "endpoint_url")
+async fn endpoint_of(profile: Option<&str>) -> Option<String> {
+    setting(&shared_config(profile).await, "S3", "AWS_ENDPOINT_URL", "endpoint_url")
 }
 
 /// Reads the variables and files, and asks no server.

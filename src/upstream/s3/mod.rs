@@ -13,5 +13,5 @@ mod replay;
 mod sign;
 mod sts;
 
-pub use chain::{configured_endpoint, is_same_endpoint, keys_of_other_stores, shed_endpoint_variable};
+pub use chain::{configured_endpoint, is_same_endpoint, profiles_by_store, shed_endpoint_variable};
 pub use client::Client;

@@ -79,7 +79,8 @@ async fn a_purge_holds_when_a_drive_that_missed_it_comes_back() {
     let before = names.each_ref().map(|name| addresses.name_key("s", name));
     disk.close().await;
     let (disk, addresses) = open_all(&[&two], TIER).await.unwrap();
-    addresses.purge("b/gone/").await.unwrap();
+    addresses.purge("b/gone/");
+    disk.save().await.unwrap();
     disk.close().await;
     let (_disk, addresses) = open_all(&[&one, &two], TIER).await.unwrap();
     assert_ne!(addresses.name_key("s", &names[0]), before[0]);

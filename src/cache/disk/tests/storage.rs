@@ -155,7 +155,8 @@ async fn a_purge_outlasts_a_restart_even_if_the_state_is_lost() {
     ] {
         let before = keys(&addresses);
         rig.injector.set(condition);
-        addresses.purge("b/gone/").await.unwrap();
+        addresses.purge("b/gone/");
+        disk.save().await.unwrap();
         disk.close().await;
         rig.injector.set(Condition::Healthy);
         if is_damaged {
@@ -169,10 +170,8 @@ async fn a_purge_outlasts_a_restart_even_if_the_state_is_lost() {
         );
     }
     rig.injector.set(Condition::ReadOnly);
-    assert!(
-        addresses.purge("b/").await.is_err(),
-        "a purge that may not last says so"
-    );
+    addresses.purge("b/");
+    assert!(disk.save().await.is_err(), "a purge that may not last says so");
 }
 
 #[tokio::test]

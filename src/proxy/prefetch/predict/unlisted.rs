@@ -9,8 +9,8 @@ use tokio::time::Instant;
 /// Fewer files are a lookup. Each further listing in a scan takes twice as many, so those that do not help stay rare.
 const FILES_TO_LIST: usize = 3;
 const MAX_KEYS: usize = 32;
-/// After this long without a new file, the next belongs to another scan.
-const SCAN_TTL: Duration = Duration::from_secs(10);
+/// After this long without a read, the next may belong to another scan.
+pub const SCAN_TTL: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Default)]
 pub struct Unlisted {
