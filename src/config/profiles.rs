@@ -4,23 +4,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-/// How the ids of AWS's temporary keys begin.
-const TEMPORARY_ON_AWS: &str = "ASIA";
+/// How the ids of the keys that AWS issues begin.
+const AWS_KEYS: [&str; 2] = ["AKIA", "ASIA"];
 
 #[derive(Clone, Debug, Default)]
 pub struct Profiles {
-    pub is_store_aws: bool,
     /// The ids of the keys that are meant for this store.
     pub own_keys: BTreeSet<String>,
     /// Those of other stores, each with its profile.
     pub other_keys: BTreeMap<String, String>,
-    /// A profile of another store that gets its keys when it is used, so that any unknown key may be its own.
-    pub other_with_unknown_keys: Option<String>,
+    /// Profiles of other stores that get their keys when they are used, so that any unknown key may be theirs.
+    pub keyless_on_aws: Option<String>,
+    pub keyless_elsewhere: Option<String>,
 }
 
 impl Profiles {
     pub fn name_another_store(&self) -> bool {
-        !self.other_keys.is_empty() || self.other_with_unknown_keys.is_some()
+        !self.other_keys.is_empty() || self.keyless_on_aws.is_some() || self.keyless_elsewhere.is_some()
     }
 
     /// The profile of another store that this key is from, or may be.
@@ -28,9 +28,14 @@ impl Profiles {
         if self.own_keys.contains(access_key_id) {
             return None;
         }
-        let is_from_this_store = self.is_store_aws && access_key_id.starts_with(TEMPORARY_ON_AWS);
-        let unknown = self.other_with_unknown_keys.as_ref().filter(|_| !is_from_this_store);
-        self.other_keys.get(access_key_id).or(unknown).map(String::as_str)
+        let keyless = match AWS_KEYS.iter().any(|start| access_key_id.starts_with(start)) {
+            true => &self.keyless_on_aws,
+            false => &self.keyless_elsewhere,
+        };
+        self.other_keys
+            .get(access_key_id)
+            .or(keyless.as_ref())
+            .map(String::as_str)
     }
 }
 
@@ -40,17 +45,21 @@ mod tests {
 
     #[test]
     fn an_unknown_key_is_refused_only_if_another_stores_profile_may_have_it() {
-        let mut profiles = Profiles {
-            own_keys: ["own".into(), "both".into()].into(),
-            other_keys: ["other", "both"].map(|id| (id.into(), "static".into())).into(),
-            ..Profiles::default()
+        let refused = |keyless_on_aws, keyless_elsewhere| {
+            let profiles = Profiles {
+                own_keys: ["own".into(), "both".into()].into(),
+                other_keys: ["other", "both"].map(|id| (id.into(), "static".into())).into(),
+                keyless_on_aws,
+                keyless_elsewhere,
+            };
+            Vec::from_iter(
+                ["own", "both", "other", "new", "ASIA1"]
+                    .into_iter()
+                    .filter(|id| profiles.other_for(id).is_some()),
+            )
         };
-        let refused =
-            |profiles: &Profiles| ["own", "both", "other", "new", "ASIA1"].map(|id| profiles.other_for(id).is_some());
-        assert_eq!(refused(&profiles), [false, false, true, false, false]);
-        profiles.other_with_unknown_keys = Some("sso".into());
-        assert_eq!(refused(&profiles), [false, false, true, true, true]);
-        profiles.is_store_aws = true;
-        assert_eq!(refused(&profiles), [false, false, true, true, false]);
+        assert_eq!(refused(None, None), ["other"]);
+        assert_eq!(refused(Some("sso".into()), None), ["other", "ASIA1"]);
+        assert_eq!(refused(None, Some("process".into())), ["other", "new"]);
     }
 }

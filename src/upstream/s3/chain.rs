@@ -82,7 +82,6 @@ pub fn is_same_endpoint(one: Option<&str>, other: Option<&str>) -> bool {
 pub async fn profiles_by_store(store: Option<&str>) -> Profiles {
     let mut sorted = Profiles {
         own_keys: BTreeSet::from_iter(env::var("AWS_ACCESS_KEY_ID")),
-        is_store_aws: store.is_none(),
         ..Profiles::default()
     };
     let (files, variables, places) = (Fs::real(), Env::real(), Default::default());
@@ -101,10 +100,17 @@ pub async fn profiles_by_store(store: Option<&str>) -> Profiles {
         }
         sorted.other_keys.extend(id.map(|id| (id, name.to_owned())));
         if SOURCES_OF_KEYS.iter().any(|source| profile.get(source).is_some()) {
-            sorted.other_with_unknown_keys = Some(name.to_owned());
+            match is_on_aws(endpoint.as_deref()) {
+                true => sorted.keyless_on_aws = Some(name.to_owned()).filter(|_| !is_on_aws(store)),
+                false => sorted.keyless_elsewhere = Some(name.to_owned()),
+            }
         }
     }
     sorted
+}
+
+fn is_on_aws(endpoint: Option<&str>) -> bool {
+    endpoint.is_none_or(|url| url.contains(".amazonaws.com"))
 }
 
 async fn endpoint_of(profile: Option<&str>) -> Option<String> {
