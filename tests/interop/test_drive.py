@@ -121,6 +121,8 @@ def test_a_refusal_while_the_drive_hangs_holds_after_a_restart(direct, start, wi
     os.mkfifo(folder / "pipe")
     (folder / "pipe").replace(file)
     assert proxy.client.get(path).status == 200
+    if not proxy.metric("disk_errors_total", kind="timeout"):
+        pytest.skip("the read went through the page cache")
     wire.fault = lambda exchange: Fault(status=403) if exchange.target == refused else None
     assert proxy.client.get(refused, headers={"cache-control": "no-cache"}).status == 403
     assert proxy.process.stop() == 0

@@ -7,12 +7,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Mutex;
-use tokio::time::sleep;
-use tokio_util::task::AbortOnDropHandle;
+use tokio::sync::{Mutex, oneshot};
+use tokio::time::timeout;
 
 use super::format::{BLOCK, Chunks};
-use super::reads::{MERGED_BLOCKS, Piece, Reads, cost_of};
+use super::reads::{MERGED_BLOCKS, Piece, Reads, memory_for};
 use super::staging::Staged;
 use crate::cache::base::address::ContentId;
 use crate::cache::base::budget::Lease;
@@ -31,8 +30,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(2);
 pub trait Above {
     /// The parts of `span` that are not in memory.
     fn missing(&self, span: &Span) -> Vec<Span>;
-    /// Memory for bytes that are read ahead.
-    fn lease(&self, bytes: u64) -> Option<Lease>;
+    /// Memory for bytes that are read ahead: the right to hold them, and their place beside the blocks.
+    fn lease(&self, bytes: u64) -> Option<[Lease; 2]>;
     /// How much of that memory this reader may take.
     fn share(&self) -> u64;
 }
@@ -63,37 +62,42 @@ struct Run {
     pieces: Arc<[Piece]>,
     /// Locked while the disk is being read.
     state: Arc<Mutex<RunState>>,
-    _task: AbortOnDropHandle<()>,
+    /// Dropping it frees the bytes. A read is never cancelled, since its timeout is what finds a drive that hangs.
+    _is_wanted: oneshot::Sender<()>,
 }
 
 enum RunState {
     /// Each block is checked when its turn comes, so that it is sent while the CPU's cache still has it.
-    Read(Staged, #[expect(dead_code, reason = "held while the bytes wait")] Lease),
+    Read(
+        Staged,
+        #[expect(dead_code, reason = "held while the bytes wait")] [Lease; 2],
+    ),
     TooSlow,
     /// The read failed, or its bytes waited too long.
     Empty,
 }
 
 impl Run {
-    fn launch(reads: &Arc<Reads>, pieces: &[Piece], leaves_marker: bool, lease: Lease) -> Option<Self> {
+    fn launch(reads: &Arc<Reads>, pieces: &[Piece], leaves_marker: bool, lease: [Lease; 2]) -> Option<Self> {
         let pieces = Arc::<[Piece]>::from(pieces);
         let state = Arc::new(Mutex::new(RunState::Empty));
         let mut unread = state.clone().try_lock_owned().ok()?;
         let (reads, run, later) = (reads.clone(), pieces.clone(), state.clone());
-        let task = tokio::spawn(async move {
+        let (_is_wanted, unwanted) = oneshot::channel();
+        tokio::spawn(async move {
             *unread = match reads.read_direct(&run, leaves_marker).await {
                 Some(Ok(staged)) => RunState::Read(staged, lease),
                 Some(Err(_)) => RunState::Empty,
                 None => RunState::TooSlow,
             };
             drop((unread, reads));
-            sleep(LONGEST_WAIT).await;
+            _ = timeout(LONGEST_WAIT, unwanted).await;
             *later.lock().await = RunState::Empty;
         });
         Some(Self {
             pieces,
             state,
-            _task: AbortOnDropHandle::new(task),
+            _is_wanted,
         })
     }
 
@@ -125,20 +129,17 @@ impl Cursor {
         let Some(span) = in_block.find(|span| span.contains(&offset)) else {
             return DiskRead::Absent;
         };
-        let piece = reads.piece(self.id, span.clone());
-        if let Some(piece) = &piece {
-            if span::length(&rest) >= BLOCK && !self.prefers_page_cache {
-                self.read_ahead(reads, piece, above);
-            }
-            if let Some(outcome) = self.take_read_ahead(reads, offset).await {
-                return outcome;
-            }
+        let may_go_around = span::length(&rest) >= BLOCK && !self.prefers_page_cache;
+        if may_go_around && let Some(piece) = reads.piece(self.id, span.clone()) {
+            self.read_ahead(reads, &piece, above);
+        }
+        if let Some(outcome) = self.take_read_ahead(reads, offset).await {
+            return outcome;
         }
         if let Some(chunks) = reads.read_cached(self.id, &span) {
             return DiskRead::Passing(chunks);
         }
-        // The writer may have put a queued block in a segment just now.
-        let Some(piece) = piece.or_else(|| reads.piece(self.id, span.clone())) else {
+        let Some(piece) = reads.piece(self.id, span.clone()) else {
             return DiskRead::Failed(span);
         };
         self.prefers_page_cache = true;
@@ -155,9 +156,10 @@ impl Cursor {
             return;
         }
         // On a busy drive, reading further ahead would only lengthen the others' wait.
-        let reach = if reads.breaker.is_busy() { 0 } else { above.share() };
+        let share = if reads.breaker.is_busy() { 0 } else { above.share() };
+        let reach = share.clamp(BATCH, REACH);
         let origin = self.span.start / BLOCK * BLOCK;
-        let end = origin + (offset - origin + reach.clamp(BATCH, REACH)) / BATCH * BATCH;
+        let end = origin + (offset - origin + reach) / BATCH * BATCH;
         // A last block would otherwise take a read of its own.
         let end = if end + BLOCK < self.span.end {
             end
@@ -178,7 +180,11 @@ impl Cursor {
                 if is_unknown && start > offset && !reads.is_cold(&run[0]) {
                     return;
                 }
-                let Some(lease) = above.lease(cost_of(run).0.size as u64) else {
+                // Small pieces take far more memory than their bytes.
+                if self.ahead.iter().map(|run| memory_for(&run.pieces)).sum::<u64>() > reach + reach / 4 {
+                    return;
+                }
+                let Some(lease) = above.lease(memory_for(run)) else {
                     return;
                 };
                 if is_unknown {

@@ -50,8 +50,13 @@ fn extent_of(run: &[Piece]) -> Range<u64> {
     run[0].extent().start..run[run.len() - 1].extent().end
 }
 
-/// The buffers that such a run is read into, and the permits that it takes.
-pub fn cost_of(run: &[Piece]) -> (&'static Buffers, u32) {
+/// What such a run takes once it has been read.
+pub fn memory_for(run: &[Piece]) -> u64 {
+    cost_of(run).0.size as u64
+}
+
+/// The buffers that it is read into, and the permits that it takes.
+fn cost_of(run: &[Piece]) -> (&'static Buffers, u32) {
     match run.len() {
         1 => (&BUFFERS, 1),
         _ => (&MERGED_BUFFERS, MERGED_PERMITS),

@@ -138,6 +138,10 @@ impl Fill {
             FillError::Failed(_) | FillError::Abandoned => {}
         }
         self.ending = why;
+        // Its readers hear of that first.
+        let flushing = self.flush();
+        drop(self);
+        flushing.await;
     }
 
     async fn fetch_all(&mut self) -> Result<(), FillError> {
@@ -153,12 +157,10 @@ impl Fill {
             let data = self.download(&pending.span).await?;
             self.publish(&pending, data, owner);
             // Between blocks, so that the disk holds back no bytes that have arrived.
-            if let Some(disk) = self.object.tiers().disk.as_ref().filter(|_| !self.blocks.is_empty()) {
-                disk.let_writer_catch_up().await;
-            }
-            // Before the last block too, whose write cannot wait for the writer.
-            if self.unwritten.len() == WRITTEN_TOGETHER || self.blocks.len() == 1 {
-                self.persist();
+            if self.unwritten.len() == WRITTEN_TOGETHER || self.blocks.len() == 1 && !self.unwritten.is_empty() {
+                self.flush().await;
+            } else if self.unwritten.is_empty() && !self.blocks.is_empty() {
+                let_writer_catch_up(&self.object).await;
             }
         }
         // Seeing the body's end frees its connection for the next request.
@@ -199,6 +201,13 @@ impl Fill {
         } else {
             Priority::Prefetch
         };
+        if !self.unwritten.is_empty() {
+            if let Some(lease) = self.object.tiers().admission.try_lease(priority, bytes) {
+                return Ok(Owner::ReadAhead(lease));
+            }
+            // They may be evicted during the wait.
+            self.flush().await;
+        }
         let may_abandon = self.is_unwanted(0);
         let mut demands = self.status.demand.subscribe();
         let is_decided = demands.wait_for(|demand| demand.until > block.start || may_abandon && demand.readers == 0);
@@ -226,6 +235,7 @@ impl Fill {
             if resumes > RESUMES {
                 return Err(FillError::Failed(broke));
             }
+            self.flush().await;
             sleep(backoff(resumes)).await;
         }
         Ok(data)
@@ -286,26 +296,35 @@ impl Fill {
         // The disk has a block before a reader can have it evicted.
         let is_being_read = self.status.demand.borrow().until > 0;
         if is_being_read || self.blocks.len() == 1 || !self.unwritten.iter().all(|block| block.awaits_reader()) {
-            self.persist();
+            self.unwritten.drain(..).for_each(|block| tiers.persist(map, &block));
         }
-        let (tiers, map) = (self.object.tiers(), self.object.blocks());
         map.publish(pending, &block);
         self.blocks.pop_front();
         tiers.memory.keep(map, &block);
         self.status.stage.send_replace(Stage::Answered);
     }
 
-    fn persist(&mut self) {
-        for block in self.unwritten.drain(..) {
-            self.object.tiers().persist(self.object.blocks(), &block);
+    /// Gives the disk the unwritten blocks, no faster than it takes them.
+    fn flush(&mut self) -> impl Future<Output = ()> + use<> {
+        let (object, blocks) = (self.object.clone(), std::mem::take(&mut self.unwritten));
+        async move {
+            for block in blocks {
+                object.tiers().persist(object.blocks(), &block);
+                let_writer_catch_up(&object).await;
+            }
         }
+    }
+}
+
+async fn let_writer_catch_up(object: &PinnedVersion) {
+    if let Some(disk) = &object.tiers().disk {
+        disk.let_writer_catch_up().await;
     }
 }
 
 /// However a fill ends, its claims are withdrawn and its readers woken.
 impl Drop for Fill {
     fn drop(&mut self) {
-        self.persist();
         if self.blocks.is_empty() {
             return;
         }

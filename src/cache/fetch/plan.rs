@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::name_ref::NameRef;
-use crate::cache::base::span::{self, GRAIN, RUN, Span};
+use crate::cache::base::span::{self, BLOCK, GRAIN, RUN, Span};
 use crate::cache::names::access::Access;
 use crate::cache::names::lookup::LookupKind;
 use crate::cache::names::state::State;
@@ -152,9 +152,9 @@ impl Window {
     pub fn waited(&mut self, offset: u64, time: Duration) {
         self.began += time;
         self.waited += time;
+        // Each doubling takes progress too, so that an early hang-up wastes little.
         let should_double = match self.extent {
-            Extent::Certain => self.waited >= LONG_WAIT,
-            // What a hang-up wastes stays in proportion to what was read.
+            Extent::Certain => self.waited >= LONG_WAIT && offset >= self.counted_from + 2 * BLOCK,
             Extent::OpenEnded => offset >= self.counted_from + RUN / 2,
         };
         if should_double {
@@ -201,12 +201,13 @@ mod tests {
         let runs_after = |blocks: u64, wait_for_each: Duration| {
             let mut window = Window::new(0, Extent::Certain);
             for block in 0..blocks {
-                window.waited(block * span::BLOCK, wait_for_each);
+                window.waited(block * BLOCK, wait_for_each);
             }
             window.bytes / RUN
         };
+        assert_eq!(runs_after(2, Duration::from_secs(1)), 5);
         // Connections of 10 MB/s, 80 MB/s and 500 MB/s.
-        assert_eq!(runs_after(8, Duration::from_millis(26)), 64);
+        assert_eq!(runs_after(9, Duration::from_millis(26)), 64);
         assert_eq!(runs_after(32, Duration::from_micros(3300)), 20);
         assert_eq!(runs_after(4096, Duration::from_micros(500)), 5);
     }

@@ -9,7 +9,7 @@ use prometheus::IntCounter;
 use super::admission::Admission;
 use super::memory::Memory;
 use crate::cache::base::address::{Addresses, Scheme};
-use crate::cache::base::budget::{Lease, Priority};
+use crate::cache::base::budget::{Lease, Priority, Use};
 use crate::cache::base::span::{self, Span};
 use crate::cache::blocks::block::{Block, Owner, Source};
 use crate::cache::blocks::map::{BlockMap, Slot};
@@ -34,7 +34,7 @@ pub struct Tiers {
 
 struct InMemory<'a> {
     map: &'a BlockMap,
-    admission: &'a Admission,
+    tiers: &'a Tiers,
     share: u64,
 }
 
@@ -43,8 +43,9 @@ impl Above for InMemory<'_> {
         self.map.gaps(span)
     }
 
-    fn lease(&self, bytes: u64) -> Option<Lease> {
-        self.admission.try_lease(Priority::ReadAhead, bytes)
+    fn lease(&self, bytes: u64) -> Option<[Lease; 2]> {
+        let right = self.tiers.admission.try_lease(Priority::ReadAhead, bytes)?;
+        Some([right, self.tiers.memory.charge(Use::Blocks, bytes)])
     }
 
     fn share(&self) -> u64 {
@@ -127,8 +128,8 @@ impl Tiers {
         let Some(disk) = &self.disk else {
             return DiskRead::Absent;
         };
-        let admission = &self.admission;
-        disk.read(cursor, offset, &InMemory { map, admission, share }).await
+        let tiers = self;
+        disk.read(cursor, offset, &InMemory { map, tiers, share }).await
     }
 
     /// The block with the first byte of `rest`, if that needs neither a wait nor admission.

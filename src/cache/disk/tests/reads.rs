@@ -68,7 +68,7 @@ fn leave_page_cache(rig: &Rig) {
 }
 
 #[tokio::test]
-async fn damage_in_what_is_read_ahead_costs_only_its_block() {
+async fn damage_in_a_long_read_costs_only_its_block() {
     let (rig, size) = (Rig::new(), 3 * MIB + 5);
     let disk = with_one_object(&rig, size).await;
     flip(&rig.files(".data")[0], 600 * KIB);
@@ -103,4 +103,19 @@ async fn a_stalled_reader_gives_back_what_was_read_ahead_and_can_go_on() {
         }
     }
     assert_eq!(most_ahead > size / 2, can_go_around);
+}
+
+#[tokio::test]
+async fn small_pieces_are_not_read_ahead_beyond_a_readers_memory() {
+    let (rig, above) = (Rig::new(), Lacking(0, Budget::new(0)));
+    let disk = rig.open(1024 * MIB).await;
+    for start in (0..512).rev().map(|number| number * 16 * KIB) {
+        disk.put_block(id(1), start, content(1, 0..16 * KIB));
+    }
+    drain(&disk);
+    leave_page_cache(&rig);
+    let mut cursor = Cursor::new(id(1), 8 * MIB, &(0..8 * MIB));
+    let read = disk.read(&mut cursor, 0, &above).await;
+    assert!(bytes_of(read, &(0..16 * KIB)).unwrap() == content(1, 0..16 * KIB));
+    assert!(above.1.used(Use::Ahead) < 12 * MIB);
 }

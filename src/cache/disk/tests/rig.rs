@@ -11,7 +11,7 @@ use bytes::Bytes;
 use tempfile::TempDir;
 
 use crate::cache::base::address::{Addresses, ContentId};
-use crate::cache::base::budget::{Budget, Lease, Priority};
+use crate::cache::base::budget::{Budget, Lease, Priority, Use};
 use crate::cache::disk::cursor::{Above, Cursor, DiskRead};
 use crate::cache::disk::directory::Directory;
 use crate::cache::disk::format::Chunks;
@@ -161,8 +161,11 @@ impl Above for Lacking {
         Vec::from_iter(Some(within.start.max(self.0)..within.end))
     }
 
-    fn lease(&self, bytes: u64) -> Option<Lease> {
-        self.1.try_lease(Priority::ReadAhead, bytes)
+    fn lease(&self, bytes: u64) -> Option<[Lease; 2]> {
+        Some([
+            self.1.try_lease(Priority::ReadAhead, bytes)?,
+            self.1.charge(Use::Blocks, bytes),
+        ])
     }
 
     fn share(&self) -> u64 {
