@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::Notify;
 
-use super::format::Key;
+use super::format::{BLOCK, Key};
 
 /// Of all drives together.
 pub const MAX_BYTES: usize = 32 << 20;
@@ -18,6 +18,8 @@ const MIN_BYTES: usize = 4 << 20;
 const OVERHEAD: usize = 256;
 /// The writer takes this much at a time, which is also the most that is written and not yet in an index file.
 const BATCH_BYTES: usize = 1 << 20;
+/// Within each stretch of this length, an object's blocks are written side by side if they wait together.
+const STRETCH: u64 = 8 * BLOCK;
 const MAX_WAITERS: usize = 64;
 /// A writer that has made no progress in this time counts as hanging.
 const STALL: Duration = Duration::from_secs(5);
@@ -41,6 +43,8 @@ pub struct Queue {
 #[derive(Default)]
 struct State {
     jobs: VecDeque<(Job, usize)>,
+    /// The block that would follow the last one in its object.
+    successor: Option<Key>,
     /// Includes the batch in hand.
     bytes: usize,
     saves: Vec<Reply>,
@@ -51,6 +55,23 @@ struct State {
     is_woken: bool,
     is_check_due: bool,
     is_closed: bool,
+}
+
+impl State {
+    /// The oldest, unless the last block's successor waits.
+    fn next_job(&mut self) -> Option<(Job, usize)> {
+        let position = self.successor.take().and_then(|successor| {
+            let mut oldest = self.jobs.iter().take(MAX_BYTES / BLOCK as usize);
+            oldest.position(|(job, _)| matches!(job, Job::Block(key) if *key == successor))
+        });
+        let (job, cost) = self.jobs.remove(position.unwrap_or(0))?;
+        if let Job::Block(Key { id, offset }) = job {
+            let offset = offset + (cost - OVERHEAD) as u64;
+            self.successor =
+                (offset.is_multiple_of(BLOCK) && !offset.is_multiple_of(STRETCH)).then_some(Key { id, offset });
+        }
+        Some((job, cost))
+    }
 }
 
 #[derive(Default)]
@@ -196,7 +217,7 @@ impl Queue {
             ..Batch::default()
         };
         while batch.bytes < BATCH_BYTES
-            && let Some((job, cost)) = state.jobs.pop_front()
+            && let Some((job, cost)) = state.next_job()
         {
             match job {
                 Job::Block(key) => batch.blocks.push(key),
@@ -218,5 +239,24 @@ impl Queue {
         }
         drop(state);
         self.has_drained.notify_waiters();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cache::base::address::ContentId;
+
+    #[test]
+    fn blocks_that_wait_together_are_written_in_stretches() {
+        let queue = Queue::new(1);
+        for offset in (0..10).map(|number| number * BLOCK) {
+            for id in [1, 2].map(|name| ContentId { name, version: 0 }) {
+                assert!(queue.push(Job::Block(Key { id, offset }), BLOCK as usize));
+            }
+        }
+        let written = (0..5).flat_map(|_| queue.take(Duration::ZERO).blocks);
+        let names = String::from_iter(written.map(|key| key.id.name.to_string()));
+        assert_eq!(names, "11111111222222221122");
     }
 }
