@@ -61,13 +61,34 @@ def test_a_loop_through_cloud_endpoints_is_refused(configure, count):
     assert proxy.metric("requests_total") <= 10
 
 
+@pytest.mark.parametrize("readers", [4, 24])
 @pytest.mark.parametrize("status", [403, 500])
-def test_all_who_share_a_failed_fetch_get_its_error(direct, start, wire, path, status):
+def test_all_who_share_a_failed_fetch_get_its_error(direct, start, wire, path, status, readers):
     via = start({"freshness.max_age": "forever"}).client
     seed(direct, path, 4 * MiB)
     assert via.head(path).status == 200
     wire.fault = lambda _: Fault(delay=0.2, status=status)
-    assert together(lambda _: via.get(path, span(MiB, MiB)).status, range(4)) == [status] * 4
+    assert together(lambda _: via.get(path, span(MiB, MiB)).status, range(readers)) == [status] * readers
+
+
+def test_all_who_share_a_fetch_of_a_replaced_object_get_the_new_one(direct, start, wire, path):
+    via, wire.latency = start({"freshness.max_age": "forever"}).client, 0.05
+    seed(direct, path, 4 * MiB)
+    assert via.head(path).status == 200
+    new = seed(direct, path, 4 * MiB, version=1)
+    assert all(together(lambda _: via.get(path, span(MiB, MiB)).body == new[MiB : 2 * MiB], range(24)))
+
+
+def test_a_read_whose_bytes_a_failed_lookup_was_to_bring_gets_its_error(direct, start, wire, path):
+    via = start({"freshness.max_age": "forever"}).client
+    seed(direct, path, 4 * MiB)
+    assert via.head(path).status == 200
+    wire.take()
+    wire.fault = lambda _: Fault(delay=0.3, status=403)
+    with ThreadPoolExecutor(1) as pool:
+        lookup = pool.submit(via.get, path, span(MiB, MiB), {"cache-control": "no-cache"})
+        wait_until(lambda: wire.log, "the lookup")
+        assert via.get(path, span(MiB, MiB)).status == lookup.result().status == 403
 
 
 @pytest.mark.parametrize("fault", [Fault(cut_after=1000), Fault(status=429)], ids=["cut", "throttled"])

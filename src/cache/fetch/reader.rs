@@ -78,26 +78,42 @@ impl Reader {
     }
 
     /// Waits for the first answer that this read depends on, so that most failures come before the response's head.
+    ///
+    /// `Abandoned` if it got none that holds for this reader, who then has to ask for itself.
     pub async fn first_answer(&mut self) -> Result<(), FillError> {
         let began = Instant::now();
         for _ in 0..ATTEMPTS {
-            let own = self.awaited.iter().find(|awaited| awaited.is_own);
-            let Some(first) = own.or(self.awaited.first()) else {
-                break;
-            };
-            let (fill, is_own) = (first.interest.0.clone(), first.is_own);
-            match fill.answered().await {
-                Err(FillError::Failed(error)) if !is_own && (fill.is_prefetch || !is_outage(error.status)) => {
-                    self.awaited.clear();
-                    self.planned = self.rest.start;
-                    self.plan();
-                }
-                Err(why @ (FillError::Changed | FillError::Failed(_))) => return Err(why),
-                Err(FillError::Abandoned) | Ok(()) => break,
+            if self.is_plan_answered().await? {
+                self.window.waited(self.rest.start, began.elapsed());
+                return Ok(());
             }
+            self.awaited.clear();
+            self.planned = self.rest.start;
+            self.plan();
         }
-        self.window.waited(self.rest.start, began.elapsed());
-        Ok(())
+        Err(FillError::Abandoned)
+    }
+
+    /// False if the reader has to plan again.
+    async fn is_plan_answered(&mut self) -> Result<bool, FillError> {
+        let own = self.awaited.iter().find(|awaited| awaited.is_own);
+        let Some(first) = own.or(self.awaited.first()) else {
+            // What is missing all the same is a lookup's, or was claimed by another reader while this one planned.
+            let planned = self.rest.start..self.planned.min(self.rest.end);
+            if self.object.lacking(&planned) == 0 {
+                return Ok(true);
+            }
+            self.wait_for_lookups(&planned).await;
+            return Ok(false);
+        };
+        let (fill, is_own) = (first.interest.0.clone(), first.is_own);
+        match fill.answered().await {
+            Ok(()) => Ok(true),
+            Err(FillError::Abandoned) => Ok(false),
+            Err(FillError::Failed(_)) if fill.is_prefetch => Ok(false),
+            Err(FillError::Failed(error)) if !is_own && !is_outage(error.status) => Err(FillError::Abandoned),
+            Err(why) => Err(why),
+        }
     }
 
     pub fn into_body(self) -> Body {
@@ -154,7 +170,7 @@ impl Reader {
                 Some(Slot::Here(block)) => return Ok(Some((block, None))),
                 Some(Slot::Coming(pending)) => pending,
                 None => {
-                    self.wait_for_lookups().await;
+                    self.wait_for_lookups(&(offset..offset + 1)).await;
                     continue;
                 }
             };
@@ -217,11 +233,11 @@ impl Reader {
         }
     }
 
-    async fn wait_for_lookups(&mut self) {
-        let (size, offset) = (self.object.size(), self.rest.start);
+    async fn wait_for_lookups(&mut self, wanted: &Span) {
         let lookups: Vec<_> = self.object.handle.entry.read().lookups().cloned().collect();
         for lookup in lookups {
-            if lookup.brings(size).is_some_and(|span| span.contains(&offset)) {
+            let brought = lookup.brings(self.object.size()).unwrap_or_default();
+            if !span::overlap(&brought, wanted).is_empty() {
                 let _ = lookup.answer().await;
             }
         }

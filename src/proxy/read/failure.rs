@@ -16,7 +16,7 @@ pub type Served = (Response, Outcome);
 pub enum Unserved {
     Bypass(Bypass),
     Failed(Error),
-    /// The version is gone, or would refuse the request. Either calls for the upstream's word first.
+    /// The version is gone, would refuse the request, or was refused to another. Each calls for the upstream's word.
     StartOver,
 }
 

@@ -116,9 +116,9 @@ impl Proxy {
 
 async fn await_first_answer(reader: &mut Reader) -> Result<(), Unserved> {
     match reader.first_answer().await {
-        Err(FillError::Changed) => Err(Unserved::StartOver),
+        Ok(()) => Ok(()),
+        Err(FillError::Changed | FillError::Abandoned) => Err(Unserved::StartOver),
         Err(FillError::Failed(error)) => Err(error.into()),
-        Err(FillError::Abandoned) | Ok(()) => Ok(()),
     }
 }
 
