@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::faults::{Fault, Faults};
 
@@ -21,17 +21,19 @@ pub const CONCURRENT_READS: u32 = 32;
 pub struct Breaker {
     permits: Arc<Semaphore>,
     /// The permits of reads that timed out and have not returned.
-    hanging: Arc<AtomicU32>,
+    hanging: AtomicU32,
     last_timeout: Mutex<Instant>,
+    faults: Arc<Faults>,
 }
 
 impl Breaker {
-    pub fn new() -> Self {
-        Self {
+    pub fn new(faults: Arc<Faults>) -> Arc<Self> {
+        Arc::new(Self {
             permits: Arc::new(Semaphore::new(CONCURRENT_READS as usize)),
-            hanging: Arc::default(),
+            hanging: AtomicU32::new(0),
             last_timeout: Mutex::new(Instant::now()),
-        }
+            faults,
+        })
     }
 
     /// Whether reads are refused.
@@ -50,13 +52,12 @@ impl Breaker {
 
     /// Runs the read that `start` makes, which holds its permit until the disk answers. `None` if the disk is too slow.
     pub async fn run<Read>(
-        &self,
-        faults: &Faults,
+        self: &Arc<Self>,
         permits: u32,
         start: impl FnOnce(OwnedSemaphorePermit) -> Read,
     ) -> Option<Read::Output>
     where
-        Read: Future + Unpin + Send + 'static,
+        Read: Future<Output: Send> + Unpin + Send + 'static,
     {
         if self.is_open() {
             return None;
@@ -67,17 +68,27 @@ impl Breaker {
         if self.is_open() {
             return None;
         }
-        let mut read = start(permit);
-        if let Ok(output) = timeout(READ_TIMEOUT, &mut read).await {
+        // A task of its own, so that a drive that hangs is found even if the caller has gone.
+        let watching = self
+            .clone()
+            .watch(start(permit), permits, Instant::now() + READ_TIMEOUT);
+        tokio::spawn(watching).await.ok()?
+    }
+
+    async fn watch<Read>(self: Arc<Self>, mut read: Read, permits: u32, deadline: Instant) -> Option<Read::Output>
+    where
+        Read: Future + Unpin + Send + 'static,
+    {
+        if let Ok(output) = timeout_at(deadline, &mut read).await {
             return Some(output);
         }
-        faults.report(Fault::Timeout, format_args!("a read took more than {READ_TIMEOUT:?}"));
+        let cause = format!("a read took more than {READ_TIMEOUT:?}");
+        self.faults.report(Fault::Timeout, cause);
         *self.last_timeout.lock() = Instant::now();
-        let hanging = self.hanging.clone();
-        hanging.fetch_add(permits, Relaxed);
+        self.hanging.fetch_add(permits, Relaxed);
         tokio::spawn(async move {
             read.await;
-            hanging.fetch_sub(permits, Relaxed);
+            self.hanging.fetch_sub(permits, Relaxed);
         });
         None
     }

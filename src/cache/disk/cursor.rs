@@ -62,7 +62,7 @@ struct Run {
     pieces: Arc<[Piece]>,
     /// Locked while the disk is being read.
     state: Arc<Mutex<RunState>>,
-    /// Dropping it frees the bytes. A read is never cancelled, since its timeout is what finds a drive that hangs.
+    /// Dropping it frees the bytes, once they have been read.
     _is_wanted: oneshot::Sender<()>,
 }
 

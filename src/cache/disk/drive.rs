@@ -172,7 +172,7 @@ impl Drive {
                 shared.directory.enter_async(store.load(key)).await
             })
         };
-        match self.reads.breaker.run(&self.shared.faults, 1, start).await? {
+        match self.reads.breaker.run(1, start).await? {
             Ok(Some(value)) => {
                 self.shared
                     .record_hit_bytes

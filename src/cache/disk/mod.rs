@@ -27,4 +27,5 @@ mod writer;
 
 pub use cursor::{Above, Cursor, DiskRead};
 pub use format::Chunks;
+pub use queue::STRETCH;
 pub use tier::Disk;

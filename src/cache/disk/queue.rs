@@ -19,7 +19,7 @@ const OVERHEAD: usize = 256;
 /// The writer takes this much at a time, which is also the most that is written and not yet in an index file.
 const BATCH_BYTES: usize = 1 << 20;
 /// Within each stretch of this length, an object's blocks are written side by side if they wait together.
-const STRETCH: u64 = 8 * BLOCK;
+pub const STRETCH: u64 = 8 * BLOCK;
 const MAX_WAITERS: usize = 64;
 /// A writer that has made no progress in this time counts as hanging.
 const STALL: Duration = Duration::from_secs(5);

@@ -66,7 +66,7 @@ fn cost_of(run: &[Piece]) -> (&'static Buffers, u32) {
 /// The reads of one drive's log.
 pub struct Reads {
     shared: Arc<Shared>,
-    pub breaker: Breaker,
+    pub breaker: Arc<Breaker>,
     can_read_cached: AtomicBool,
     can_read_direct: AtomicBool,
 }
@@ -74,8 +74,8 @@ pub struct Reads {
 impl Reads {
     pub fn new(shared: Arc<Shared>) -> Self {
         Self {
+            breaker: Breaker::new(shared.faults.clone()),
             shared,
-            breaker: Breaker::new(),
             can_read_cached: AtomicBool::new(true),
             can_read_direct: AtomicBool::new(true),
         }
@@ -199,7 +199,7 @@ impl Reads {
                 buffer.fill(extent, |space, position| read_at(&shared, space, position))
             })
         };
-        self.breaker.run(&self.shared.faults, permits, start).await?.ok()
+        self.breaker.run(permits, start).await?.ok()
     }
 
     fn count_hit(&self, id: ContentId, chunks: &Chunks) {

@@ -21,7 +21,7 @@ pub struct Shared {
     pub index: Index,
     pub records: Records,
     pub queue: Queue,
-    pub faults: Faults,
+    pub faults: Arc<Faults>,
     pub clock: Clock,
     pub data_files: ArcSwap<HashMap<u32, Arc<File>>>,
     /// What the files take up.
@@ -41,7 +41,7 @@ impl Shared {
             index: Index::new(),
             records: Records::default(),
             queue,
-            faults,
+            faults: Arc::new(faults),
             clock: Clock::new(capacity),
             data_files: ArcSwap::default(),
             log_bytes: AtomicU64::new(0),

@@ -18,6 +18,7 @@ use crate::cache::base::buffers;
 use crate::cache::base::span::{self, BLOCK, Span};
 use crate::cache::blocks::block::{Block, Owner, Source};
 use crate::cache::blocks::pending::{FillError, FillStatus, Interest, Pending, Stage};
+use crate::cache::disk::STRETCH;
 use crate::s3::{ByteRange, Error};
 use crate::upstream::backoff;
 
@@ -32,7 +33,7 @@ const URGENT_FOR: Duration = Duration::from_secs(1);
 /// With no more than this left, a fill that nobody wants goes on, since stopping costs its connection.
 const WORTH_FINISHING: u64 = 2 * BLOCK;
 /// How many blocks go to the disk at a time, while no reader is waiting for them.
-const WRITTEN_TOGETHER: usize = 8;
+const WRITTEN_TOGETHER: usize = (STRETCH / BLOCK) as usize;
 
 /// The memory that a fill of this many bytes needs for itself.
 pub fn weight(bytes: u64) -> u64 {

@@ -4,6 +4,8 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::time::Duration;
 
+use futures_util::FutureExt;
+
 use super::rig::*;
 use crate::cache::disk::breaker::READ_TIMEOUT;
 use crate::cache::disk::drive::{CATCH_UP, SHORT_PAUSE};
@@ -149,6 +151,20 @@ async fn a_hanging_disk_holds_up_one_read_and_no_write() {
     assert_eq!(part_of(&first.unwrap(), &(5..10)), content(100, 5..10));
     tokio::time::sleep(Duration::from_millis(1)).await;
     assert_eq!(pass(&disk, 0..2).await, 1.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hanging_disk_is_found_by_a_read_whose_client_has_gone() {
+    let rig = Rig::new();
+    let disk = rig.open(256 * MIB).await;
+    pass(&disk, 0..1).await;
+    rig.injector.set(Condition::Hanging);
+    let is_waiting = read(&disk, 0, 0..10).now_or_never().is_none();
+    tokio::time::advance(READ_TIMEOUT * 2).await;
+    tokio::task::yield_now().await;
+    let is_open = disk.drives[0].reads.breaker.is_open();
+    rig.injector.set(Condition::Healthy);
+    assert_eq!((is_waiting, is_open, rig.errors("timeout")), (true, true, 1));
 }
 
 #[tokio::test(start_paused = true)]
