@@ -56,11 +56,14 @@ impl Element {
             .map(|child| child.text.as_str())
     }
 
+    /// As S3 writes it. SDKs recognise an error by its root, which has no namespace.
     pub fn to_document(&self) -> String {
+        self.to_document_in((self.name != "Error").then_some(NAMESPACE))
+    }
+
+    pub fn to_document_in(&self, namespace: Option<&str>) -> String {
         let mut out = String::from("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n");
-        // SDKs recognise an error by its root, which S3 sends without a namespace. The others are Azure's and GCS's.
-        let is_bare = ["Error", "BlockList", "ComposeRequest"].contains(&&*self.name);
-        self.write(&mut out, (!is_bare).then_some(NAMESPACE));
+        self.write(&mut out, namespace);
         out
     }
 

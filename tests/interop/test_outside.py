@@ -115,6 +115,7 @@ class Blobs:
             return 201, {}, b""
         if asked.method == "PUT":
             ids = re.findall("<Latest>(.*?)<", asked.body.decode()) if query.get("comp") == "blocklist" else []
+            assert not ids or b"<BlockList>" in asked.body
             metadata = {key: value for key, value in headers.items() if key.startswith("x-ms-meta-")}
             self.blobs[name] = b"".join(self.blocks[name, each] for each in ids) or asked.body, metadata
             return 201, described, b""
@@ -172,6 +173,16 @@ def test_a_data_lake_directory_is_a_marker_and_no_file(start):
         assert listed == [["empty/"], ["table/part"], []]
         assert via.get("/lake?list-type=2&prefix=..%2Fother%2F").fields("Key") == []
         assert not any(".." in each.path for each in store.log)
+
+
+def test_a_data_lake_that_throttled_is_asked_again_what_it_is(start):
+    lake, is_throttling = DataLake(["a-b", "a/b"]), True
+    with Mock(lambda asked: (429, {}, b"") if is_throttling else lake(asked)) as store:
+        via = start(azure(store)).client
+        assert via.get("/lake?list-type=2&start-after=a").status >= 429
+        assert any(each.query.get("restype") == "account" for each in store.log)
+        is_throttling = False
+        assert via.get("/lake?list-type=2&start-after=a").fields("Key") == ["a-b", "a/b"]
 
 
 def test_a_blob_that_no_url_can_name_is_not_called_absent_or_deleted(start):

@@ -109,6 +109,7 @@ impl Bucket {
         if head.uri.query().is_some_and(|query| query.starts_with("compose")) {
             let request = xml::parse(&body).unwrap();
             assert!(request.children.len() <= 32);
+            assert!(String::from_utf8_lossy(&body).contains("<ComposeRequest>"));
             let mut data = Vec::new();
             for each in request.all("Component") {
                 data.extend(self.version(each.text_of("Name").unwrap(), each.text_of("Generation"), 404)?);

@@ -206,7 +206,7 @@ async fn commit(azure: &Azure, key: &str, headers: HeaderMap, all: &[Series]) ->
             list = list.with_text("Latest", series.block_id(number));
         }
     }
-    let document = list.to_document();
+    let document = list.to_document_in(None);
     let mut call = Call::put(key, headers, document.len() as u64, document.into());
     call.query.set("comp", "blocklist");
     azure.call(call).await

@@ -96,7 +96,7 @@ async fn compose(gcs: &Gcs, components: &[Component], key: &str, headers: Header
                 .with_text("Generation", generation),
         );
     }
-    let document = request.to_document();
+    let document = request.to_document_in(None);
     let mut call = Call::put(key, headers, document.len() as u64, document.into());
     call.query.set("compose", "");
     call.is_copy = true;
