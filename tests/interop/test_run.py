@@ -10,12 +10,13 @@ import sys
 import time
 import tomllib
 from pathlib import Path
+from urllib.request import urlopen
 
 import pytest
 from clients import Target, wrapped
 from rig.process import clean_env, free_port, listening, wait_until
 from rig.proxy import BINARY, run
-from rig.steps import seed
+from rig.steps import MiB, seed
 from rig.store import ACCESS_KEY, SECRET_KEY
 
 
@@ -142,6 +143,16 @@ def test_a_signal_reaches_the_command(shell, name):
     with running(f"trap 'exit 9' {name}; sleep 0.3; echo ready; while :; do sleep 0.05; done", shell) as (job, _):
         job.send_signal(signal.Signals[f"SIG{name}"])
         assert job.wait(20) == 9
+
+
+def test_a_signal_ends_the_wait_for_a_reader_that_outlives_the_command(direct, path, shell):
+    seed(direct, path, 64 * MiB)
+    with running("echo $AWS_ENDPOINT_URL_S3; read -r line", shell) as (job, (url,)), urlopen(url + path):
+        job.stdin.write("\n"), job.stdin.flush()
+        wait_until(lambda: not listening(int(url.rpartition(":")[2])), "the drain")
+        assert job.poll() is None
+        job.send_signal(signal.SIGTERM)
+        assert job.wait(20) == 0
 
 
 @pytest.mark.parametrize("victim", ["nearside", "command"])

@@ -1,6 +1,7 @@
 //! What AWS's usual variables and profiles say: credentials, the region and how to reach the service.
 
-use std::collections::BTreeSet;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::Arc;
@@ -39,6 +40,8 @@ const SOURCES_OF_KEYS: [&str; 5] = [
     "sso_session",
     "sso_start_url",
 ];
+/// Profiles that agree in these have the same endpoint.
+const ENDPOINT_SETTINGS: [&str; 3] = ["endpoint_url", "ignore_configured_endpoint_urls", "services"];
 
 #[derive(Clone, Default)]
 pub struct AwsSettings {
@@ -90,11 +93,16 @@ pub async fn profiles_by_store(store: Option<&str>) -> Profiles {
         return sorted;
     };
     let current = configured_endpoint().await;
+    // Finding one parses the files again, and there may be hundreds of profiles.
+    let mut endpoints = BTreeMap::new();
     for profile in profiles.profiles().filter_map(|name| profiles.get_profile(name)) {
         let name = profile.name();
         let id = profile.get("aws_access_key_id").map(str::to_owned);
-        let endpoint = endpoint_of(Some(name)).await;
-        if endpoint == current || is_same_endpoint(endpoint.as_deref(), store) {
+        let endpoint = match endpoints.entry(ENDPOINT_SETTINGS.map(|setting| profile.get(setting))) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(endpoint_of(Some(name)).await),
+        };
+        if *endpoint == current || is_same_endpoint(endpoint.as_deref(), store) {
             sorted.own_keys.extend(id);
             continue;
         }
