@@ -29,6 +29,6 @@ pub use fetch::shared::Cache;
 pub use fetch::staging::{CopiedBytes, Staging};
 pub use names::access::Terms;
 pub use names::lookup::LookupError;
+pub use names::openings::Opening;
 pub use names::rules::{Limits, is_commit_log};
-pub use names::state::Opening;
 pub use tiers::copy::Piece;

@@ -13,8 +13,9 @@ use crate::cache::base::address::ContentId;
 use crate::cache::base::time::{Exchange, Moment};
 use crate::cache::names::access::{Directory, Terms};
 use crate::cache::names::catalog::{Entry, VersionId};
+use crate::cache::names::openings::Opening;
 use crate::cache::names::rules::Limits;
-use crate::cache::names::state::{Opening, State};
+use crate::cache::names::state::State;
 use crate::cache::tiers::hybrid::Tiers;
 use crate::s3::{ByteRange, Caller, Head, Name, Operation, Request, Version};
 
@@ -142,12 +143,13 @@ impl NameRef {
 
     /// A HEAD or a listing named the object to a client, so the next read of each of its ends opens nothing.
     pub fn name_to_client(&self, at: Moment) {
-        self.entry.update(|state| state.named_to_client(at));
+        self.entry.update(|state| state.openings.named_to_client(at));
     }
 
     /// Notes a read of the object's start or end, and tells whether that opens it.
     pub fn opens(&self, kind: Opening) -> bool {
-        self.entry.update(|state| state.opens(kind, self.cache().time.mark()))
+        self.entry
+            .update(|state| state.openings.opens(kind, self.cache().time.mark()))
     }
 
     /// Takes in the answer to a read that went around the cache. It confirms nothing, but may show a change or a refusal.

@@ -6,6 +6,7 @@ pub mod fences;
 pub mod listed;
 pub mod listings;
 pub mod lookup;
+pub mod openings;
 pub mod record;
 pub mod rules;
 pub mod state;

@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use super::access::{Access, Directory, Rights, Terms};
 use super::lookup::{CachedHead, Lookup, Refusal};
+use super::openings::Openings;
 use crate::cache::base::span::{self, Span};
 use crate::cache::base::time::{Exchange, Moment};
 use crate::cache::blocks::map::BlockMap;
@@ -15,13 +16,6 @@ use crate::s3::{Head, Version};
 
 /// More sets of terms than this on one name push out the oldest.
 const MAX_VIEWS: usize = 32;
-
-/// The two range reads with which clients open a file.
-#[derive(Clone, Copy, Debug)]
-pub enum Opening {
-    Suffix,
-    Start,
-}
 
 /// A head, and how far it can be relied on.
 pub struct Validity<'a> {
@@ -76,9 +70,7 @@ pub struct State {
     /// Until when a write whose outcome was lost may land.
     fenced_until: Moment,
     changed_outside: Moment,
-    /// When a HEAD or a listing last named the object to a client, and the last opening of each kind.
-    named: Moment,
-    opened: [Moment; 2],
+    pub openings: Openings,
     /// No revalidation in the background starts before this, so a failing one is not repeated by every hit.
     next_refresh: Moment,
     writers: u32,
@@ -493,16 +485,5 @@ impl State {
             self.next_refresh = now.after(pause);
         }
         may_start
-    }
-
-    pub fn named_to_client(&mut self, at: Moment) {
-        self.named.advance(at);
-    }
-
-    /// A client reads the object's start or end. True if that opens it: it is not the first since the object was named.
-    pub fn opens(&mut self, kind: Opening, now: Moment) -> bool {
-        let previous = self.opened[kind as usize];
-        self.opened[kind as usize].advance(now);
-        previous >= self.named
     }
 }

@@ -6,7 +6,7 @@ use super::access::{Access, Directories, Directory, Terms};
 use super::catalog::Catalog;
 use super::listed::{ListedVersions, Scope};
 use super::lookup::CachedHead;
-use super::state::{Opening, State};
+use super::state::State;
 use crate::cache::base::address::ContentId;
 use crate::cache::base::budget::{Budget, Use};
 use crate::cache::base::time::{Exchange, Moment};
@@ -227,19 +227,6 @@ fn a_404_stays_until_a_write_or_a_listing_contradicts_it() {
         event(&mut state, &directory);
         assert!(state.not_found(&directory.terms).is_none());
     }
-}
-
-#[test]
-fn several_answers_excuse_one_opening_of_each_kind() {
-    let mut state = State::default();
-    assert!(state.opens(Opening::Suffix, Moment(1)));
-    state.named_to_client(Moment(2));
-    state.named_to_client(Moment(3));
-    let kinds = [Opening::Suffix, Opening::Start, Opening::Suffix, Opening::Start];
-    assert_eq!(
-        kinds.map(|kind| state.opens(kind, Moment(4))),
-        [false, false, true, true]
-    );
 }
 
 #[test]

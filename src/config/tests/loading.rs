@@ -1,45 +1,12 @@
-use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+//! Files, variables and flags as people write them.
+
 use std::time::Duration;
 
 use secrecy::ExposeSecret;
 
-use super::origins::Origins;
-use super::sections::CacheTable;
 use super::*;
-
-const UPSTREAM: &str = "upstreams.default.url = 's3://'\n";
-
-fn sources(file: &Path, variables: &[(&str, &str)]) -> Sources {
-    let variables = variables
-        .iter()
-        .map(|(name, value)| (name.into(), value.into()))
-        .collect();
-    Sources {
-        defaults: Vec::new(),
-        file: Some(file.to_owned()),
-        variables,
-        flags: Vec::new(),
-    }
-}
-
-fn try_load(file: impl AsRef<[u8]>, variables: &[(&str, &str)]) -> anyhow::Result<(Config, Vec<String>)> {
-    let saved = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&saved, file).unwrap();
-    sources(saved.path(), variables).load()
-}
-
-fn load(file: &str, variables: &[(&str, &str)]) -> Config {
-    try_load(format!("{UPSTREAM}{file}"), variables).unwrap().0
-}
-
-fn refusal(file: &str) -> String {
-    format!("{:#}", try_load(file, &[]).expect_err(file))
-}
-
-fn in_project(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
-}
+use crate::config::origins::Origins;
+use crate::config::sections::CacheTable;
 
 #[test]
 fn flags_beat_variables_beat_the_file() {
@@ -408,88 +375,4 @@ fn a_refusal_names_the_key_and_what_is_valid_and_no_secret() {
         );
     }
     assert!(refusal("").contains("--upstream"));
-}
-
-#[test]
-fn the_annotated_file_explains_every_setting() {
-    let text = std::fs::read_to_string(in_project("config/nearside.toml")).unwrap();
-    let (mut table, mut explained) = (String::new(), BTreeSet::new());
-    for line in text.lines().map(|line| line.trim_start_matches("# ")) {
-        if let Some(name) = line.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
-            table = name
-                .rsplit_once('.')
-                .map_or(name.to_owned(), |(parent, _)| format!("{parent}.NAME"));
-        } else if let Some((key, _)) = line.split_once(" = ").filter(|(_, rest)| rest.contains(" # ")) {
-            explained.insert(format!("{table}.{key}"));
-        }
-    }
-    assert_eq!(explained, every_setting());
-}
-
-/// As the refusal of an unknown key lists them.
-fn every_setting() -> BTreeSet<String> {
-    let keys_of = |table: &str| {
-        let message = refusal(&format!("{table}unknown = 1"));
-        let (_, keys) = message.split_once(" takes ").or(message.split_once(" are ")).unwrap();
-        Vec::from_iter(
-            keys.replace(" or ", ", ")
-                .split(", ")
-                .map(|key| format!("{table}{key}")),
-        )
-    };
-    let mut settings = BTreeSet::new();
-    let mut names = keys_of("");
-    while let Some(name) = names.pop() {
-        if origins::has_named_tables(&name) {
-            names.extend(keys_of(&format!("{name}.NAME.")));
-        } else if name.contains('.') {
-            settings.insert(name);
-        } else {
-            names.extend(keys_of(&format!("{name}.")));
-        }
-    }
-    settings
-}
-
-#[test]
-fn the_annotated_file_shows_the_defaults() {
-    let (annotated, _) = sources(&in_project("config/nearside.toml"), &[]).load().unwrap();
-    assert_eq!(format!("{annotated:?}"), format!("{:?}", load("", &[])));
-}
-
-#[test]
-fn every_example_loads() {
-    let secret = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&secret, "secret").unwrap();
-    let secret_file = regex_lite::Regex::new(r#"secret_file = "[^"]*""#).unwrap();
-    for entry in std::fs::read_dir(in_project("config")).unwrap() {
-        let path = entry.unwrap().path();
-        if path.extension().is_some_and(|extension| extension == "toml") {
-            let text = std::fs::read_to_string(&path).unwrap();
-            let text = secret_file.replace_all(&text, format!("secret_file = {:?}", secret.path()));
-            let (_, warnings) = try_load(&*text, &[]).unwrap_or_else(|error| panic!("{path:?}: {error:#}"));
-            assert!(
-                warnings.iter().all(|warning| warning.contains("cgroup")),
-                "{path:?}: {warnings:?}"
-            );
-        }
-    }
-}
-
-#[test]
-fn the_manual_lists_every_setting() {
-    let text = std::fs::read_to_string(in_project("docs/configuration.md")).unwrap();
-    let mut listed = BTreeSet::new();
-    for section in text.split("\n## Reloading").next().unwrap().split("### `[").skip(1) {
-        let (table, rest) = section.split_once(']').unwrap();
-        let cells = rest
-            .lines()
-            .filter_map(|line| line.strip_prefix("| `")?.split_once("` |"));
-        listed.extend(
-            cells
-                .flat_map(|(keys, _)| keys.split("`, `"))
-                .map(|key| format!("{table}.{key}")),
-        );
-    }
-    assert_eq!(listed, every_setting());
 }
