@@ -53,6 +53,10 @@ impl FillStatus {
         })
     }
 
+    pub fn is_answered(&self) -> bool {
+        matches!(*self.stage.borrow(), Stage::Answered)
+    }
+
     /// Waits until the upstream has shown that it still has the version.
     pub async fn answered(&self) -> Result<(), FillError> {
         let mut stages = self.stage.subscribe();

@@ -52,6 +52,8 @@ impl Fence {
         let id = name.content_id(&version);
         let is_memory_only = is_under_kms && !name.cache().disk_is_encrypted;
         let map = name.update(|state| {
+            // So that a late answer with the old version does not displace them.
+            state.invalidate(name.cache().time.mark());
             // A copy onto itself, or the same bytes again.
             if let Some(same) = state.blocks().filter(|map| map.id == id && !is_memory_only) {
                 return same.clone();

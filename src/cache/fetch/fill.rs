@@ -129,7 +129,9 @@ impl Fill {
         let name = &self.object.handle;
         match &why {
             FillError::Changed => name.update(|state| {
-                if state.version_gone(self.object.head(), name.cache().time.mark()) {
+                // A write through the proxy may have left its bytes already.
+                let has_others = state.blocks().is_some_and(|map| map.id != self.object.blocks().id);
+                if state.version_gone(self.object.head(), name.cache().time.mark()) && !has_others {
                     name.retire_bytes(state, None);
                 }
             }),

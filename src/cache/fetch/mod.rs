@@ -18,3 +18,5 @@ mod records;
 pub mod requester;
 pub mod shared;
 pub mod staging;
+#[cfg(test)]
+mod tests;

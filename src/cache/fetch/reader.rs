@@ -82,14 +82,16 @@ impl Reader {
     /// `Abandoned` if it got none that holds for this reader, who then has to ask for itself.
     pub async fn first_answer(&mut self) -> Result<(), FillError> {
         let began = Instant::now();
-        for _ in 0..ATTEMPTS {
+        for attempt in 0..ATTEMPTS {
+            if attempt > 0 {
+                self.awaited.clear();
+                self.planned = self.rest.start;
+                self.plan();
+            }
             if self.is_plan_answered().await? {
                 self.window.waited(self.rest.start, began.elapsed());
                 return Ok(());
             }
-            self.awaited.clear();
-            self.planned = self.rest.start;
-            self.plan();
         }
         Err(FillError::Abandoned)
     }
@@ -97,7 +99,8 @@ impl Reader {
     /// False if the reader has to plan again.
     async fn is_plan_answered(&mut self) -> Result<bool, FillError> {
         let own = self.awaited.iter().find(|awaited| awaited.is_own);
-        let Some(first) = own.or(self.awaited.first()) else {
+        let unanswered = || self.awaited.iter().find(|awaited| !awaited.interest.0.is_answered());
+        let Some(first) = own.or_else(unanswered).or(self.awaited.first()) else {
             // What is missing all the same is a lookup's, or was claimed by another reader while this one planned.
             let planned = self.rest.start..self.planned.min(self.rest.end);
             if self.object.lacking(&planned) == 0 {
@@ -234,7 +237,7 @@ impl Reader {
     }
 
     async fn wait_for_lookups(&mut self, wanted: &Span) {
-        let lookups: Vec<_> = self.object.handle.entry.read().lookups().cloned().collect();
+        let lookups: Vec<_> = self.object.handle.entry.read().unrefused_lookups().cloned().collect();
         for lookup in lookups {
             let brought = lookup.brings(self.object.size()).unwrap_or_default();
             if !span::overlap(&brought, wanted).is_empty() {

@@ -24,8 +24,8 @@ impl NameRef {
         let Some(disk) = self.tiers().disk_for(map).filter(|_| self.entry.version_id.is_none()) else {
             return false;
         };
-        // Held until the record is queued, so that a removal comes after it.
-        let state = self.entry.read();
+        // Held until the record is queued, so that a removal comes after it, and no head replaces one with a body.
+        let state = self.entry.read_in_turn();
         let Some(validity) = state.validity(&Terms::default(), Access::Bytes) else {
             return false;
         };

@@ -195,7 +195,7 @@ impl Rights {
         self.refused.advance(now);
     }
 
-    fn was_refused_last(&self) -> bool {
+    pub fn was_refused_last(&self) -> bool {
         self.refused > self.bytes_allowed
     }
 }

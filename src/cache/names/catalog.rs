@@ -12,7 +12,7 @@ use std::time::Duration;
 use hashbrown::HashTable;
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
-use parking_lot::{RwLock, RwLockReadGuard};
+use parking_lot::{RwLock, RwLockReadGuard, RwLockUpgradableReadGuard};
 
 use super::fences::Fences;
 use super::rules::{Limits, Rules, Verdict};
@@ -51,6 +51,11 @@ pub struct Entry {
 impl Entry {
     pub fn read(&self) -> RwLockReadGuard<'_, State> {
         self.state.read()
+    }
+
+    /// Excludes updates and others who read so, but no hit.
+    pub fn read_in_turn(&self) -> RwLockUpgradableReadGuard<'_, State> {
+        self.state.upgradable_read()
     }
 
     pub fn update<R>(&self, event: impl FnOnce(&mut State) -> R) -> R {

@@ -141,9 +141,18 @@ impl State {
         self.lookups.iter().filter(|lookup| lookup.sent > self.barrier)
     }
 
+    /// Those that others may wait for. A client that the store refuses could ask again and again, and bring nothing.
+    pub fn unrefused_lookups(&self) -> impl Iterator<Item = &Arc<Lookup>> {
+        let is_refused = |terms| self.view(terms).is_some_and(|view| view.rights.was_refused_last());
+        self.lookups().filter(move |lookup| !is_refused(&lookup.terms))
+    }
+
     /// What is left of `span` for fills, so that none fetches the same bytes beside a lookup.
     pub fn not_in_lookups(&self, span: &Span, size: u64) -> Vec<Span> {
-        let mut coming: Vec<Span> = self.lookups().filter_map(|lookup| lookup.brings(size)).collect();
+        let mut coming: Vec<Span> = self
+            .unrefused_lookups()
+            .filter_map(|lookup| lookup.brings(size))
+            .collect();
         coming.sort_by_key(|span| span.start);
         span::gaps(span, coming)
     }

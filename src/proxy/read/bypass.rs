@@ -30,7 +30,7 @@ pub enum Bypass {
     Uncacheable,
     /// The cache's own HEAD was refused, and only a GET gets the reason.
     Refused,
-    /// The object changed again each time that the read started over.
+    /// Each time that the read started over, the object changed again or a fetch that it shared was refused.
     Changing,
 }
 

@@ -9,7 +9,7 @@ use crate::cache::{LookupOptions, NameRef};
 use crate::proxy::shared::Proxy;
 use crate::s3::{Error, Request};
 
-/// How often a read starts over because the object changed, before it is left to the upstream.
+/// How often a read starts over before it is left to the upstream.
 const STARTS: u32 = 3;
 
 impl Proxy {
