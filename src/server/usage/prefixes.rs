@@ -188,7 +188,11 @@ mod tests {
         assert!(all.len() <= DIRECTORIES_PER_TABLE);
         assert_eq!(Usage::sum(all.values()).object_bytes, 200_010);
         assert_eq!(all["b/hot/"].object_bytes, 100_000);
-        assert!(all["b/cold/"].levels_below == 2 && all["b/cold/"].has_commit_log);
+        assert_eq!(all["b/cold/"].levels_below, 2);
+        // Equal weights are rolled up in the map's order, so the mark may be with any ancestor.
+        let (marked, usage) = all.iter().find(|(_, usage)| usage.has_commit_log).unwrap();
+        let below = "b/cold/0/log/".strip_prefix(marked).unwrap();
+        assert!(below.matches('/').count() <= usage.levels_below.into());
         assert_eq!([all["b/long/"].levels_below, all["b/hot/"].levels_below], [1, 0]);
     }
 }
