@@ -182,7 +182,9 @@ def test_a_data_lake_that_throttled_is_asked_again_what_it_is(start):
         assert via.get("/lake?list-type=2&start-after=a").status >= 429
         assert any(each.query.get("restype") == "account" for each in store.log)
         is_throttling = False
+        store.log.clear()
         assert via.get("/lake?list-type=2&start-after=a").fields("Key") == ["a-b", "a/b"]
+        assert any(each.query.get("restype") == "account" for each in store.log)
 
 
 def test_a_blob_that_no_url_can_name_is_not_called_absent_or_deleted(start):
