@@ -76,6 +76,12 @@ impl<'a> Numbered<'a> {
         numbers
     }
 
+    /// How far the series in `place` has come with these numbers. A date goes on counting in the next month.
+    fn position(&self, numbers: &Numbers, place: usize) -> u64 {
+        let date = self.date(numbers, place);
+        date.map_or(numbers[place], |date| date.num_days_from_ce().unsigned_abs().into())
+    }
+
     /// The date whose day is in `place`, as in `2026-01-07` or `year=2026/month=01/day=07`.
     fn date(&self, numbers: &Numbers, place: usize) -> Option<NaiveDate> {
         let first = place.checked_sub(2)?;
@@ -115,7 +121,7 @@ pub struct Counter {
     predicted: VecDeque<(Numbers, usize)>,
     /// The series that the last read was part of.
     current: Option<Series>,
-    /// For each place, the lowest number that was predicted and did not exist.
+    /// For each place, the lowest position that was predicted and did not exist.
     ceilings: [Option<u64>; MAX_NUMBERS],
     /// The place of the last series that grew long.
     long_series: Option<usize>,
@@ -135,8 +141,8 @@ impl Counter {
             return Vec::new();
         }
         self.predicted.retain(|(each, _)| *each != numbers);
-        for (ceiling, number) in self.ceilings.iter_mut().zip(numbers) {
-            ceiling.take_if(|ceiling| number >= *ceiling);
+        for (place, ceiling) in self.ceilings.iter_mut().enumerate().take(name.digits.len()) {
+            ceiling.take_if(|ceiling| name.position(&numbers, place) >= *ceiling);
         }
         // If several numbers count, the leftmost is followed. In `c/TIME/Y/X`, the others soon reach the array's edge.
         let found = (0..name.digits.len()).find_map(|place| self.series(name, place));
@@ -157,7 +163,7 @@ impl Counter {
         for _ in 0..(COUNTED_GROWTH * length).min(most) {
             next = name.after(next, place, step);
             let is_past_the_total = name.total(place).is_some_and(|total| next[place] > total);
-            if is_past_the_total || self.ceilings[place].is_some_and(|ceiling| next[place] >= ceiling) {
+            if is_past_the_total || self.ceilings[place].is_some_and(|ceiling| name.position(&next, place) >= ceiling) {
                 break;
             }
             if !self.predicted.iter().any(|(each, _)| *each == next) {
@@ -175,7 +181,7 @@ impl Counter {
     pub fn missing(&mut self, name: &Numbered<'_>) {
         if let Some(&(numbers, place)) = self.predicted.iter().find(|(each, _)| *each == name.numbers) {
             let ceiling = &mut self.ceilings[place];
-            *ceiling = Some(ceiling.unwrap_or(u64::MAX).min(numbers[place]));
+            *ceiling = Some(ceiling.unwrap_or(u64::MAX).min(name.position(&numbers, place)));
         }
     }
 
@@ -276,6 +282,15 @@ mod tests {
             play((0..56).map(|n| format!("{:02}/{:02}", n / 28 + 1, n % 28 + 1))).0,
             53
         );
+    }
+
+    #[test]
+    fn a_second_pass_over_days_guesses_no_further_beyond_their_end() {
+        let first = NaiveDate::from_ymd_opt(2027, 1, 1).unwrap();
+        let days = || first.iter_days().take(40).map(|day| day.to_string());
+        let (_, wrong) = play(days());
+        assert!(wrong <= 5, "{wrong}");
+        assert_eq!(play(days().chain(days())).1, wrong);
     }
 
     #[test]
