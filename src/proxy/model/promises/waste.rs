@@ -1,7 +1,8 @@
 //! The waste bound: unused prefetched bytes stay within about three times what clients have read of that prefix.
 //!
 //! The check uses only what clients asked for and what the store sent, never the prefetcher's own account. It goes
-//! through the history in order, and requires of each directory, after each answer of the store:
+//! through the history in order, and requires of each directory with all that lies under it, after each answer of the
+//! store:
 //!
 //! ```text
 //! unused <= 3.5 * read
@@ -57,8 +58,9 @@ pub fn check(world: &World, history: &History) -> f64 {
             }
             Step::Answer(served, sent) => {
                 directory.receive(key, served, sent, world.keys[key].is_parquet);
-                let unused = directory.unused();
-                let read = directory.read;
+                let under_prefix = || directories.iter().filter(|(each, _)| each.starts_with(prefix));
+                let unused: u64 = under_prefix().map(|(_, each)| each.unused()).sum();
+                let read: u64 = under_prefix().map(|(_, each)| each.read).sum();
                 let share = unused as f64 / (FACTOR * read as f64);
                 assert!(
                     share <= 1.0 || unused == 0,
