@@ -11,3 +11,4 @@ mod neighbours;
 mod outages;
 mod rig;
 mod store;
+mod waste;

@@ -48,6 +48,11 @@ impl Credit {
         self.balance = self.balance.saturating_add(bytes.max(GRAIN).saturating_mul(WASTE));
     }
 
+    /// A read that earned for `bytes` has failed, so nobody has read them.
+    pub fn take_back(&mut self, bytes: u64) {
+        self.balance = self.balance.saturating_sub(bytes.saturating_mul(WASTE));
+    }
+
     /// Bytes that were paid for have been read, so they were no waste.
     pub fn refund(&mut self, bytes: u64) {
         let repaid = bytes.min(self.borrowed);

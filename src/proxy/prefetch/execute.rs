@@ -139,6 +139,12 @@ impl Executor {
         });
     }
 
+    /// A read that was booked with `bytes` has failed before its first byte.
+    pub fn cancel(&self, dataset: &str, bytes: u64) {
+        self.accounts
+            .with(dataset, |account| account.credit.take_back(bytes.min(LARGEST_OPENING)));
+    }
+
     /// Pays for widening a client's own request from `asked` to what `fetch` names. Gives the range to ask the store for.
     pub fn widen(&self, dataset: &str, asked: ByteRange, fetch: &Fetch) -> ByteRange {
         let (wider, price) = match *fetch {

@@ -110,6 +110,17 @@ impl Prefetcher {
         }
     }
 
+    /// A read that `observe` was told of could not get its bytes, mostly because the object has changed. It must not
+    /// pay for later prefetches.
+    pub fn read_failed(&self, event: &Event) {
+        if let (Asked::Get(range), Answer::Object(served)) = (&event.asked, &event.answer)
+            && !served.is_open_ended(*range)
+        {
+            let location = self.planner.locate(&event.name);
+            self.executor.cancel(location.dataset, span::length(&served.span));
+        }
+    }
+
     fn read(self: &Arc<Self>, reader: &NameRef, event: &Event, served: &Served, is_replayed: bool) {
         let Some(object) = pinned(reader, served.version) else {
             return;

@@ -79,11 +79,11 @@ impl Proxy {
             } else {
                 Extent::Certain
             };
-            let mut reader = Reader::admit(found, span.clone(), extent).await?;
-            if !has_answered {
-                await_first_answer(&mut reader).await?;
+            let body = stream(found, span.clone(), extent, has_answered).await;
+            if let (Err(_), Some(prefetcher)) = (&body, &self.prefetcher) {
+                prefetcher.read_failed(event);
             }
-            reader.into_body()
+            body?
         };
         let mut response = self.respond(&object, read, &span, age, body);
         if let Some(id) = request_id {
@@ -111,9 +111,15 @@ impl Proxy {
     }
 }
 
-async fn await_first_answer(reader: &mut Reader) -> Result<(), Unserved> {
+/// The body of a read that has to wait for bytes. Unless the upstream `has_answered` for this version already, the
+/// response is held back until it has, so that a failure can still be reported with a status.
+async fn stream(found: Found, span: Span, extent: Extent, has_answered: bool) -> Result<Body, Unserved> {
+    let mut reader = Reader::admit(found, span, extent).await?;
+    if has_answered {
+        return Ok(reader.into_body());
+    }
     match reader.first_answer().await {
-        Ok(()) => Ok(()),
+        Ok(()) => Ok(reader.into_body()),
         Err(FillError::Changed | FillError::Abandoned) => Err(Unserved::StartOver),
         Err(FillError::Failed(error)) => Err(error.into()),
     }
