@@ -18,6 +18,8 @@ configMapGenerator:
       # A request that is signed with a key that cannot be the pod's is meant for another store, or another identity.
       - NEARSIDE_AUTH__OTHER_KEYS=refuse
       # To start warm, add NEARSIDE_PREFETCH__TRACE=s3://BUCKET/KEY.
+      # To use a shared cache, add NEARSIDE_SHARED_CACHE__URL=http://nearside.NAMESPACE.svc:9810, and put its key in
+      # the Secret: see docs/deployment.md.
 
 patches:
   - path: sidecar.yaml

@@ -16,6 +16,7 @@ from rig.store import ACCESS_KEY, SECRET_KEY
 CHART = ROOT / "deploy/helm/injection"
 LABEL = {"nearside/sidecar": "true"}
 POINTED = {"AWS_ALLOW_HTTP": "true", "AWS_ENDPOINT_URL_S3": "http://127.0.0.1:9800/"}
+SHARED_CACHE = "http://nearside.cache.svc:9810"
 WRITES = """
 import contextlib, json, sys, polars
 for key, options in json.loads(sys.argv[2]).items():
@@ -192,6 +193,32 @@ def test_annotations_accept_other_keys_and_keep_a_pod_guaranteed(cluster, namesp
     for name in annotations:
         with pytest.raises(RuntimeError, match=f"{name} takes"):
             admit(cluster, namespace, template(annotations={name: "lots"}))
+
+
+def test_one_annotation_names_the_shared_cache(cluster, namespace):
+    def sidecar(url):
+        return sidecar_of(admit(cluster, namespace, template(annotations={"nearside/shared-cache": url})))
+
+    sharing = sidecar(SHARED_CACHE)
+    assert variables(sharing) == variables(sidecar("")) | {"NEARSIDE_SHARED_CACHE__URL": SHARED_CACHE}
+    key = {"prefix": "NEARSIDE_SHARED_CACHE__", "secretRef": {"name": "nearside-shared", "optional": True}}
+    assert sharing["envFrom"] == [*sidecar("")["envFrom"], key]
+    with pytest.raises(RuntimeError, match="nearside/shared-cache takes a URL"):
+        sidecar("true")
+
+
+def test_one_value_names_the_shared_cache_of_all_pods_that_do_not_opt_out(cluster, namespace):
+    def url(annotations=None):
+        pod = admit(cluster, namespace, template(annotations=annotations))
+        return variables(sidecar_of(pod)).get("NEARSIDE_SHARED_CACHE__URL")
+
+    cluster.helm("upgrade", "nearside-injection", CHART, *chart_flags(f"sharedCache={SHARED_CACHE}"))
+    try:
+        wait_until(lambda: url() == SHARED_CACHE, "the value is in force", 60)
+        assert url({"nearside/shared-cache": ""}) is None
+    finally:
+        cluster.helm("rollback", "nearside-injection")
+        wait_until(lambda: url() is None, "the other tests have their policy back", 60)
 
 
 def test_a_disk_of_zero_leaves_the_tier_out(cluster, namespace):

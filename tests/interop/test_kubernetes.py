@@ -27,10 +27,11 @@ from rig.store import ACCESS_KEY, SECRET_KEY
 
 # What a t3.medium with a disk of 20 GiB, the default of an EKS node group, leaves for pods; rounded down.
 DEFAULT_NODE = {"cpu": "1600m", "memory": "3000Mi", "ephemeral-storage": "16Gi", "pods": "12"}
+EVERY_NODE = "everyNode.enabled=true"
 VALUES = {
     "defaults": [],
     "monitored": ["serviceMonitor.enabled=true", "prometheusRule.enabled=true", "prometheusRule.labels.release=p"],
-    "claims": ["nodes.storageClass=gp3"],
+    "claims": ["nodes.storageClass=gp3", "sharedCache.enabled=true"],
     "local disk": ["nodes.volume=emptyDir", "nodes.replicas=5", "nodes.podLabels.team=ml", "nodes.nodeSelector.a=b"],
     "bare": ["nodes.diskGiB=0", "networkPolicy.enabled=false", "config.auth.keys=null", "config.auth.anonymous=read"],
 }
@@ -43,6 +44,13 @@ def cluster(tmp_path_factory):
         for kind in "ServiceMonitor", "PodMonitor", "PrometheusRule":
             cluster.define("monitoring.coreos.com", kind)
         yield cluster
+
+
+@pytest.fixture
+def empty_cluster(tmp_path):
+    """One in which no other test's pods compete for the machines."""
+    with contextlib.ExitStack() as cleanup:
+        yield Cluster(tmp_path, cleanup)
 
 
 def pods(rendered):
@@ -157,8 +165,44 @@ def test_the_chart_installs_and_upgrades(cluster, values):
     cluster.apply(cluster.restricted_namespace(), installed + pods(installed), "--dry-run=server")
 
 
-def test_every_selector_of_the_chart_finds_its_pods():
-    rendered = chart(*VALUES["monitored"])
+def test_a_tier_becomes_a_cache_on_every_node_and_each_machine_gets_one(empty_cluster):
+    def machines():
+        return sorted(pod["spec"].get("nodeName", "") for pod in cluster.pods(namespace))
+
+    cluster = empty_cluster
+    namespace, flags = cluster.namespace("privileged"), ("-f", ROOT / "deploy/helm/small.yaml", *chart_flags())
+    cluster.helm("lint", "--strict", CHART, *chart_flags(EVERY_NODE))
+    cluster.helm("install", "cache", CHART, "-n", namespace, *flags)
+    cluster.helm("upgrade", "cache", CHART, "-n", namespace, *flags, f"--set={EVERY_NODE}")
+    cluster.helm("upgrade", "cache", CHART, "-n", namespace, "--reuse-values", "--set=everyNode.maxUnavailable=2")
+    service = json.loads(cluster.kubectl("get", "service/cache-nearside", "-n", namespace, "-o", "json"))["spec"]
+    assert (service["internalTrafficPolicy"], service["selector"]["app.kubernetes.io/component"]) == ("Local", "node")
+    for name in "first", "second":
+        cluster.add_node(name, DEFAULT_NODE)
+    cluster.start_controllers("daemonset")
+    cluster.start_scheduler()
+    wait_until(lambda: machines() == ["first", "second"], "each machine has a pod", 90)
+    volumes = {each["name"]: each for each in cluster.pods(namespace)[0]["spec"]["volumes"]}
+    assert volumes["cache"]["hostPath"]["path"] == f"/var/cache/nearside/{namespace}/cache-nearside"
+
+
+def test_without_the_hosts_disk_a_cache_on_every_node_is_a_restricted_pod(cluster):
+    namespace, rendered = cluster.restricted_namespace(), chart(EVERY_NODE, "nodes.volume=emptyDir")
+    cluster.apply(namespace, rendered + pods(rendered), "--dry-run=server")
+    with pytest.raises(RuntimeError, match="violates PodSecurity"):
+        cluster.apply(namespace, pods(chart(EVERY_NODE)), "--dry-run=server")
+
+
+def test_values_from_before_the_shared_cache_need_no_new_secret():
+    rendered = chart("everyNode=null", "sharedCache=null", "config.prefetch.enabled=false")
+    settings = tomllib.loads(config_file(rendered, "nearside.toml"))
+    assert "shared_cache" not in settings and list(settings["auth"]["keys"]) == ["clients"]
+    assert rendered == chart()
+
+
+@pytest.mark.parametrize("shape", [[], [EVERY_NODE]], ids=["tier", "every node"])
+def test_every_selector_of_the_chart_finds_its_pods(shape):
+    rendered = chart(*VALUES["monitored"], *shape)
     for each in rendered:
         if selector := each.get("spec", {}).get("selector") or each.get("spec", {}).get("podSelector"):
             wanted = selector.get("matchLabels", selector).items()
@@ -194,6 +238,11 @@ def test_each_node_has_a_trace_of_its_own():
     assert name == {"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}
     assert trace == {"name": "NEARSIDE_PREFETCH__TRACE", "value": "s3://jobs/$$tier.$(POD_NAME)"}
 
+    pod = only(chart("nodes.trace=s3://jobs/all", EVERY_NODE), "DaemonSet")["spec"]["template"]["spec"]
+    name, trace = pod["containers"][0]["env"]
+    assert name == {"name": "NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}
+    assert trace["value"] == "s3://jobs/all.$(NODE_NAME)"
+
 
 def test_a_release_keeps_its_claims_through_an_upgrade(cluster):
     namespace = cluster.restricted_namespace()
@@ -212,6 +261,9 @@ def test_a_release_keeps_its_claims_through_an_upgrade(cluster):
         ("config.cache.memory=1GiB", "cache"),
         ("config.auth.keys.clients.access=all", "access"),
         ("config.auth.keys.clients.secret_access_key=plain", "secret_access_key"),
+        (f"{EVERY_NODE},nodes.storageClass=gp3", "everyNode.hostPath"),
+        ("everyNode.hostPath=nvme", "hostPath"),
+        (f"{EVERY_NODE},config.auth.keys.shared.access_key_id=a,config.auth.keys.shared.access=write", "keys.shared"),
     ],
 )
 def test_a_bad_value_is_named(value, named):

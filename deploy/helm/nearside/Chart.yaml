@@ -1,6 +1,6 @@
 apiVersion: v2
 name: nearside
-description: A shared tier of Nearside, the S3-compatible caching proxy, behind HAProxy
+description: Nearside, the S3-compatible caching proxy, as a shared tier or as a cache on every node
 type: application
 version: 0.1.0
 appVersion: 0.1.0

@@ -63,9 +63,9 @@ class Cluster:
         server.wait_for(lambda: listening(port), "kube-apiserver")
         server.wait_for(self._ready, "ready kube-apiserver")
 
-    def start_controllers(self) -> None:
+    def start_controllers(self, names: str = "job,deployment,replicaset,statefulset") -> None:
         """Those that turn workloads into pods."""
-        self._start("kube-controller-manager", "--controllers=job,deployment,replicaset,statefulset")
+        self._start("kube-controller-manager", f"--controllers={names}")
 
     def start_scheduler(self) -> None:
         self._start("kube-scheduler")
@@ -95,8 +95,12 @@ class Cluster:
         self.kubectl("create", "-f-", stdin=json.dumps(node))
 
     def restricted_namespace(self) -> str:
+        return self.namespace("restricted")
+
+    def namespace(self, standard: str) -> str:
+        """A new namespace that enforces this Pod Security Standard."""
         name = f"n-{uuid.uuid4().hex[:8]}"
-        labels = {f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")}
+        labels = {f"pod-security.kubernetes.io/{mode}": standard for mode in ("enforce", "warn")}
         self.apply("default", [{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}])
         return name
 

@@ -45,3 +45,8 @@ object.metadata.?annotations[?'nearside/{{ last . }}'].orValue({{ index (first .
 {{- define "injection.isCpuLimit" -}}
 object.metadata.?annotations[?'nearside/cpu-limit'].orValue('1').matches('^[1-9][0-9]{0,5}m?$')
 {{- end }}
+
+{{/* CEL for the URL of a pod's shared cache, which is empty if it has none. */}}
+{{- define "injection.sharedCache" -}}
+string(object.metadata.?annotations[?'nearside/shared-cache'].orValue({{ .Values.sharedCache | default "" | toJson }}))
+{{- end }}

@@ -34,6 +34,15 @@ spec:
     # A pod keeps its Guaranteed class, and so its pinned cores, only if every container's limit equals its request.
     - name: cpuLimit
       expression: string(object.metadata.?annotations[?'nearside/cpu-limit'].orValue(''))
+    - name: sharedCache
+      expression: {{ include "injection.sharedCache" . | toJson }}
+    # Without the Secret, the shared cache refuses the sidecar, which then reads from the store.
+    - name: sharedKey
+      expression: >-
+        variables.sharedCache == '' ? [] : [dyn({
+          'prefix': dyn('NEARSIDE_SHARED_CACHE__'),
+          'secretRef': dyn({'name': dyn('nearside-shared'), 'optional': dyn(true)})
+        })]
     - name: settings
       expression: >-
         [
@@ -47,6 +56,7 @@ spec:
           ['NEARSIDE_CACHE__DISK', string(variables.diskMiB) + 'MiB'],
           ['NEARSIDE_CACHE__DISK_PATH', '/var/cache/nearside/blocks']
         ])
+        + (variables.sharedCache == '' ? [] : [['NEARSIDE_SHARED_CACHE__URL', string(variables.sharedCache)]])
         + object.metadata.?annotations[?'nearside/trace']
           .optMap(trace, [['NEARSIDE_PREFETCH__TRACE', string(trace)]]).orValue([])
     # The containers to point at the sidecar. A policy cannot see whether envFrom holds an endpoint, so a container
@@ -94,7 +104,7 @@ spec:
               'image': dyn({{ toJson $image }}),
               'restartPolicy': dyn('Always'),
               'env': dyn(variables.settings.map(each, {'name': each[0], 'value': each[1]})),
-              'envFrom': dyn([{'secretRef': {'name': dyn('nearside'), 'optional': dyn(true)}}]),
+              'envFrom': dyn([dyn({'secretRef': {'name': dyn('nearside'), 'optional': dyn(true)}})] + variables.sharedKey),
               'ports': dyn([{'name': dyn('nearside-admin'), 'containerPort': dyn(9801)}]),
               'startupProbe': dyn({
                 'httpGet': dyn({'path': dyn('/readyz'), 'port': dyn(9801)}),

@@ -18,4 +18,6 @@ spec:
       message: The annotation nearside/cpu-limit takes a whole number of cores or millicores, such as 2 or 1500m.
     - expression: "object.metadata.?annotations[?'nearside/other-keys'].orValue('refuse') in ['accept', 'refuse']"
       message: The annotation nearside/other-keys takes accept or refuse.
+    - expression: {{ printf "%s.matches('^(https?://[^/@ ]+/?)?$')" (include "injection.sharedCache" .) | toJson }}
+      message: The annotation nearside/shared-cache takes a URL, such as http://nearside.cache.svc:9810, or "" for none.
 {{- include "injection.bindings" (list . "admissionregistration.k8s.io/v1" "ValidatingAdmissionPolicy") }}

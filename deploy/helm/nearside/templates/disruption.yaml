@@ -1,3 +1,4 @@
+{{- if not (include "nearside.everyNode" .) }}
 {{- range $component := list "node" "router" }}
 ---
 apiVersion: policy/v1
@@ -10,4 +11,5 @@ spec:
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {{- include "nearside.labels" (list $ $component) | nindent 6 }}
+{{- end }}
 {{- end }}

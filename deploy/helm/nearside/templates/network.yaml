@@ -1,6 +1,8 @@
 {{- if .Values.networkPolicy.enabled }}
 {{- $node := include "nearside.labels" (list . "node") }}
 {{- $router := include "nearside.labels" (list . "router") }}
+{{- $everyNode := include "nearside.everyNode" . }}
+{{- if not $everyNode }}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -12,7 +14,12 @@ spec:
   policyTypes: [Ingress]
   ingress:
     - from: {{ toJson .Values.networkPolicy.clients }}
-      ports: [{ port: 9800 }]
+      ports: [{ port: 9800 }, { port: 9810 }]
+    - from:
+        - podSelector:
+            matchLabels: {{- $node | nindent 14 }}
+      ports: [{ port: 9810 }]
+{{- end }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -24,10 +31,19 @@ spec:
     matchLabels: {{- $node | nindent 6 }}
   policyTypes: [Ingress]
   ingress:
+    {{- if $everyNode }}
+    - from: {{ toJson .Values.networkPolicy.clients }}
+      ports: [{ port: 9800 }, { port: 9810 }]
+    - from:
+        - podSelector:
+            matchLabels: {{- $node | nindent 14 }}
+      ports: [{ port: 9800 }, { port: 9801 }, { port: 9811 }]
+    {{- else }}
     - from:
         - podSelector:
             matchLabels: {{- $router | nindent 14 }}
       ports: [{ port: 9800 }, { port: 9801 }]
+    {{- end }}
     - from: {{ toJson .Values.networkPolicy.scrapers }}
       ports: [{ port: 9801 }]
 {{- end }}

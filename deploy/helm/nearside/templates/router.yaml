@@ -1,3 +1,4 @@
+{{- if not (include "nearside.everyNode" .) }}
 {{- $name := include "nearside.name" . }}
 {{- $labels := include "nearside.labels" (list . "router") }}
 apiVersion: v1
@@ -17,6 +18,7 @@ spec:
   selector: {{- $labels | nindent 4 }}
   ports:
     - { name: s3, port: 9800 }
+    - { name: shared-cache, port: 9810 }
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -44,6 +46,7 @@ spec:
             - { name: POD_IP, valueFrom: { fieldRef: { fieldPath: status.podIP } } }
           ports:
             - { name: s3, containerPort: 9800 }
+            - { name: shared-cache, containerPort: 9810 }
             - { name: health, containerPort: 9801 }
           readinessProbe:
             httpGet: { path: /healthz, port: health }
@@ -62,3 +65,4 @@ spec:
       volumes:
         - name: config
           configMap: { name: {{ $name }}-router }
+{{- end }}
