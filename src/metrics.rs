@@ -38,6 +38,9 @@ pub struct Metrics {
     pub coalesced: IntCounter,
     pub prefetch_bytes: IntCounterVec,
 
+    pub shared_cache_requests: IntCounterVec,
+    pub shared_cache_bytes: IntCounter,
+
     pub cache_bytes: IntGaugeVec,
     pub cache_capacity_bytes: IntGaugeVec,
     pub estimated_hit_ratio: GaugeVec,
@@ -124,6 +127,13 @@ impl Metrics {
                 "Bytes that were prefetched, and those of them that were used.",
                 &["outcome"],
             )?,
+
+            shared_cache_requests: add.counters(
+                "shared_cache_requests_total",
+                "Requests for the shared cache, by what became of them.",
+                &["outcome"],
+            )?,
+            shared_cache_bytes: add.counter("shared_cache_bytes_total", "Bytes received from the shared cache.")?,
 
             cache_bytes: add.gauges("cache_bytes", "Bytes that a tier holds.", &["tier"])?,
             cache_capacity_bytes: add.gauges("cache_capacity_bytes", "A tier's size, as configured.", &["tier"])?,

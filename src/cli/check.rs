@@ -17,7 +17,7 @@ use super::output::{counted, harmless, say};
 use crate::config::{Credentials, Disk, Sources, Store, Trace, Upstream};
 use crate::metrics::Metrics;
 use crate::proxy::check_trace_file;
-use crate::s3::{Error, Name, Operation, Request, xml};
+use crate::s3::{Error, Name, Operation, Request, stripe, xml};
 use crate::{server, upstream};
 
 /// Longer than an upstream's own timeouts, whose messages say more.
@@ -79,6 +79,9 @@ pub async fn run(sources: Sources) -> Result<()> {
     let outcomes = join_all(config.upstreams.iter().map(|each| store(each, &metrics))).await;
     for (each, outcome) in config.upstreams.iter().zip(outcomes) {
         report(&format!("upstreams.{}", each.name), outcome);
+    }
+    if let Some(settings) = &config.shared_cache {
+        report("shared_cache", shared_cache(settings, &config.upstreams).await);
     }
     ensure!(problems == 0, "{} to fix", counted(problems, "problem"));
     Ok(())
@@ -155,6 +158,48 @@ async fn store(settings: &Upstream, metrics: &Metrics) -> Result<Finding> {
         Err(error) if upstream::aws::is_lack_of_credentials(&error) => bail!("{place}: {error}"),
         Err(error) => bail!("{place}: {error} To fix: {}.", remedy(&error, settings)),
     }
+}
+
+/// Sends a request for a stripe, but with no range. A Nearside refuses that for its form once it has accepted the key,
+/// so no object has to exist, and no store is asked.
+async fn shared_cache(settings: &Upstream, stores: &[Upstream]) -> Result<Finding> {
+    let url = settings.endpoint.as_ref().map(ToString::to_string).unwrap_or_default();
+    let bucket = stores.iter().find_map(|store| store.bucket.as_deref());
+    let name = Name::new(bucket.unwrap_or("nearside"), "nearside-check")?;
+    let mut request = Request::new(Operation::GetObject, Method::GET, name);
+    request.headers.insert(stripe::STRIPE, 0.into());
+    let cache = upstream::connect_shared_cache(settings)?;
+    let started = Instant::now();
+    let asking = async {
+        let (head, body) = cache.send(request).await.map_err(|failure| failure.error)?.into_parts();
+        Ok(Error::from_reply(head.status, &body.read_all(xml::MAX_BODY).await?))
+    };
+    let answer = timeout(TIMEOUT, asking).await;
+    let error = match answer.unwrap_or_else(|_| Err(Error::unavailable("There was no answer in time."))) {
+        Ok(refusal) if stripe::is_bad_range(&refusal) => {
+            let took = started.elapsed().as_millis();
+            return Ok(Finding::Fine(format!("{url} accepted a request in {took} ms")));
+        }
+        Ok(error) | Err(error) => error,
+    };
+    match error.status.as_u16() {
+        // The bucket and the name are made up, so a shared cache may rightly know neither.
+        403 | 404 if is_beyond_reach(&error, settings) => Ok(Finding::Warning(format!(
+            "{url} answers, but not for the name that was tried ({error})"
+        ))),
+        401 | 403 => bail!("{url}: {error} To fix: set access_key_id and its secret to a key that it accepts."),
+        500.. if error.message.contains("certificate") => bail!("{url}: {error} To fix: name its CA in ca_file."),
+        // This proxy may be the shared cache's first node, and works without it in any case.
+        500.. => Ok(Finding::Warning(format!(
+            "{url}: {error} Until it answers, all bytes come from the store."
+        ))),
+        _ => bail!("{url}: {error} To fix: make sure that url leads to a Nearside, and not to a store."),
+    }
+}
+
+fn is_beyond_reach(error: &Error, settings: &Upstream) -> bool {
+    let is_signed = matches!(settings.credentials, Credentials::Static { .. });
+    error.code == "NoSuchBucket" || error.code == "AccessDenied" && is_signed
 }
 
 /// Whether the key is valid, but may not list buckets, as is common for a key that is limited to a few. S3 has codes of

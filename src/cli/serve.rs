@@ -79,8 +79,9 @@ fn needs_restart(running: &Config, wanted: &Config) -> Vec<&'static str> {
         .collect()
 }
 
-fn fixed_at_start(config: &Config) -> [(&'static str, String); 7] {
+fn fixed_at_start(config: &Config) -> [(&'static str, String); 8] {
     let secrets = Vec::from_iter(config.upstreams.iter().flat_map(secrets_of));
+    let shared_secrets = Vec::from_iter(config.shared_cache.iter().flat_map(secrets_of));
     [
         ("server.listen", config.server.listen.to_string()),
         ("server.admin_listen", config.server.admin_listen.to_string()),
@@ -88,6 +89,7 @@ fn fixed_at_start(config: &Config) -> [(&'static str, String); 7] {
         ("cache", format!("{:?}", config.cache)),
         ("prefetch", format!("{:?}", config.prefetch)),
         ("upstreams", format!("{:?} {secrets:?}", config.upstreams)),
+        ("shared_cache", format!("{:?} {shared_secrets:?}", config.shared_cache)),
         ("log.format", format!("{:?}", config.log.format)),
     ]
 }

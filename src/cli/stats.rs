@@ -66,7 +66,7 @@ fn rows(stats: &Stats) -> Vec<(&str, String)> {
             format!("{} of {}", size(&tier.bytes), size(&tier.capacity_bytes)),
         ));
     }
-    for each in &stats.upstreams {
+    for each in stats.upstreams.iter().chain(&stats.shared_cache) {
         let requests = counted(each.requests, "request");
         let errors = counted(each.errors, "error");
         let mean = each

@@ -10,6 +10,7 @@ mod file;
 mod origins;
 mod sections;
 mod settings;
+mod shared_cache;
 mod sources;
 #[cfg(test)]
 mod tests;

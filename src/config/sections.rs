@@ -9,6 +9,7 @@ use super::auth::AuthTable;
 use super::field::{self, table};
 use super::origins::{Origins, dotted};
 use super::settings::{Cache, Config, Disk, Freshness, Log, Prefetch, Rule, Server, Tls};
+use super::shared_cache::SharedCacheTable;
 use super::upstreams::{self, UpstreamTable};
 use super::{cgroup, values};
 
@@ -23,6 +24,7 @@ table! {
         rules: BTreeMap<String, Rule>,
         prefetch: Prefetch,
         upstreams: BTreeMap<String, UpstreamTable>,
+        shared_cache: SharedCacheTable,
         auth: AuthTable,
         log: Log,
     }
@@ -38,6 +40,7 @@ impl Sections {
             prefetch: self.prefetch,
             auth: self.auth.check(origins)?,
             upstreams: upstreams::check(self.upstreams, origins, warnings)?,
+            shared_cache: self.shared_cache.check(origins)?,
             log: self.log,
         };
         // The upstream's credentials must not be lent to a whole network by accident.

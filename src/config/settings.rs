@@ -18,6 +18,8 @@ pub struct Config {
     pub rules: Vec<Rule>,
     pub prefetch: Prefetch,
     pub upstreams: Vec<Upstream>,
+    /// It is reached as an S3 store would be.
+    pub shared_cache: Option<Upstream>,
     pub auth: Auth,
     pub log: Log,
 }
@@ -150,6 +152,10 @@ pub struct Upstream {
 impl Upstream {
     pub fn uses_aws_chain(&self) -> bool {
         self.store == Store::S3 && matches!(self.credentials, Credentials::Chain)
+    }
+
+    pub fn is_https(&self) -> bool {
+        self.endpoint.as_ref().and_then(http::Uri::scheme_str) == Some("https")
     }
 
     /// Where the store is, with no secret.

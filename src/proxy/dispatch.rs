@@ -5,12 +5,15 @@ use std::sync::Arc;
 use super::event::{Answer, Asked, Event};
 use super::outcome::Outcome;
 use super::shared::Proxy;
-use crate::s3::{Error, Operation, Request, Response};
+use crate::s3::{Error, Operation, Request, Response, stripe};
 
 impl Proxy {
     pub async fn handle(self: &Arc<Self>, request: Request) -> (Response, Event) {
         // All but object reads are boxed, so that a hit does not pay for the size of their futures.
         match request.operation {
+            Operation::GetObject if request.headers.contains_key(stripe::STRIPE) => {
+                Box::pin(self.read_for_peer(request)).await
+            }
             Operation::GetObject | Operation::HeadObject => self.read(request).await,
             Operation::ListObjects | Operation::ListObjectsV2 | Operation::ListObjectVersions => {
                 Box::pin(self.list(request)).await

@@ -6,6 +6,7 @@ mod event;
 mod list;
 #[cfg(test)]
 mod model;
+mod other_runs;
 mod outcome;
 mod prefetch;
 mod read;
@@ -20,6 +21,7 @@ mod warm;
 mod write;
 
 pub use event::{Answer, Asked, Event};
+pub use other_runs::OtherRuns;
 pub use outcome::Outcome;
 pub use prefetch::{Ending, check_trace_file};
 pub use shared::Proxy;

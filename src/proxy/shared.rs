@@ -8,7 +8,7 @@ use super::event::Event;
 use super::prefetch::{Ending, Prefetcher, Tracer};
 use super::route::Routes;
 use super::uploads::Uploads;
-use crate::cache::{Cache, Lease, Limits, NameRef, Requester, Terms};
+use crate::cache::{Asker, Cache, Lease, Limits, Link, NameRef, Requester, SharedCacheReport, Terms};
 use crate::config::{Config, Rule};
 use crate::metrics::Metrics;
 use crate::s3::{Body, Caller, Error, Name, Request, Response, header, holding};
@@ -24,6 +24,7 @@ pub struct Proxy {
     pub(super) tracer: Option<Arc<Tracer>>,
     pub(super) uploads: Uploads,
     pub(super) metrics: Arc<Metrics>,
+    pub(super) listens_with_tls: bool,
 }
 
 impl Proxy {
@@ -47,7 +48,22 @@ impl Proxy {
             tracer,
             uploads: Uploads::default(),
             metrics,
+            listens_with_tls: config.server.tls.is_some(),
         }))
+    }
+
+    /// Has bytes asked of `upstream` before the store. Call it before [`Self::start`], so that a trace uses it too.
+    pub fn use_shared_cache(&self, upstream: Arc<dyn Upstream>, link: Link) {
+        self.cache.use_shared_cache(upstream, link);
+    }
+
+    pub fn shared_cache_report(&self) -> Option<SharedCacheReport> {
+        self.cache.shared_cache().map(|shared| shared.report())
+    }
+
+    /// Tells the store that holds `name` from any other, in every process alike.
+    pub fn store_of(&self, name: &Name) -> Result<&str, Error> {
+        Ok(&self.routes.find(name)?.origin.identity)
     }
 
     /// Takes new rules and ages. Upstreams and sizes stay as they were at the start.
@@ -110,7 +126,7 @@ impl Proxy {
     /// A read is reported as soon as its version is known, so that prefetches travel beside its own bytes. The read
     /// can still fail after that. If its object changes, the read starts over and is reported again.
     pub(super) fn report(&self, reader: &NameRef, event: &Event) {
-        let Some(prefetcher) = &self.prefetcher else {
+        let Some(prefetcher) = self.prefetcher_for(reader) else {
             return;
         };
         let is_replayed = match &self.tracer {
@@ -120,7 +136,13 @@ impl Proxy {
         prefetcher.observe(reader, event, is_replayed);
     }
 
-    pub(super) async fn relay(&self, request: Request) -> Result<Response, Error> {
+    /// Another cache that asks this one predicts for itself.
+    pub(super) fn prefetcher_for(&self, reader: &NameRef) -> Option<&Arc<Prefetcher>> {
+        self.prefetcher.as_ref().filter(|_| reader.asker() == Asker::Client)
+    }
+
+    /// Sends a request to its store, around the cache.
+    pub async fn relay(&self, request: Request) -> Result<Response, Error> {
         let upstream = &self.routes.find(&request.name)?.origin.upstream;
         upstream.send(request).await.map_err(|failure| failure.error)
     }

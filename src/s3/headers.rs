@@ -73,6 +73,7 @@ impl HeaderKind {
             "cache-control" | "expires" | "origin" | "range" => return Self::Standard,
             "access-control-request-headers" | "access-control-request-method" => return Self::Standard,
             "accept-encoding" | "pragma" | "referer" => return Self::Unsigned,
+            "x-nearside-stripe" | "x-nearside-tls" => return Self::Unsigned,
             // These describe the client's connection, signature or software. `accept` selects nothing in S3's API.
             "accept" | "authorization" | "connection" | "content-length" | "host" | "user-agent" => {
                 return Self::Dropped;

@@ -18,6 +18,7 @@ mod range;
 mod request;
 pub mod sigv4;
 mod stall;
+pub mod stripe;
 pub mod xml;
 
 pub use body::{Body, holding};

@@ -12,7 +12,9 @@ use tokio_util::sync::CancellationToken;
 use super::admin::{self, Admin, Status};
 use super::auth::{OwnKeys, Users};
 use super::listener::{Reloader, Server};
+use super::runs::{Part, Role};
 use super::transport::bind;
+use crate::cache::Link;
 use crate::config::{Config, Store};
 use crate::metrics::Metrics;
 use crate::proxy::{Ending, Proxy};
@@ -32,17 +34,27 @@ pub struct Instance {
     reloader: Reloader,
     draining: CancellationToken,
     drained: CancellationToken,
+    among_runs: Option<Role>,
 }
 
 impl Instance {
     /// Either listener may have port 0.
     pub async fn start(config: &Config, own_keys: Arc<OwnKeys>) -> Result<Self> {
+        Self::connect(config, own_keys, None).await
+    }
+
+    /// Like [`Self::start`], but the disk tier is shared with the user's other runs.
+    pub async fn start_as_run(config: &Config, own_keys: Arc<OwnKeys>) -> Result<Self> {
+        Self::connect(config, own_keys, Part::choose(config).await).await
+    }
+
+    async fn connect(config: &Config, own_keys: Arc<OwnKeys>, part: Option<Part>) -> Result<Self> {
         let metrics = Arc::new(Metrics::new()?);
         let mut upstreams = Vec::new();
         for settings in &config.upstreams {
             upstreams.push(upstream::connect_with(settings, own_keys.shared_chain(), &metrics).await?);
         }
-        Self::with_upstreams(config, upstreams, own_keys, metrics).await
+        Self::launch(config, upstreams, own_keys, metrics, part).await
     }
 
     /// `upstreams` are those of `config.upstreams`, in the same order.
@@ -52,12 +64,34 @@ impl Instance {
         own_keys: Arc<OwnKeys>,
         metrics: Arc<Metrics>,
     ) -> Result<Self> {
+        Self::launch(config, upstreams, own_keys, metrics, None).await
+    }
+
+    async fn launch(
+        config: &Config,
+        upstreams: Vec<Arc<dyn Upstream>>,
+        own_keys: Arc<OwnKeys>,
+        metrics: Arc<Metrics>,
+        part: Option<Part>,
+    ) -> Result<Self> {
         LazyLock::force(&INHERITED_DESCRIPTOR_LIMIT);
         bind::raise_descriptor_limit();
         #[cfg(target_os = "linux")]
         super::huge_pages::limit(config);
         let users = Arc::new(Users::of_this_machine());
-        let proxy = Proxy::new(config, upstreams.clone(), metrics.clone()).await?;
+        let mut for_proxy = config.clone();
+        if part.as_ref().is_some_and(Part::is_guest) {
+            for_proxy.cache.disk = None;
+        }
+        let proxy = Proxy::new(&for_proxy, upstreams.clone(), metrics.clone()).await?;
+        if let Some(settings) = &config.shared_cache {
+            let link = if settings.is_https() { Link::Tls } else { Link::Plain };
+            proxy.use_shared_cache(upstream::connect_shared_cache(settings)?, link);
+        }
+        let among_runs = match part {
+            Some(part) => part.play(&proxy, config).await?,
+            None => None,
+        };
         // The objects of a `memory://` store are in this process too, and the bound is not for them.
         if !config.upstreams.iter().any(|each| matches!(each.store, Store::Memory)) {
             proxy.bound_process_memory();
@@ -84,6 +118,7 @@ impl Instance {
             reloader: server.reloader(),
             draining,
             drained: CancellationToken::new(),
+            among_runs,
         };
         tokio::spawn(instance.status.clone().keep_sampling());
         instance.proxy.start();
@@ -123,7 +158,15 @@ impl Instance {
     /// Writes the trace, and what the disk tier has queued.
     pub async fn flush(&self, ending: Ending) {
         let saving = timeout(FLUSH_TIMEOUT, self.proxy.save_trace(ending));
-        let (saved, closed) = tokio::join!(saving, timeout(FLUSH_TIMEOUT, self.proxy.close()));
+        let closing = async {
+            // The next run may take the disk tier only once it is closed, so the lock is held until then.
+            let _lock = match &self.among_runs {
+                Some(role) => role.resign().await,
+                None => None,
+            };
+            self.proxy.close().await;
+        };
+        let (saved, closed) = tokio::join!(saving, timeout(FLUSH_TIMEOUT, closing));
         if saved.is_err() {
             tracing::warn!("the trace was not written in time");
         }

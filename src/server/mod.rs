@@ -4,6 +4,7 @@
 //!
 //! - `instance`: a whole running proxy
 //! - `admin`: metrics, the status page and the API
+//! - `runs`: one disk tier for all of a user's runs
 //! - `listener`, `watchdog`, `connection`, `endpoint`, `receive`: from a socket to one request
 //! - `auth`: who is calling, and whether they may
 //! - `usage`: what clients received, and what they waited for
@@ -18,6 +19,7 @@ pub mod huge_pages;
 mod instance;
 mod listener;
 mod receive;
+mod runs;
 #[cfg(test)]
 mod tests;
 mod transport;

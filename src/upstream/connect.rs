@@ -26,6 +26,11 @@ pub async fn connect_with(
     Ok(mount::wrap(with_layers(store, &settings.name, metrics), settings))
 }
 
+/// It has no layers. The store is there to fall back on, so the cache itself decides when to ask again or give up.
+pub fn connect_shared_cache(settings: &config::Upstream) -> anyhow::Result<Arc<dyn Upstream>> {
+    Ok(Arc::new(s3::Client::new(settings, None).context("shared_cache")?))
+}
+
 async fn open(settings: &config::Upstream, chain: Option<Arc<s3::Renewing>>) -> anyhow::Result<Arc<dyn Upstream>> {
     match settings.store {
         Store::S3 => Ok(Arc::new(s3::Client::new(settings, chain)?)),

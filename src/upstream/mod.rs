@@ -15,7 +15,7 @@ mod request_head;
 mod s3;
 mod via;
 
-pub use connect::{connect, connect_with};
+pub use connect::{connect, connect_shared_cache, connect_with};
 pub use health::{Health, HealthStatus};
 pub use interface::{Failure, Upstream};
 pub use layers::with_layers;

@@ -164,7 +164,7 @@ def test_each_spelling_of_no_proxy_keeps_its_hosts(shell):
         assert [each.split(",")[:2] for each in lists] == [["a", "127.0.0.1"], ["b", "127.0.0.1"]]
 
 
-def test_neither_taken_disks_nor_its_own_damaged_trace_stop_a_run(lake, shell, tmp_path):
+def test_neither_other_runs_nor_its_own_damaged_trace_stop_a_run(lake, shell, tmp_path):
     job = "run", "--disk", "1GiB", "--", sys.executable, "-c", wrapped.script("boto3", lake)
     assert run(*job, env=shell)[0] == 0
     (trace,) = (tmp_path / ".cache/nearside/traces").iterdir()
@@ -173,7 +173,7 @@ def test_neither_taken_disks_nor_its_own_damaged_trace_stop_a_run(lake, shell, t
         for _ in range(4):
             others.enter_context(running("echo ready; read -r line", shell))
         status, output = run(*job, env=shell)
-    assert status == 0 and "memory alone" in output, output
+    assert status == 0, output
     assert trace.read_bytes().startswith(b"nearside trace")
 
 

@@ -74,6 +74,7 @@ impl Scheme {
     }
 }
 
+#[derive(Clone)]
 pub struct Addresses {
     /// The disk tier shares the scheme and stores it, so that addresses stay the same after a restart.
     pub scheme: Arc<ArcSwap<Scheme>>,

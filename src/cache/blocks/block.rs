@@ -21,6 +21,7 @@ const OVERHEAD: u64 = 256;
 pub enum Source {
     Memory,
     Disk,
+    Shared,
     Upstream,
 }
 
@@ -44,6 +45,8 @@ pub struct Block {
     pub prefetched: AtomicU32,
     /// The block's place in the eviction policy, once it is there. Read and written under the policy's lock.
     pub ticket: AtomicU32,
+    /// The bytes came from a shared cache, which has them too.
+    pub is_copy: bool,
     /// Where the bytes came from. Only the first reader is told so: for later ones they come from memory.
     source: Source,
     is_unread: AtomicBool,
@@ -76,6 +79,7 @@ impl Block {
             usage: Usage::default(),
             prefetched: AtomicU32::new(0),
             ticket: AtomicU32::new(0),
+            is_copy: false,
             source,
             is_unread: AtomicBool::new(true),
             owner: Mutex::new(owner),
@@ -90,6 +94,11 @@ impl Block {
     pub fn slice(&self, span: &Span) -> Bytes {
         self.data
             .slice((span.start - self.start) as usize..(span.end - self.start) as usize)
+    }
+
+    /// Where a fill got the block from.
+    pub fn fetched_from(&self) -> Source {
+        if self.is_copy { Source::Shared } else { Source::Upstream }
     }
 
     /// Where the block came from, for its first reader alone.

@@ -69,6 +69,20 @@ impl Disk {
         Ok((Self { drives, capacity }, addresses))
     }
 
+    pub fn is_in_use(config: &config::Disk) -> bool {
+        let is_locked = |path: &PathBuf| {
+            let locked = Directory::new(path).lock();
+            locked.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+        };
+        config.paths.iter().any(is_locked)
+    }
+
+    /// Whether bytes that another cache has too may be written. They must displace nothing, now or soon, or the disks of
+    /// a cluster would all hold the same bytes. So half of the tier is kept for what this cache fetches from the store.
+    pub fn has_room_for_copies(&self) -> bool {
+        self.bytes() < self.capacity / 2
+    }
+
     pub fn capacity(&self) -> u64 {
         self.capacity
     }

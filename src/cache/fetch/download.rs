@@ -4,10 +4,12 @@ use std::cmp::Ordering;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
+use tokio::time::{Instant, timeout};
 
 use super::origin::Bytestream;
 use super::pinned::PinnedVersion;
 use super::ranges;
+use super::shared_cache::{EarlyGet, Receipt};
 use crate::cache::base::span::Span;
 use crate::cache::blocks::pending::FillError;
 use crate::s3::Error;
@@ -23,6 +25,21 @@ pub struct Download {
     /// Which of the primary and its replicas is asked first: the one after the last whose body broke.
     first_turn: usize,
     breaks: Breaks,
+    early: Option<EarlyGet>,
+    /// How many more bodies may come from the shared cache.
+    shared_bodies_left: u8,
+}
+
+/// The first, and one after that has broken, since the load balancer may then choose another node.
+const SHARED_BODIES: u8 = 2;
+
+/// What a download begins with.
+pub enum Start {
+    /// The body of the store's answer to a lookup.
+    Body(Bytestream),
+    /// A GET that was sent beside a lookup.
+    Early(EarlyGet),
+    Request,
 }
 
 pub enum Progress {
@@ -32,8 +49,12 @@ pub enum Progress {
 }
 
 impl Download {
-    /// `stream` is the body of a lookup, if the download starts with one.
-    pub fn new(object: PinnedVersion, is_prefetch: bool, stream: Option<Bytestream>) -> Self {
+    pub fn new(object: PinnedVersion, is_prefetch: bool, start: Start) -> Self {
+        let (stream, early) = match start {
+            Start::Body(stream) => (Some(stream), None),
+            Start::Early(early) => (None, Some(early)),
+            Start::Request => (None, None),
+        };
         Self {
             object,
             is_prefetch,
@@ -41,7 +62,17 @@ impl Download {
             piece: Bytes::new(),
             first_turn: 0,
             breaks: Breaks::default(),
+            early,
+            shared_bodies_left: SHARED_BODIES,
         }
+    }
+
+    pub fn is_from_shared_cache(&self) -> bool {
+        self.receipt().is_some()
+    }
+
+    fn receipt(&self) -> Option<&Receipt> {
+        self.stream.as_ref()?.receipt.as_ref()
     }
 
     /// Sends a request for the start of `rest`, unless a body is open already.
@@ -49,16 +80,37 @@ impl Download {
         if self.stream.is_some() {
             return Ok(());
         }
-        let name = &self.object.handle;
+        let (name, head) = (&self.object.handle, self.object.head());
+        let is_prefetch = self.is_prefetch;
         let request = || {
             let mut request = name.requester.object_request(&name.entry, Some(ranges::for_fill(rest)));
-            request.is_prefetch = self.is_prefetch;
+            request.is_prefetch = is_prefetch;
             request
         };
-        let origin = &name.requester.origin;
-        let stream = origin
-            .fetch(request, self.object.head(), rest.start, self.first_turn)
-            .await?;
+        let mut stream = None;
+        if let Some(early) = self.early.take() {
+            match early.accept(head, rest.start).await {
+                Ok(accepted) => stream = Some(accepted),
+                Err(may_ask_again) => self.shared_bodies_left = may_ask_again.into(),
+            }
+        }
+        if stream.is_none()
+            && self.shared_bodies_left > 0
+            && let Some(shared) = name.shared_cache(Some(head))
+        {
+            stream = shared.fetch(request, head, rest.start).await;
+        }
+        let stream = match stream {
+            Some(stream) => stream,
+            None => {
+                let origin = &name.requester.origin;
+                origin.fetch(request, head, rest.start, self.first_turn).await?
+            }
+        };
+        self.shared_bodies_left = match stream.receipt {
+            Some(_) => self.shared_bodies_left.saturating_sub(1),
+            None => 0,
+        };
         self.stream = Some(stream);
         Ok(())
     }
@@ -72,6 +124,9 @@ impl Download {
             self.close().await;
         }
         self.connect(&(offset..fill_end)).await?;
+        if let Some(longest) = self.receipt().map(Receipt::block_timeout) {
+            return Ok(self.read_shared_block(data, block, longest).await);
+        }
         let Err(error) = self.copy_from_body(data, block).await else {
             return Ok(Progress::BlockComplete);
         };
@@ -81,6 +136,28 @@ impl Download {
             Some(pause) => Ok(Progress::ResumeAfter(pause)),
             None => Err(FillError::Failed(error)),
         }
+    }
+
+    /// A shared cache's failure never ends a fill, and uses up none of the breaks that the store is allowed.
+    async fn read_shared_block(&mut self, data: &mut Vec<u8>, block: &Span, longest: Duration) -> Progress {
+        let (began, had) = (Instant::now(), data.len());
+        let copied = timeout(longest, self.copy_from_body(data, block)).await;
+        if let Some(receipt) = self.receipt() {
+            match &copied {
+                Ok(Ok(())) => {
+                    receipt.note_block((data.len() - had) as u64);
+                    return Progress::BlockComplete;
+                }
+                Ok(Err(error)) => receipt.fail("failed", &error.to_string()),
+                Err(_) => receipt.time_out(began),
+            }
+        }
+        if copied.is_err() {
+            self.shared_bodies_left = 0;
+        }
+        self.stream = None;
+        self.piece = Bytes::new();
+        Progress::ResumeAfter(Duration::ZERO)
     }
 
     async fn copy_from_body(&mut self, data: &mut Vec<u8>, block: &Span) -> Result<(), Error> {
@@ -116,7 +193,8 @@ impl Download {
         if let Some(mut stream) = self.stream.take()
             && stream.span.is_empty()
         {
-            let _ = stream.body.next_piece().await;
+            let longest = stream.receipt.map_or(Duration::MAX, |receipt| receipt.block_timeout());
+            let _ = timeout(longest, stream.body.next_piece()).await;
         }
     }
 }

@@ -5,7 +5,8 @@
 //!
 //! 1. It *claims* its blocks, by marking their slots in the version's `BlockMap` as coming. A reader who finds such a
 //!    slot waits for it, and sends no request.
-//! 2. It gets a body: a lookup's ([`Fill::adopt`]), or that of a GET with `If-Match` ([`Fill::claim`]).
+//! 2. It gets a body: a lookup's ([`Fill::adopt`]), or that of a GET with `If-Match` ([`Fill::claim`]). If there is a
+//!    shared cache, that is asked before the store.
 //! 3. For each block, it finds memory, downloads the bytes and publishes them. `download.rs` resumes a body that
 //!    breaks, and `write_batch.rs` copies the blocks to the disk.
 //! 4. If it ends early, it withdraws its remaining claims and tells the waiting readers why, with a `FillError`.
@@ -35,8 +36,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use http::StatusCode;
 use tokio::time::{Instant, sleep};
 
-use super::download::{Download, Progress};
-use super::origin::Bytestream;
+use super::download::{Download, Progress, Start};
 use super::pinned::PinnedVersion;
 use super::tuning::{CONNECTION_MEMORY, LONGEST_PAUSE, URGENT_FOR, WORTH_FINISHING};
 use super::write_batch::WriteBatch;
@@ -88,19 +88,28 @@ impl Fill {
     pub fn claim(object: &PinnedVersion, span: &Span, budget: FillBudget) -> Option<Self> {
         // A lookup chooses its bytes under the name's lock. Holding that lock keeps the two from choosing the same.
         let state = object.handle.entry.read();
-        Self::new(object, state.not_in_lookups(span, object.size()).first()?, budget, None)
+        Self::new(
+            object,
+            state.not_in_lookups(span, object.size()).first()?,
+            budget,
+            Start::Request,
+        )
     }
 
-    /// Claims the missing blocks of `span`, to be read from a lookup's body. `None` if none is missing.
-    pub fn adopt(object: &PinnedVersion, span: &Span, stream: Bytestream, budget: FillBudget) -> Option<Self> {
-        Self::new(object, &span::overlap(span, &stream.span), budget, Some(stream))
+    /// Claims the missing blocks of `span`, which a lookup was to bring. `None` if none is missing.
+    pub fn adopt(object: &PinnedVersion, span: &Span, start: Start, budget: FillBudget) -> Option<Self> {
+        let span = match &start {
+            Start::Body(stream) => span::overlap(span, &stream.span),
+            Start::Early(_) | Start::Request => span.clone(),
+        };
+        Self::new(object, &span, budget, start)
     }
 
-    fn new(object: &PinnedVersion, span: &Span, budget: FillBudget, stream: Option<Bytestream>) -> Option<Self> {
+    fn new(object: &PinnedVersion, span: &Span, budget: FillBudget, start: Start) -> Option<Self> {
         let status = FillStatus::new(budget.priority);
         // An open body brings all of `span` anyway, and a prefetch reads across cached bytes on purpose. A reader's
         // fill takes only the first gap, so that it downloads nothing twice.
-        let takes_every_gap = stream.is_some() || status.is_prefetch;
+        let takes_every_gap = !matches!(start, Start::Request) || status.is_prefetch;
         let most_gaps = if takes_every_gap { usize::MAX } else { 1 };
         let claimed = VecDeque::from(object.blocks().claim(span, most_gaps, &status));
         if claimed.is_empty() {
@@ -109,7 +118,7 @@ impl Fill {
         Some(Self {
             object: object.clone(),
             claimed,
-            download: Download::new(object.clone(), status.is_prefetch, stream),
+            download: Download::new(object.clone(), status.is_prefetch, start),
             status,
             budget,
             ending: FillError::Abandoned,
@@ -220,18 +229,15 @@ impl Fill {
         let tiers = self.object.tiers();
         let map = self.object.blocks();
         // The metrics attribute a block's first read to `source`. A client who reads a prefetched block has a hit.
-        let source = if self.status.is_prefetch {
-            Source::Memory
-        } else {
-            Source::Upstream
+        let is_copy = self.download.is_from_shared_cache();
+        let source = match is_copy {
+            _ if self.status.is_prefetch => Source::Memory,
+            true => Source::Shared,
+            false => Source::Upstream,
         };
-        let block = Arc::new(Block::new(
-            pending.span.start,
-            data,
-            source,
-            owner,
-            &tiers.memory.budget,
-        ));
+        let mut block = Block::new(pending.span.start, data, source, owner, &tiers.memory.budget);
+        block.is_copy = is_copy;
+        let block = Arc::new(block);
         if self.status.is_prefetch {
             block.prefetched.store(block.data.len() as u32, Relaxed);
             tiers.prefetched.inc_by(block.data.len() as u64);

@@ -311,6 +311,7 @@ impl Search<'_> {
         let probe = ProbeOptions {
             max_age,
             with_checksums: options.wants_checksums && can_bring_checksums,
+            must_show_access,
             is_prefetch: options.is_prefetch,
             is_for_a_get: options.range.is_some() && !options.is_prefetch,
             via: options.via.to_vec(),
@@ -346,6 +347,7 @@ impl Search<'_> {
             true_at,
             may_read: true,
             brought: 0..0,
+            has_body: false,
             interest: None,
             request_id: None,
         })
@@ -377,6 +379,7 @@ impl Search<'_> {
             is_current: is_since_arrival && self.has_waited,
             asked: self.has_waited,
             brought,
+            has_body: answer.has_body,
             request_id: answer.request_id,
             interest: answer.interest,
             second_lookup: self.second_lookup,

@@ -22,6 +22,8 @@ pub struct Found {
     pub asked: bool,
     /// The object's bytes that the lookup is bringing.
     pub brought: Span,
+    /// The store has begun to send those bytes.
+    pub has_body: bool,
     pub request_id: Option<HeaderValue>,
     /// Keeps the lookup's fill going until the reader takes over.
     pub(super) interest: Option<Arc<Interest>>,
@@ -39,6 +41,7 @@ impl Found {
             is_current: false,
             asked: false,
             brought: 0..0,
+            has_body: false,
             request_id: None,
             interest: None,
             second_lookup: None,

@@ -91,6 +91,7 @@ fn ask_in_background(name: &NameRef, kind: LookupKind, max_age: Duration) {
     let options = ProbeOptions {
         max_age,
         with_checksums: false,
+        must_show_access: false,
         is_prefetch: true,
         is_for_a_get: false,
         via: Vec::new(),

@@ -11,6 +11,7 @@
 //! | Versions from the disk and from listings | `records`, `bulk` |
 //! | Listings | `listing`, `page`, `cached_pages`, `pages_ahead`, `long_listing` |
 //! | The bytes of a version | `pinned`, `reader`, `window`, `fill`, `download`, `write_batch` |
+//! | Bytes from other caches | `shared_cache` |
 //! | The range of every GET | `ranges` |
 //! | Writes | `fence`, `staging` |
 //! | What the prefetcher may do | `prefetch` |
@@ -41,6 +42,7 @@ mod records;
 pub mod relayed;
 pub mod requester;
 pub mod shared;
+pub mod shared_cache;
 mod sharing;
 pub mod staging;
 pub mod stale;

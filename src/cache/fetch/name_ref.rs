@@ -7,17 +7,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::address::Address;
-use super::requester::Requester;
+use super::requester::{Asker, Requester};
 use super::shared::Cache;
+use super::shared_cache::SharedCache;
 use super::tuning::{CHANGING_FOR_AGES, LONGEST_CHANGING};
 use crate::cache::base::time::{Exchange, Moment};
 use crate::cache::names::access::{Directory, Terms};
 use crate::cache::names::catalog::Entry;
+use crate::cache::names::commit_logs::is_commit_log;
 use crate::cache::names::openings::{NamedBy, OpenedBy, Opening};
 use crate::cache::names::rules::Limits;
 use crate::cache::names::state::State;
 use crate::cache::tiers::hybrid::Tiers;
-use crate::s3::{Caller, Name};
+use crate::s3::{Caller, Head, Name};
 
 #[derive(Clone)]
 pub struct NameRef {
@@ -79,6 +81,18 @@ impl NameRef {
 
     pub fn caller(&self) -> Option<&Arc<Caller>> {
         self.requester.caller.as_ref()
+    }
+
+    pub fn asker(&self) -> Asker {
+        self.requester.asker
+    }
+
+    /// The cache to ask for this object's bytes before the store. `head` is what is known of the object.
+    pub(super) fn shared_cache(&self, head: Option<&Head>) -> Option<&Arc<SharedCache>> {
+        let shared = self.cache().shared_cache()?;
+        let is_wanted = self.asker() == Asker::Client && head.is_none_or(|head| shared.may_carry(head));
+        // The files of a commit log are small, and often looked for before they exist.
+        (is_wanted && !is_commit_log(self.name().key()) && shared.is_worth_asking(self.name())).then_some(shared)
     }
 
     pub fn limits(&self) -> Limits {

@@ -9,6 +9,7 @@ use http::header::{AGE, CACHE_CONTROL, IF_MATCH};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use prometheus::IntCounter;
 
+use super::shared_cache::Receipt;
 use super::tuning::{MAX_ERROR_BODY, REPLICA_DELAY};
 use crate::cache::base::span::Span;
 use crate::cache::blocks::pending::FillError;
@@ -71,6 +72,8 @@ pub struct Bytestream {
     pub span: Span,
     /// Who sends it: 0 is the primary, and the replicas follow.
     pub turn: usize,
+    /// Set if it is a shared cache that sends it.
+    pub receipt: Option<Receipt>,
 }
 
 impl Origin {
@@ -127,11 +130,21 @@ impl Origin {
 }
 
 /// Some stores ignore `If-Match` and some ignore `Range`, so the reply itself must name the version and the offset.
-async fn verify(response: Response, version: &Version, offset: u64, turn: usize) -> Result<Bytestream, FillError> {
+pub(super) async fn verify(
+    response: Response,
+    version: &Version,
+    offset: u64,
+    turn: usize,
+) -> Result<Bytestream, FillError> {
     let (reply, body) = response.into_parts();
     match reply.status {
         StatusCode::OK | StatusCode::PARTIAL_CONTENT => match Version::of_reply(reply.status, &reply.headers) {
-            Some((found, span)) if found == *version && span.contains(&offset) => Ok(Bytestream { body, span, turn }),
+            Some((found, span)) if found == *version && span.contains(&offset) => Ok(Bytestream {
+                body,
+                span,
+                turn,
+                receipt: None,
+            }),
             Some((found, _)) if found == *version => Err(FillError::Failed(Error::unavailable(
                 "The upstream sent other bytes than were asked for.",
             ))),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::name_ref::NameRef;
+use super::requester::Asker;
 use super::tuning::{HEAVIEST_HIT, LARGEST_SURVEYED, READER_MEMORY};
 use crate::cache::base::span::{self, BLOCK, Span};
 use crate::cache::blocks::block::{Block, Source};
@@ -97,7 +98,9 @@ impl PinnedVersion {
     /// The part of `block` that lies in `wanted`, counted as served from `source` or else from where the block was.
     pub(super) fn serve(&self, block: &Arc<Block>, wanted: &Span, source: Option<Source>) -> bytes::Bytes {
         let (data, found_in) = self.tiers().serve(self.blocks(), block, wanted);
-        self.tiers().count_served(source.unwrap_or(found_in), data.len() as u64);
+        if self.handle.asker() != Asker::Run {
+            self.tiers().count_served(source.unwrap_or(found_in), data.len() as u64);
+        }
         let read = span::overlap(wanted, &block.span());
         self.handle
             .cache()

@@ -2,6 +2,9 @@
 //!
 //! Readers share a lookup and any of them may leave, so the request is sent by a task of its own, a `Probe`. If the
 //! answer has a body, the probe hands that to a fill.
+//!
+//! With a shared cache, the store is asked only for the version, and the fill gets the bytes from that cache. The
+//! lookup's answer never waits for the shared cache, so neither do the readers who need only the version.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Once};
@@ -10,11 +13,14 @@ use std::time::Duration;
 use http::header::{RANGE, VIA};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use tokio::sync::watch;
+use tokio::time::Instant;
 
+use super::download::Start;
 use super::fill::{Fill, FillBudget};
 use super::name_ref::NameRef;
 use super::origin::{Bytestream, age_of, limit_age};
 use super::pinned::PinnedVersion;
+use super::shared_cache::{EarlyGet, Link, SharedCache};
 use super::tuning::MAX_ERROR_BODY;
 use super::{ranges, records};
 use crate::cache::base::budget::{Lease, Priority};
@@ -33,6 +39,8 @@ pub struct ProbeOptions {
     pub max_age: Duration,
     /// Only for a HEAD, or a GET of the object's first stripe, which is then sent with no `Range`.
     pub with_checksums: bool,
+    /// The store must get a GET, since a HEAD would not show the right to read.
+    pub must_show_access: bool,
     pub is_prefetch: bool,
     /// A client's GET is waiting for the answer.
     pub is_for_a_get: bool,
@@ -48,6 +56,7 @@ pub struct ProbeOptions {
 pub struct Registered {
     pub lookup: Arc<Lookup>,
     options: ProbeOptions,
+    shared_cache: Option<Arc<SharedCache>>,
 }
 
 impl Registered {
@@ -58,8 +67,22 @@ impl Registered {
         }
         // `Cache-Control` takes whole seconds.
         options.max_age = Duration::from_secs(options.max_age.as_secs());
+        // A suffix goes to the store, since its stripe is not known before the object's size is.
+        let mut shared_cache = None;
+        if let LookupKind::Bytes(ByteRange::Between(..)) = kind {
+            shared_cache = name.shared_cache(state.last_head().map(|cached| &cached.head)).cloned();
+        }
+        let request = match &shared_cache {
+            None => kind.clone(),
+            Some(it) if options.must_show_access || state.needs_get(name.terms()) || it.prefers_a_get(name.name()) => {
+                options.with_checksums = false;
+                LookupKind::OneByte
+            }
+            Some(_) => LookupKind::Head,
+        };
         let lookup = Arc::new(Lookup {
             kind,
+            request,
             terms: name.terms().clone(),
             sent,
             oldest: sent.before(options.max_age),
@@ -68,7 +91,11 @@ impl Registered {
             answer: watch::Sender::new(None),
         });
         state.lookup_sent(lookup.clone());
-        Self { lookup, options }
+        Self {
+            lookup,
+            options,
+            shared_cache,
+        }
     }
 
     /// Call this with the state's lock released. A runtime that is shutting down drops the new task at once, and
@@ -78,6 +105,7 @@ impl Registered {
             name: name.clone(),
             lookup: self.lookup.clone(),
             options: self.options,
+            shared_cache: self.shared_cache,
         };
         tokio::spawn(async move {
             let answer = probe.ask().await;
@@ -106,11 +134,44 @@ struct Probe {
     name: NameRef,
     lookup: Arc<Lookup>,
     options: ProbeOptions,
+    /// Set if the lookup's bytes are to come from there.
+    shared_cache: Option<Arc<SharedCache>>,
 }
 
 impl Probe {
     async fn ask(&self) -> Answer {
-        let mut kind = &self.lookup.kind;
+        let sent = Instant::now();
+        let answer = self.ask_store(self.get_early()).await;
+        if let Some(shared) = &self.shared_cache
+            && matches!(answer, Ok(_) | Err(LookupError::Refused(_)))
+        {
+            let head = answer.as_ref().ok().map(|answer| &answer.cached.head);
+            shared.note_lookup(self.name.name(), sent, head);
+        }
+        answer
+    }
+
+    /// A key with an identity of its own waits for the store's word. Otherwise it could make the shared cache fetch, with
+    /// that cache's rights, what the key may not read.
+    fn get_early(&self) -> Option<EarlyGet> {
+        let shared = self.shared_cache.as_ref()?;
+        let LookupKind::Bytes(range @ ByteRange::Between(first, _)) = self.lookup.kind else {
+            return None;
+        };
+        if self.name.terms().has_identity() && shared.link != Link::Local {
+            return None;
+        }
+        let (name, is_prefetch) = (self.name.clone(), self.options.is_prefetch);
+        let request = move || {
+            let mut request = name.requester.object_request(&name.entry, Some(range));
+            request.is_prefetch = is_prefetch;
+            request
+        };
+        Some(shared.get_early(self.name.requester.origin.upstream.clone(), request, first))
+    }
+
+    async fn ask_store(&self, early: Option<EarlyGet>) -> Answer {
+        let mut kind = &self.lookup.request;
         loop {
             let sending = self.name.requester.origin.upstream.send(self.request(kind));
             let response = sending.await.map_err(|failure| LookupError::Failed(failure.error))?;
@@ -120,7 +181,7 @@ impl Probe {
             let is_get = !matches!(kind, LookupKind::Head);
             match status {
                 StatusCode::OK | StatusCode::PARTIAL_CONTENT => match Version::of_reply(status, headers) {
-                    Some((version, span)) => return self.learn(kind, version, span, response, exchange),
+                    Some((version, span)) => return self.learn(kind, (version, span), response, exchange, early),
                     None if !is_get => return Err(self.uncacheable(exchange)),
                     // Some stores answer a range of an empty object with a `Content-Range` that is not valid.
                     None => {}
@@ -165,15 +226,24 @@ impl Probe {
     }
 
     /// Takes in an answer that names a version, and whose body holds `span` of it.
-    fn learn(&self, kind: &LookupKind, version: Version, span: Span, response: Response, exchange: Exchange) -> Answer {
+    fn learn(
+        &self,
+        kind: &LookupKind,
+        (version, span): (Version, Span),
+        response: Response,
+        exchange: Exchange,
+        early: Option<EarlyGet>,
+    ) -> Answer {
         let (reply, body) = response.into_parts();
         let name = &self.name;
         let mut head = self.head(version, &reply.headers, exchange)?;
         let size = head.version.size;
-        let wanted = match kind {
-            LookupKind::Bytes(range) => ranges::taken_from_answer(*range, self.options.with_checksums, size),
-            LookupKind::Head | LookupKind::OneByte => None,
+        let wanted = match (kind, &self.shared_cache) {
+            (LookupKind::Bytes(range), _) => ranges::taken_from_answer(*range, self.options.with_checksums, size),
+            (_, Some(_)) => self.lookup.brings(size),
+            (_, None) => None,
         };
+        let early = early.filter(|_| self.shared_cache.as_ref().is_some_and(|it| it.may_carry(&head)));
         let shown = if matches!(kind, LookupKind::Head) {
             Access::Head
         } else {
@@ -181,7 +251,12 @@ impl Probe {
         };
         let budget = self.fill_budget(wanted.as_ref().map_or(0, span::length));
         let directory = name.directory();
-        let mut stream = Some(Bytestream { body, span, turn: 0 });
+        let mut stream = Some(Bytestream {
+            body,
+            span,
+            turn: 0,
+            receipt: None,
+        });
 
         let (cached, fill, may_read) = name.update(|state| {
             if !head.has_checksums
@@ -195,9 +270,16 @@ impl Probe {
                 handle: name.clone(),
                 cached: cached.clone(),
             };
-            // The bytes are claimed before any reader can learn the version, so none fetches them again.
-            let fill = wanted.and_then(|wanted| Fill::adopt(&object, &wanted, stream.take()?, budget));
             let may_read = state.found(&cached, &directory, shown, exchange);
+            // The bytes are claimed under the lock, before any reader can learn the version, so none fetches them again.
+            let fill = wanted.filter(|_| may_read).and_then(|wanted| {
+                let start = match early {
+                    Some(early) => Start::Early(early),
+                    None if self.shared_cache.is_some() => Start::Request,
+                    None => Start::Body(stream.take()?),
+                };
+                Fill::adopt(&object, &wanted, start, budget)
+            });
             (cached, fill, may_read)
         });
         // Without a KMS key, a HEAD takes the same permission as the GET that it stands in for.
@@ -225,6 +307,7 @@ impl Probe {
         Ok(Confirmation {
             may_read,
             brought: fill.as_ref().map_or(0..0, Fill::span),
+            has_body: self.shared_cache.is_none(),
             interest: fill.map(|fill| Arc::new(fill.launch())),
             ..confirmation(&cached, &reply.headers, exchange)
         })
@@ -375,6 +458,7 @@ fn confirmation(cached: &Arc<CachedHead>, reply: &HeaderMap, exchange: Exchange)
         true_at: exchange.true_at,
         may_read: true,
         brought: 0..0,
+        has_body: false,
         interest: None,
         request_id: reply
             .get("x-amz-request-id")

@@ -174,7 +174,7 @@ impl Reader {
         Ok(data.into())
     }
 
-    /// The block that holds the next byte, with `Source::Upstream` if the reader had to wait for a fill.
+    /// The block that holds the next byte, with its source if the reader had to wait for a fill.
     async fn next_block(&mut self) -> Result<Option<(Arc<Block>, Option<Source>)>, Error> {
         if self.rest.is_empty() {
             return Ok(None);
@@ -200,7 +200,10 @@ impl Reader {
             let published = pending.wait().await;
             self.window.waited(offset, began.elapsed());
             match published {
-                Ok(block) => return Ok(Some((block, Some(Source::Upstream)))),
+                Ok(block) => {
+                    let source = block.fetched_from();
+                    return Ok(Some((block, Some(source))));
+                }
                 Err(FillError::Changed) => {
                     return Err(Error::unavailable("The object changed while it was being read."));
                 }

@@ -7,9 +7,20 @@ use http::header::RANGE;
 
 use super::origin::Origin;
 use super::shared::Cache;
+use super::shared_cache::StripeHold;
 use crate::cache::names::access::Terms;
 use crate::cache::names::catalog::Entry;
 use crate::s3::{ByteRange, Caller, Name, Operation, Request};
+
+/// Who wants the bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Asker {
+    Client,
+    /// Another proxy, for which this one is the shared cache.
+    Peer,
+    /// Another run of the same user. Its reads are no part of this proxy's figures.
+    Run,
+}
 
 #[derive(Clone)]
 pub struct Requester {
@@ -17,6 +28,7 @@ pub struct Requester {
     pub(super) origin: Arc<Origin>,
     pub(super) terms: Terms,
     pub(super) caller: Option<Arc<Caller>>,
+    pub(super) asker: Asker,
 }
 
 impl Requester {
@@ -26,7 +38,17 @@ impl Requester {
             origin: origin.clone(),
             terms,
             caller,
+            asker: Asker::Client,
         }
+    }
+
+    pub fn on_behalf_of(self, asker: Asker) -> Self {
+        Self { asker, ..self }
+    }
+
+    /// To be held while another cache's request for the stripe at `offset` is being answered.
+    pub fn answer_for_stripe(&self, name: &Name, offset: u64) -> Option<StripeHold> {
+        Some(self.cache.shared_cache()?.answer_for(name, offset))
     }
 
     /// Whether the key's paths cover this object, or this prefix of a listing.

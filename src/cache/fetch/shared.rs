@@ -1,11 +1,12 @@
 //! What all requests share: the tiers, the catalog and the rules.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
 
 use super::long_listing::parked::Parked;
+use super::shared_cache::{Link, SharedCache};
 use crate::cache::base::budget::{Lease, Priority, Use};
 use crate::cache::base::local_wait::wait_locally;
 use crate::cache::base::time::{SharedMoment, Timeline};
@@ -18,10 +19,12 @@ use crate::cache::names::listed::ListedVersions;
 use crate::cache::names::listings::Listings;
 use crate::cache::names::rules::{Limits, Rules};
 use crate::cache::policy::estimate::Estimator;
+use crate::cache::tiers::disk_tier::DiskTier;
 use crate::cache::tiers::hybrid::Tiers;
 use crate::config::{Config, Rule};
 use crate::metrics::Metrics;
 use crate::s3::{Caller, Error, Name};
+use crate::upstream::Upstream;
 
 pub struct Cache {
     pub(super) tiers: Tiers,
@@ -44,12 +47,22 @@ pub struct Cache {
     /// A random number that is stored in each record, to tell this process's records from those of earlier ones.
     pub(super) process_tag: u64,
     pub(super) disk_is_encrypted: bool,
+    shared_cache: OnceLock<Arc<SharedCache>>,
     metrics: Arc<Metrics>,
 }
 
 impl Cache {
     pub async fn open(config: &Config, metrics: Arc<Metrics>) -> anyhow::Result<Arc<Self>> {
-        let tiers = Tiers::open(&config.cache, &metrics).await?;
+        let mut disk = None;
+        if let Some(settings) = &config.cache.disk {
+            disk = Some(DiskTier::open(settings, metrics.clone()).await?);
+        }
+        Self::over(disk, config, metrics)
+    }
+
+    /// Two caches may lie over one disk tier, provided that they never read the same name of the same store.
+    pub fn over(disk: Option<DiskTier>, config: &Config, metrics: Arc<Metrics>) -> anyhow::Result<Arc<Self>> {
+        let tiers = Tiers::new(config.cache.memory, disk, &metrics);
         let disk = config.cache.disk_capacity();
         for (tier, capacity) in [("memory", config.cache.memory), ("disk", disk)] {
             metrics
@@ -74,9 +87,24 @@ impl Cache {
             long_readers: AtomicU64::new(0),
             process_tag: fastrand::u64(..),
             disk_is_encrypted: config.cache.disk_is_encrypted,
+            shared_cache: OnceLock::new(),
             tiers,
             metrics,
         }))
+    }
+
+    /// Only the first call has an effect.
+    pub fn use_shared_cache(&self, upstream: Arc<dyn Upstream>, link: Link) {
+        self.shared_cache
+            .get_or_init(|| SharedCache::new(upstream, link, &self.metrics));
+    }
+
+    pub fn shared_cache(&self) -> Option<&Arc<SharedCache>> {
+        self.shared_cache.get()
+    }
+
+    pub fn disk_tier(&self) -> Option<DiskTier> {
+        self.tiers.disk_tier()
     }
 
     pub fn reload(&self, config: &Config) {

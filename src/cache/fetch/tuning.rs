@@ -25,6 +25,21 @@ pub const REPLICA_DELAY: Duration = Duration::from_secs(1);
 /// The most that is read of an error document, which is normally a few hundred bytes.
 pub const MAX_ERROR_BODY: usize = 64 << 10;
 
+// A shared cache.
+
+/// How long it may take to begin its answer. It may have to ask the store, and its load balancer to try a second node.
+pub const SHARED_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long it may take for one block of a body. That is 50 kB/s.
+pub const SHARED_BLOCK_TIMEOUT: Duration = Duration::from_secs(5);
+/// An answer is late once it has taken this many times as long as the store's do, and `LATE_AFTER` more. A late answer
+/// is used, but counts as a failure.
+pub const LATE_FACTOR: u32 = 4;
+pub const LATE_AFTER: Duration = Duration::from_millis(500);
+/// The longest that it is left alone between two trials.
+pub const LONGEST_SHARED_PAUSE: Duration = Duration::from_secs(300);
+/// The most buckets for which its failures are remembered.
+pub const MOST_SHARED_BUCKETS: u64 = 1024;
+
 // Revalidation in the background. The first three divide the allowed age.
 
 /// A hit starts a revalidation once half of the allowed age has passed, which leaves the other half for the answer.

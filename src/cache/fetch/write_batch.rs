@@ -32,11 +32,10 @@ impl WriteBatch {
     /// whole batch goes into the disk's queue at once.
     pub fn add(&mut self, block: &Arc<Block>, write_now: bool) {
         let tiers = self.object.tiers();
-        if tiers.disk.is_none() {
-            return;
-        }
+        let Some(disk) = &tiers.disk else { return };
+        let is_wanted = !block.is_copy || disk.has_room_for_copies();
         // The only block of a small object goes into the name's record, and not into the log.
-        if !records::store(&self.object.handle, self.object.blocks(), Some(block)) {
+        if is_wanted && !records::store(&self.object.handle, self.object.blocks(), Some(block)) {
             self.blocks.push(block.clone());
         }
         if write_now || !self.blocks.iter().all(|block| block.awaits_reader()) {

@@ -58,8 +58,10 @@ pub struct Confirmation {
     pub true_at: Moment,
     /// Whether the answer also showed that the bytes may be read.
     pub may_read: bool,
-    /// The bytes that the answer's body brings.
+    /// The bytes that the lookup's fill brings.
     pub brought: Span,
+    /// Those bytes are the body of the store's answer. Otherwise the request for them may still fail.
+    pub has_body: bool,
     /// The fill that takes in those bytes goes on only while someone holds an interest in it.
     pub interest: Option<Arc<Interest>>,
     pub request_id: Option<HeaderValue>,
@@ -82,6 +84,8 @@ pub type Answer = Result<Confirmation, LookupError>;
 #[derive(Debug)]
 pub struct Lookup {
     pub kind: LookupKind,
+    /// What the store is asked. That differs from `kind` if the bytes are left to a shared cache.
+    pub request: LookupKind,
     pub terms: Terms,
     pub sent: Moment,
     /// The earliest moment from which the answer can date. It is before `sent` if a cache further up may answer.
@@ -109,7 +113,7 @@ impl Lookup {
     }
 
     pub fn is_get(&self) -> bool {
-        !matches!(self.kind, LookupKind::Head)
+        !matches!(self.request, LookupKind::Head)
     }
 
     /// The bytes that the lookup brings, if the object has this `size`.

@@ -51,6 +51,20 @@ pub struct Limits {
     pub is_log_entry: bool,
 }
 
+impl Limits {
+    /// For a reader who compares the version with the store's by itself: any that is cached will do, but no cached 404.
+    pub fn for_any_version(self) -> Self {
+        Self {
+            max_age: Duration::MAX,
+            range_max_age: Duration::MAX,
+            access_max_age: Duration::MAX,
+            cache: true,
+            ignore_no_store: self.ignore_no_store,
+            ..Self::default()
+        }
+    }
+}
+
 /// How old a listing may be, and how much older while the upstream is down.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ListingAges {

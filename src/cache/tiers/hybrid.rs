@@ -7,6 +7,7 @@ use bytes::Bytes;
 use prometheus::IntCounter;
 
 use super::admission::Admission;
+use super::disk_tier::DiskTier;
 use super::memory::Memory;
 use crate::cache::base::address::{Addresses, Scheme};
 use crate::cache::base::budget::{Lease, Priority, Use};
@@ -14,7 +15,6 @@ use crate::cache::base::span::{self, Span};
 use crate::cache::blocks::block::{Block, Owner, Source};
 use crate::cache::blocks::map::{BlockMap, Slot};
 use crate::cache::disk::{Above, Chunks, Cursor, Disk, DiskRead};
-use crate::config;
 use crate::metrics::Metrics;
 
 /// Bytes in the kernel's page cache are nearly as quick to serve as a block in memory, so moving them to memory pays
@@ -27,7 +27,7 @@ pub struct Tiers {
     pub admission: Admission,
     pub disk: Option<Arc<Disk>>,
     pub addresses: Addresses,
-    served: [IntCounter; 3],
+    served: [IntCounter; 4],
     pub coalesced: IntCounter,
     pub prefetched: IntCounter,
     prefetched_and_used: IntCounter,
@@ -55,24 +55,29 @@ impl Above for InMemory<'_> {
 }
 
 impl Tiers {
-    pub async fn open(settings: &config::Cache, metrics: &Arc<Metrics>) -> anyhow::Result<Self> {
-        let (disk, addresses) = match &settings.disk {
-            Some(disk) => {
-                let (disk, addresses) = Disk::open(disk, metrics.clone()).await?;
-                (Some(Arc::new(disk)), addresses)
-            }
+    pub fn new(memory: u64, disk: Option<DiskTier>, metrics: &Metrics) -> Self {
+        let (disk, addresses) = match disk {
+            Some(tier) => (Some(tier.disk), tier.addresses),
             None => (None, Addresses::new(Scheme::new())),
         };
-        let memory = Arc::new(Memory::new(settings.memory));
-        Ok(Self {
+        let memory = Arc::new(Memory::new(memory));
+        Self {
             admission: Admission::new(memory.clone()),
             memory,
             disk,
             addresses,
-            served: ["memory", "disk", "upstream"].map(|source| metrics.served_bytes.with_label_values(&[source])),
+            served: ["memory", "disk", "shared", "upstream"]
+                .map(|source| metrics.served_bytes.with_label_values(&[source])),
             coalesced: metrics.coalesced.clone(),
             prefetched: metrics.prefetch_bytes.with_label_values(&["fetched"]),
             prefetched_and_used: metrics.prefetch_bytes.with_label_values(&["used"]),
+        }
+    }
+
+    pub fn disk_tier(&self) -> Option<DiskTier> {
+        Some(DiskTier {
+            disk: self.disk.clone()?,
+            addresses: self.addresses.clone(),
         })
     }
 

@@ -2,6 +2,7 @@
 
 pub mod admission;
 pub mod copy;
+pub mod disk_tier;
 pub mod hybrid;
 pub mod memory;
 mod spill;

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Result;
 use etcetera::BaseStrategy;
@@ -15,9 +15,9 @@ use crate::config::{Config, Flag, Sources, Store, Upstream};
 use crate::proxy::check_trace_file;
 use crate::upstream::aws::SharedFiles;
 
-/// A disk tier can have only one owner, so runs at the same time each take their own. Runs beyond this many use memory
-/// alone.
-const DISK_TIERS: usize = 4;
+const DISK_TIER: &str = "disk-0";
+/// Earlier releases gave one of these to each further run at the same time.
+const FORMER_TIERS: [&str; 3] = ["disk-1", "disk-2", "disk-3"];
 const TRACES_KEPT: usize = 256;
 const ORIGIN: &str = "nearside run";
 
@@ -26,8 +26,6 @@ pub struct Settings {
     pub warnings: Vec<String>,
     /// The user has named another store than the one that the command would have reached.
     pub names_another_store: bool,
-    /// The lock on the disk tier that was chosen for this run.
-    pub _lock: Option<File>,
 }
 
 pub async fn load(
@@ -43,7 +41,7 @@ pub async fn load(
     defaults.push(Flag::new(ORIGIN, "upstreams.default.url", "s3://"));
     let callers_store = settings_for(store, files);
     defaults.extend(callers_store.clone());
-    let _lock = use_cache_directory(defaults, &trace_name(store.endpoint.url(), command)).await;
+    use_cache_directory(defaults, &trace_name(store.endpoint.url(), command)).await;
 
     let (mut config, mut warnings) = sources.load()?;
     // With the caller's credentials, `--upstream s3://lake` names a bucket of the caller's store.
@@ -60,7 +58,6 @@ pub async fn load(
         names_another_store: !config.upstreams.iter().all(is_callers),
         config,
         warnings,
-        _lock,
     })
 }
 
@@ -77,7 +74,7 @@ fn settings_for(store: &CallersStore, files: &SharedFiles) -> Vec<Flag> {
 }
 
 /// Chooses the trace and the disk tier.
-async fn use_cache_directory(defaults: &mut Vec<Flag>, trace_name: &str) -> Option<File> {
+async fn use_cache_directory(defaults: &mut Vec<Flag>, trace_name: &str) -> Option<()> {
     let home = etcetera::choose_base_strategy().ok()?.cache_dir().join("nearside");
     let traces = home.join("traces");
     DirBuilder::new().recursive(true).mode(0o700).create(&traces).ok()?;
@@ -88,16 +85,20 @@ async fn use_cache_directory(defaults: &mut Vec<Flag>, trace_name: &str) -> Opti
     if check_trace_file(&trace).await.is_ok() || fs::remove_file(&trace).is_ok() {
         defaults.push(Flag::new(ORIGIN, "prefetch.trace", trace.to_str()?));
     }
-    let (disk, lock) = (0..DISK_TIERS).find_map(|number| claim(&home, number)).unzip();
-    let paths = Vec::from_iter(disk.as_deref().and_then(Path::to_str));
-    defaults.push(Flag::new(ORIGIN, "cache.disk_path", paths));
-    lock
+    defaults.push(Flag::new(ORIGIN, "cache.disk_path", home.join(DISK_TIER).to_str()?));
+    for name in FORMER_TIERS {
+        remove_unless_in_use(&home, name);
+    }
+    Some(())
 }
 
-fn claim(home: &Path, number: usize) -> Option<(PathBuf, File)> {
-    let lock = File::create(home.join(format!("disk-{number}.lock"))).ok()?;
-    lock.try_lock().ok()?;
-    Some((home.join(format!("disk-{number}")), lock))
+fn remove_unless_in_use(home: &Path, tier: &str) {
+    let lock = home.join(format!("{tier}.lock"));
+    if File::open(&lock).is_ok_and(|file| file.try_lock().is_err()) {
+        return;
+    }
+    let _ = fs::remove_dir_all(home.join(tier));
+    let _ = fs::remove_file(lock);
 }
 
 /// The same command, in the same directory and against the same store, is the same job.

@@ -36,7 +36,7 @@ pub async fn run(sources: Sources, command: &[OsString]) -> Result<ExitCode> {
     }
     let mut notices = Vec::from_iter(store.notice_of_shared_key(&files));
     let identity = Identity::find(&files, &mut settings.config, &mut notices).await?;
-    let instance = Instance::start(&settings.config, identity.own_keys.clone()).await?;
+    let instance = Instance::start_as_run(&settings.config, identity.own_keys.clone()).await?;
 
     let mut variables = Variables::default();
     let folder = identity.hand_over(&files, &mut variables).await?;

@@ -7,3 +7,4 @@ mod respond;
 mod select;
 mod serve;
 mod steps;
+mod stripe;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::HeaderValue;
 use http::header::RANGE;
 
-use crate::cache::{Limits, LookupOptions, NameRef, Opening, Requester, Terms, client_max_age};
+use crate::cache::{Asker, Limits, LookupOptions, NameRef, Opening, Requester, Terms, client_max_age};
 use crate::proxy::event::Asked;
 use crate::proxy::outcome::Bypass;
 use crate::s3::{ByteRange, Conditions, HeaderKind, Name, Operation, Request, header};
@@ -92,7 +92,17 @@ impl<'a> ReadRequest<'a> {
     }
 
     pub fn lookup_options(&self, name: &NameRef) -> Result<LookupOptions<'_>, Bypass> {
-        let limits = name.limits();
+        let mut limits = name.limits();
+        match name.asker() {
+            Asker::Client => {}
+            // The asker has the store's word on whether the object exists, and on which version it has opened.
+            Asker::Peer => {
+                limits.max_age = limits.range_max_age;
+                limits.list_max_age = Duration::ZERO;
+            }
+            // Another run has its own rules, and it is trusted to have asked the store as often as those require.
+            Asker::Run => limits = limits.for_any_version(),
+        }
         if !limits.cache {
             return Err(Bypass::Rule);
         }
@@ -110,6 +120,9 @@ impl<'a> ReadRequest<'a> {
 
     /// Close-to-open: whatever opens an object relies on `max_age`, and the range reads that follow on `range_max_age`.
     fn allowed_age(&self, name: &NameRef, limits: &Limits) -> Duration {
+        if name.asker() != Asker::Client {
+            return limits.max_age;
+        }
         if self.is_head || limits.range_max_age == limits.configured_max_age {
             return limits.configured_max_age;
         }

@@ -73,14 +73,14 @@ impl Proxy {
             body
         } else {
             // A lookup that brought the first bytes has shown already that the upstream answers for this version.
-            let has_answered = is_current && found.brought.contains(&span.start);
+            let has_answered = is_current && found.has_body && found.brought.contains(&span.start);
             let extent = if read.range.is_some() {
                 Extent::of_range(&span, object.size())
             } else {
                 Extent::Certain
             };
             let body = stream(found, span.clone(), extent, has_answered).await;
-            if let (Err(_), Some(prefetcher)) = (&body, &self.prefetcher) {
+            if let (Err(_), Some(prefetcher)) = (&body, self.prefetcher_for(&object.handle)) {
                 prefetcher.read_failed(event);
             }
             body?

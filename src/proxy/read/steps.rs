@@ -50,7 +50,7 @@ impl Proxy {
         Ok((name, read))
     }
 
-    async fn read_cached(
+    pub(super) async fn read_cached(
         &self,
         name: NameRef,
         read: &ReadRequest<'_>,
@@ -80,7 +80,7 @@ impl Proxy {
             return Err(Bypass::Uncacheable.into());
         }
         // The prefetcher may widen the lookup's range to the index around the client's bytes.
-        if let Some(prefetcher) = &self.prefetcher
+        if let Some(prefetcher) = self.prefetcher_for(&name)
             && read.version_id.is_none()
         {
             options.range = prefetcher.before_lookup(&name, read.bytes());

@@ -33,6 +33,9 @@ pub struct Stats {
     pub prefetch_bytes: Counts,
     pub tiers: Vec<Tier>,
     pub upstreams: Vec<UpstreamStats>,
+    /// The configured shared cache, or the other run whose disk tier this one uses. It is `failing` while it is left alone.
+    #[serde(default)]
+    pub shared_cache: Option<UpstreamStats>,
     /// Empty for a caller who may not see names.
     pub busiest_prefixes: Vec<Prefix>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -124,6 +124,7 @@ impl Status {
             prefetch_bytes: sum_by("outcome", series(&metrics.prefetch_bytes)),
             tiers: tiers(metrics),
             upstreams,
+            shared_cache: self.shared_cache(),
             busiest_prefixes: if with_names { busiest(directories) } else { Vec::new() },
             history: if with_history {
                 self.history.points()
@@ -163,6 +164,33 @@ impl Status {
             });
         }
         all
+    }
+
+    fn shared_cache(&self) -> Option<UpstreamStats> {
+        let report = self.sources.proxy.shared_cache_report()?;
+        let outcomes = sum_by("outcome", series(&self.metrics().shared_cache_requests));
+        let sum = |names: &[&str]| names.iter().map(|name| count(&outcomes, name)).sum::<u64>();
+        let errors = sum(&["declined", "differs", "slow", "failed"]);
+        let requests = errors + sum(&["used", "own"]);
+        let last_error = report.last_error.map(|(cause, time)| incident(cause, time));
+        let health = match &last_error {
+            _ if report.is_left_alone => "failing",
+            Some(last) if last.seconds_ago < DEGRADED_SECONDS => "degraded",
+            _ if requests == 0 => "idle",
+            _ => "healthy",
+        };
+        let configured = self.sources.config.shared_cache.as_ref();
+        let url = configured.and_then(|settings| settings.endpoint.as_ref());
+        Some(UpstreamStats {
+            name: "shared cache".into(),
+            store: url.map_or("the disk tier of this user's runs".into(), ToString::to_string),
+            health: health.into(),
+            last_error,
+            requests,
+            errors,
+            bytes: self.metrics().shared_cache_bytes.get(),
+            mean_seconds: None,
+        })
     }
 }
 

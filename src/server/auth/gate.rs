@@ -18,7 +18,7 @@ use crate::config::{self, Access, Config, Credentials, OtherKeys, Store};
 use crate::metrics::Metrics;
 use crate::s3::sigv4::CONTENT_SHA256;
 use crate::s3::sigv4::{ChunkSignatures, Claim, Secret, presigned_query};
-use crate::s3::{Caller, Error, Identity, Request};
+use crate::s3::{Caller, Error, Identity, Request, stripe};
 use crate::server::usage::{KeyCounters, Visit};
 use crate::upstream;
 
@@ -186,6 +186,9 @@ impl Gate {
     /// `None` for a caller without a key. If there are no keys, every signature is ignored.
     fn authenticate(&self, head: &mut Parts, user: User) -> Result<Option<Signed<'_>>, Error> {
         if upstream::is_own_request(&head.headers) {
+            if head.headers.contains_key(stripe::STRIPE) {
+                return Err(stripe::own());
+            }
             let message = "The proxy is pointed at itself: its upstream's endpoint leads back to it.";
             return Err(Error::bad_request("LoopDetected", message));
         }

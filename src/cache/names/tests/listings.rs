@@ -133,6 +133,7 @@ fn an_overtaken_lookup_still_brings_its_bytes_but_no_later_reader_relies_on_it_u
     let directory = directory(None);
     let mut state = State::default();
     state.lookup_sent(Arc::new(Lookup {
+        request: LookupKind::Head,
         kind: LookupKind::Bytes(ByteRange::Between(0, 99)),
         terms: Terms::default(),
         sent: Moment(1),

@@ -4,7 +4,7 @@
 const REFRESH_MS = 2000;
 const PREFIXES_SHOWN = 12;
 const RECENT_SECONDS = 60;
-const SOURCES = ["memory", "disk", "upstream"];
+const SOURCES = ["memory", "disk", "shared", "upstream"];
 const OUTCOMES = {
   hit: "from the cache, without asking the store",
   revalidated: "from the cache, after the store confirmed it",
@@ -86,7 +86,7 @@ const CHARTS = {
   hits: {
     format: percent,
     scale: () => linear(1),
-    series: [{ name: "from memory or disk", colour: "memory", value: (point) => point.hit_ratio, shaded: true }],
+    series: [{ name: "not from the store", colour: "memory", value: (point) => point.hit_ratio, shaded: true }],
   },
   throughput: {
     format: rate,
@@ -185,6 +185,9 @@ function verdict(stats) {
   if (stats.draining) return ["draining", "Stopping", "Running requests may finish. New ones are refused."];
   if (degraded) return ["degraded", "Working again", `The store's last error: ${ago(degraded.last_error)}`];
   if (failure && failure.seconds_ago < RECENT_SECONDS) return ["degraded", "Some requests fail", ago(failure)];
+  if (stats.shared_cache?.health === "failing") {
+    return ["degraded", "Not using the shared cache", `Bytes come from the store: ${ago(stats.shared_cache.last_error)}`];
+  }
   if (having("healthy")) return ["working", "Working", ""];
   return ["idle", "Ready", "No request has reached the store yet."];
 }
@@ -232,10 +235,10 @@ function drawLists(stats, maySeeNames) {
   const rows = prefixes.map((each) => bar(nameNode(each.prefix), bytes(each.bytes), each.bytes / most, "disk"));
   list("prefixes", rows, maySeeNames ? undefined : HIDDEN);
 
-  list("upstreams", stats.upstreams.map((each) => html("article", {},
+  list("upstreams", stats.upstreams.concat(stats.shared_cache ?? []).map((each) => html("article", {},
     html("p", {}, html("span", { class: `badge ${each.health}` }, each.health), ` ${each.name}: `, nameNode(each.store)),
-    html("p", {}, `${count(each.requests)} requests, ${count(each.errors)} errors, ${bytes(each.bytes)} received, ` +
-      `${latency(each.mean_seconds)} on average`),
+    html("p", {}, `${count(each.requests)} requests, ${count(each.errors)} errors, ${bytes(each.bytes)} received` +
+      (each.mean_seconds == null ? "" : `, ${latency(each.mean_seconds)} on average`)),
     html("p", {}, each.last_error ? `Last error: ${ago(each.last_error)}` : ""))));
 }
 

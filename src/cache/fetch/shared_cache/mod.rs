@@ -1,0 +1,26 @@
+//! Other caches that are asked for bytes before the store is.
+//!
+//! A shared cache only supplies bytes. The store has named the version and allowed the read, and an answer is used only
+//! if it has that version's ETag and size. So a shared cache may fail, lag or front another store, and only speed is lost.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `client` | Sends one request, and judges its answer. |
+//! | `breaker` | Leaves a shared cache alone while it does not help. |
+//! | `stripes` | Keeps two caches from waiting for each other. |
+//!
+//! For example, the store is 50 ms away, and a client reads 20 MiB of an object that this proxy has never seen:
+//!
+//! | At | What happens |
+//! |---|---|
+//! | 0 ms | The lookup sends a HEAD to the store, and an [`EarlyGet`] for the first stripe to the shared cache. |
+//! | 50 ms | The HEAD names the version. The early answer has the same, so a fill reads its body. |
+//! | 50 ms | Two more fills ask the shared cache for the other stripes, with `If-Match`. |
+//! | 51 ms | The load balancer sends one of those back to this proxy. So that fill asks the store. |
+
+mod breaker;
+mod client;
+mod stripes;
+
+pub use client::{EarlyGet, Link, Receipt, SharedCache, SharedCacheReport};
+pub use stripes::StripeHold;
