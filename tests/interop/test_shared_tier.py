@@ -14,7 +14,7 @@ from rig.dns import NameServer
 from rig.process import Process, free_port, wait_until
 from rig.proxy import BINARY, s3_upstream
 from rig.steps import KiB, MiB, attempt, delete_many, seed, span, together
-from rig.tier import KEY, SECRET, Tier, is_up, start_router
+from rig.tier import KEY, SECRET, SHARED_SECRET, Tier, is_up, start_router
 from rig.wire import Fault, body_bytes
 
 SIZE = 512 * KiB
@@ -68,6 +68,16 @@ def test_each_object_is_fetched_once_in_all(tier, wire, objects, sidecar, bucket
     together(lambda client: read_all(client, objects), clients)
     assert body_bytes(wire.take()) == len(objects) * SIZE
     assert all(node.metric("upstream_bytes_total") >= SIZE for node in tier.nodes)
+
+
+def test_with_the_shared_key_one_object_is_spread_over_the_nodes(open_tier, start, wire, store, direct):
+    tier, path = open_tier("sharedCache.enabled=true"), f"/{store.new_bucket(name='striped-tier')}/weights"
+    data = seed(direct, path, 96 * MiB)
+    key = {"shared_cache.access_key_id": "shared", "shared_cache.secret_access_key": SHARED_SECRET}
+    sidecars = [start({"shared_cache.url": each.url} | key).client for each in (tier.stripes, tier.client)]
+    assert all(client.get(path).body == data for client in (tier.client, *sidecars))
+    assert body_bytes(wire.take()) <= 1.1 * len(data)
+    assert all(node.metric("upstream_bytes_total") >= 8 * MiB for node in tier.nodes)
 
 
 def test_the_tier_wants_its_key(tier, direct, path):

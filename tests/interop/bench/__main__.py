@@ -3,6 +3,7 @@ from __future__ import annotations
 import sys
 
 from .aged import aged
+from .cluster import cluster
 from .engines import analyst, explain, held_out, huge, jobs, many_files, queries, relaxed, relay, replay, stream
 from .fairness import fairness
 from .harness import Bench
@@ -14,13 +15,13 @@ from .record import record
 from .scale import connections, drive, large_disk, objects, objects_on_disk, scale
 
 DEFAULT = hot, disk, relay, queries
-WHOLE_JOBS = analyst, jobs, relaxed, peers, replay, aged, explain, held_out, many_files, record
+WHOLE_JOBS = analyst, jobs, relaxed, peers, replay, aged, explain, held_out, many_files, cluster, record
 RATES = stream, percentiles, signed, cores, drive, fairness, overhead, listing
 SIZES = memory, scale, objects, objects_on_disk, connections, large_disk, huge, folder_listing
 BENCHMARKS = {each.__name__: each for each in (*DEFAULT, *WHOLE_JOBS, *RATES, *SIZES)}
 VARIABLES = """
 ROUNDS=3        how many measurements each median is taken of
-SCALE=1         multiplies the sizes of aged's cache, many_files, drive, fairness, scale and those below it
+SCALE=1         multiplies the sizes of aged's cache, many_files, cluster, drive, fairness, scale and those below it
 LATENCY_MS      the store's distance: 150 for many_files, 50 for queries and the other jobs
 ONLY=PATTERN    only the queries, jobs or listings whose names match; for record, the suites
 SETTINGS=JSON   dotted keys to add to the settings of queries, jobs and listings; null removes one

@@ -61,7 +61,8 @@ class Proxy:
     def start(self, *flags: str, env: Mapping[str, str] | None = None) -> Proxy:
         argv: list[str | Path] = [*self.prefix, BINARY, "serve", "--config", self.config, *flags]
         self.process = Process(argv, self.config.with_name("nearside.log"), env)
-        self.process.wait_for(lambda: listening(self.admin.port) and self.admin.get("/readyz").status == 200, "proxy")
+        admin = self.admin
+        self.process.wait_for(lambda: listening(admin.port, admin.host) and admin.get("/readyz").status == 200, "proxy")
         return self
 
     def restart(self, changes: Settings | None = None) -> None:
