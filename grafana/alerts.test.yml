@@ -53,6 +53,23 @@ tests:
           - exp_labels: { severity: warning, job: j, instance: bad, upstream: eu }
             exp_annotations: { summary: Upstream eu fails 50% of the requests of bad. }
 
+  - name: shared cache
+    interval: 1m
+    input_series:
+      - { series: 'nearside_shared_cache_requests_total{job="j", instance="bad", outcome="used"}', values: 0+60x20 }
+      - { series: 'nearside_shared_cache_requests_total{job="j", instance="bad", outcome="failed"}', values: 0+10x20 }
+      - { series: 'nearside_shared_cache_requests_total{job="j", instance="bad", outcome="skipped"}', values: 0+30x20 }
+      - { series: 'nearside_shared_cache_requests_total{job="j", instance="good", outcome="used"}', values: 0+10x20 }
+      - { series: 'nearside_shared_cache_requests_total{job="j", instance="good", outcome="own"}', values: 0+50x20 }
+      - { series: 'nearside_shared_cache_requests_total{job="j", instance="good", outcome="declined"}', values: 0+50x20 }
+      - { series: 'nearside_shared_cache_requests_total{job="j", instance="good", outcome="failed"}', values: 0+1x20 }
+    alert_rule_test:
+      - alertname: NearsideSharedCacheFailing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: j, instance: bad }
+            exp_annotations: { summary: The shared cache is of no use for 40% of the fetches of bad. }
+
   - name: disk
     interval: 1m
     input_series:

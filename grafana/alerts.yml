@@ -28,6 +28,16 @@ groups:
         annotations:
           summary: "Upstream {{ $labels.upstream }} fails {{ $value | humanizePercentage }} of the requests of {{ $labels.instance }}."
 
+      - alert: NearsideSharedCacheFailing
+        # Reads still succeed, from the store. A shared cache in front of another store differs every time.
+        expr: |
+          sum by (job, instance) (rate(nearside_shared_cache_requests_total{outcome=~"failed|slow|skipped|differs"}[5m]))
+            / sum by (job, instance) (rate(nearside_shared_cache_requests_total[5m])) > 0.2
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The shared cache is of no use for {{ $value | humanizePercentage }} of the fetches of {{ $labels.instance }}."
+
       - alert: NearsideServingStale
         expr: sum by (job, instance) (rate(nearside_requests_total{cache="stale"}[5m])) > 0
         for: 10m

@@ -65,7 +65,7 @@ def test_the_alerts():
 
 
 def test_the_metrics_are_well_formed_and_the_alerts_name_real_ones(start, disk, direct, bucket):
-    proxy = start(disk)
+    proxy = start(disk | {"shared_cache.url": start().client.url})
     mixed_load(direct, proxy.client, bucket, 0)
     text = proxy.admin.get("/metrics").body.decode()
     tool("promtool", "check", "metrics", stdin=text)
@@ -75,7 +75,8 @@ def test_the_metrics_are_well_formed_and_the_alerts_name_real_ones(start, disk, 
 
 def test_every_panel_gets_data(start, disk, direct, bucket, tmp_path):
     key = {"access_key_id": "any-key", "secret_access_key": "any-secret"}
-    proxy = start(disk | {f"auth.keys.etl.{field}": value for field, value in key.items()})
+    shared = {"shared_cache.url": start().client.url}
+    proxy = start(disk | shared | {f"auth.keys.etl.{field}": value for field, value in key.items()})
     prometheus = Prometheus(tmp_path, proxy.admin.port)
     try:
         for turn in range(2):
