@@ -10,5 +10,6 @@ mod long_listings;
 mod neighbours;
 mod outages;
 mod rig;
+mod shared_cache;
 mod store;
 mod waste;

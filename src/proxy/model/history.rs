@@ -99,6 +99,7 @@ pub struct Denial {
 /// A write through the proxy.
 #[derive(Debug)]
 pub struct Write {
+    pub node: usize,
     pub keys: Vec<usize>,
     pub effect: Effect,
     pub received: Stamp,
@@ -131,6 +132,7 @@ pub struct Reply {
 
 #[derive(Debug)]
 pub struct Read {
+    pub node: usize,
     pub question: Question,
     pub began: Stamp,
     /// When its client had the answer's head, or left.
@@ -144,6 +146,7 @@ pub struct Read {
 /// A client's request for one page.
 #[derive(Debug)]
 pub struct Listing {
+    pub node: usize,
     pub principal: Principal,
     pub prefix: String,
     pub no_cache: bool,
@@ -184,14 +187,24 @@ impl Listing {
 
 #[derive(Debug)]
 pub struct Purge {
+    pub node: usize,
     pub keys: Range<usize>,
     pub began: Stamp,
     pub ended: Stamp,
 }
 
-/// A read or a listing as the store answered it. The waste bound is judged by these, and they explain other failures.
+/// One node's request for part of a stripe, as another `node` received it.
+pub struct StripeAsked {
+    pub at: Stamp,
+    pub node: usize,
+    pub key: usize,
+    pub range: ByteRange,
+}
+
+/// A read or a listing as the store or the shared cache answered it. The waste bound is judged by these, and they explain other failures.
 #[derive(Debug)]
 pub struct Served {
+    pub node: usize,
     pub at: Stamp,
     pub principal: Principal,
     pub method: http::Method,
@@ -221,8 +234,9 @@ pub struct History {
     pub reads: Vec<Read>,
     pub listings: Vec<Listing>,
     pub purges: Vec<Purge>,
-    /// When a client asked to warm which key.
-    pub warmed: Vec<(Stamp, usize)>,
+    /// When a client asked which node to warm which key.
+    pub warmed: Vec<(Stamp, usize, usize)>,
+    pub stripes_asked: Vec<StripeAsked>,
     pub served: Vec<Served>,
     pub is_disk_damaged: bool,
     /// When the second proxy took over the disk.
@@ -250,6 +264,7 @@ impl History {
             listings: Vec::new(),
             purges: Vec::new(),
             warmed: Vec::new(),
+            stripes_asked: Vec::new(),
             served: Vec::new(),
         }
     }
@@ -291,9 +306,9 @@ impl History {
         self.writes[write].landed = self.stamp();
     }
 
-    pub fn note_warming(&mut self, key: usize) {
+    pub fn note_warming(&mut self, node: usize, key: usize) {
         let now = self.stamp();
-        self.warmed.push((now, key));
+        self.warmed.push((now, node, key));
     }
 
     pub fn is_denied(&self, principal: Principal, right: &Right) -> bool {
@@ -357,6 +372,7 @@ impl History {
             .filter(|served| served.key.is_none_or(|own| own == key))
         {
             let Served {
+                node,
                 at,
                 principal,
                 method,
@@ -367,7 +383,7 @@ impl History {
             let what = if served.key.is_some() { method.as_str() } else { "LIST" };
             lines.push((
                 *at,
-                format!("    store at {at:?}: {what} {range:?} by {principal:?}: {status}"),
+                format!("    store at {at:?}: {what} {range:?} by {principal:?} on node {node}: {status}"),
             ));
         }
         lines.sort();

@@ -2,8 +2,10 @@
 //! history. One seed draws the settings, the workload and the faults.
 //!
 //! `MODEL_SEEDS=0..100000 cargo test --release --lib model::run::on_a_paused_clock` runs other seeds, on every core,
-//! and `MODEL_SEEDS=7` a single one. The same goes for `on_several_threads`.
+//! and `MODEL_SEEDS=7` a single one. The same goes for `on_several_threads`, and for `with_a_shared_cache`,
+//! which has three nodes. To each of those, the others' writes go around the proxy.
 
+mod balancer;
 mod client;
 mod content;
 mod history;

@@ -10,10 +10,12 @@ use std::time::Duration;
 use std::{panic, thread};
 
 use parking_lot::Mutex;
+use prometheus::core::Collector;
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::balancer::Balancer;
 use super::client::{self, Session};
 use super::history::{History, Principal, Question};
 use super::promises::waste;
@@ -21,6 +23,7 @@ use super::random::{one_in, pick};
 use super::store::Store;
 use super::world::{Clock, Dataset, STRIPE, World};
 use super::{lake, promises};
+use crate::cache::Link;
 use crate::config::Config;
 use crate::metrics::Metrics;
 use crate::proxy::Proxy;
@@ -57,15 +60,21 @@ fn on_a_paused_clock() {
         "page ahead",
         "over half of the waste bound",
     ];
-    run_seeds(Clock::Paused, 0..300, &[&answers[..], &events[..]].concat());
+    run_seeds(Clock::Paused, 1, 0..300, &[&answers[..], &events[..]].concat());
 }
 
 #[test]
 fn on_several_threads() {
-    run_seeds(Clock::Real, 0..40, &["HIT", "MISS", "404", "listing"]);
+    run_seeds(Clock::Real, 1, 0..40, &["HIT", "MISS", "404", "listing"]);
 }
 
-fn run_seeds(clock: Clock, usual_seeds: Range<u64>, must_cover: &[&str]) {
+#[test]
+fn with_a_shared_cache() {
+    let outcomes = ["used", "own", "declined", "differs", "slow", "failed", "skipped"];
+    run_seeds(Clock::Paused, 3, 0..200, &outcomes);
+}
+
+fn run_seeds(clock: Clock, nodes: usize, usual_seeds: Range<u64>, must_cover: &[&str]) {
     let chosen = chosen_seeds();
     let seeds = Mutex::new(chosen.clone().unwrap_or(usual_seeds));
     let failed = Mutex::new(Vec::new());
@@ -78,7 +87,7 @@ fn run_seeds(clock: Clock, usual_seeds: Range<u64>, must_cover: &[&str]) {
     };
     let work = || {
         while let Some(seed) = next_seed() {
-            let Some(covered) = run_seed(seed, clock) else {
+            let Some(covered) = run_seed(seed, clock, nodes) else {
                 eprintln!("seed {seed} failed: run it again with MODEL_SEEDS={seed}\n");
                 failed.lock().push(seed);
                 continue;
@@ -123,7 +132,7 @@ thread_local! {
 }
 
 /// `None` if anything panicked.
-fn run_seed(seed: u64, clock: Clock) -> Option<Coverage> {
+fn run_seed(seed: u64, clock: Clock, nodes: usize) -> Option<Coverage> {
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
         let report = panic::take_hook();
@@ -141,7 +150,11 @@ fn run_seed(seed: u64, clock: Clock) -> Option<Coverage> {
         Clock::Real => QUIET,
     };
     let covered = panic::catch_unwind(|| {
-        let run = async { timeout(hang, run(seed, clock)).await.expect("a request never ended") };
+        let run = async {
+            timeout(hang, run(seed, clock, nodes))
+                .await
+                .expect("a request never ended")
+        };
         runtime(clock, has_panicked.clone()).block_on(run)
     });
     if has_panicked.load(Relaxed) {
@@ -164,8 +177,8 @@ fn runtime(clock: Clock, has_panicked: Arc<AtomicBool>) -> Runtime {
         .unwrap()
 }
 
-async fn run(seed: u64, clock: Clock) -> Coverage {
-    let world = Arc::new(World::draw(seed, clock));
+async fn run(seed: u64, clock: Clock, nodes: usize) -> Coverage {
+    let world = Arc::new(World::draw(seed, clock, nodes));
     let config = world.draw_config();
     for key in 0..world.keys.len() {
         if world.dataset == Dataset::Lake {
@@ -180,20 +193,20 @@ async fn run(seed: u64, clock: Clock) -> Coverage {
     }
     // With a disk tier, a first proxy fills the disk, and the second one finds it warm and perhaps damaged.
     if world.disk.is_some() {
-        let proxy = serve(&world, &config).await;
-        close(&world, &proxy).await;
+        close(&world, &serve(&world, &config).await).await;
         for _ in 0..fastrand::u8(..3) {
             world.damage_disk();
         }
         let mut history = world.history.lock();
         history.restarted = history.stamp();
     }
-    let proxy = serve(&world, &config).await;
+    let proxies = serve(&world, &config).await;
     world.pause(QUIET).await;
     world.is_calm.store(true, Relaxed);
     let session = Session {
         world: world.clone(),
-        proxy: proxy.clone(),
+        node: 0,
+        proxy: proxies[0].clone(),
         principal: Principal::Proxy,
     };
     for &key in world.used.iter().take(6) {
@@ -203,26 +216,59 @@ async fn run(seed: u64, clock: Clock) -> Coverage {
         };
         client::read(&session, question).await;
     }
-    close(&world, &proxy).await;
+    close(&world, &proxies).await;
     let history = world.history.lock();
     promises::check(&world, &history);
     let mut coverage = coverage(&world, &history);
-    let share = waste::check(&world, &history);
-    if share > 0.5 {
-        coverage.insert("over half of the waste bound".into(), 1);
+    for (node, proxy) in proxies.iter().enumerate() {
+        if waste::check(&world, &history, node) > 0.5 {
+            coverage.insert("over half of the waste bound".into(), 1);
+        }
+        let families = proxy.metrics.shared_cache_requests.collect();
+        for series in families.iter().flat_map(|family| family.get_metric()) {
+            let outcome = series.get_label()[0].value();
+            *coverage.entry(outcome.into()).or_default() += series.get_counter().get_value() as u64;
+        }
     }
     coverage
 }
 
-/// Starts a proxy, and lets a few clients use it.
-async fn serve(world: &Arc<World>, config: &Config) -> Arc<Proxy> {
-    let metrics = Arc::new(Metrics::new().unwrap());
-    let store = upstream::with_layers(Arc::new(Store(world.clone())), "model", &metrics);
-    let proxy = Proxy::new(config, vec![store], metrics).await.unwrap();
-    if one_in(2) {
-        // The fences get room for one range of names or a few, so that they have to merge.
-        proxy.cache.shrink_fences(pick([0, 400, 1000]));
+/// Only the first node has the disk tier, if there is one.
+async fn start(world: &Arc<World>, config: &Config) -> Vec<Arc<Proxy>> {
+    let nodes = world.nodes;
+    let mut config = config.clone();
+    let mut proxies = Vec::new();
+    for node in 0..nodes {
+        let metrics = Arc::new(Metrics::new().unwrap());
+        let store = upstream::with_layers(Arc::new(Store(world.clone(), node)), "model", &metrics);
+        let proxy = Proxy::new(&config, vec![store], metrics).await.unwrap();
+        if one_in(2) {
+            // The fences get room for one range of names or a few, so that they have to merge.
+            proxy.cache.shrink_fences(pick([0, 400, 1000]));
+        }
+        proxies.push(proxy);
+        config.cache.disk = None;
     }
+    if nodes > 1 {
+        let (fault_odds, ignores_stripes) = (pick([None, Some(40), Some(12), Some(5)]), one_in(4));
+        for (node, proxy) in proxies.iter().enumerate() {
+            let balancer = Balancer {
+                world: world.clone(),
+                node,
+                nodes: proxies.iter().map(Arc::downgrade).collect(),
+                fault_odds,
+                ignores_stripes,
+            };
+            proxy.use_shared_cache(Arc::new(balancer), Link::Plain);
+        }
+    }
+    proxies
+}
+
+/// Starts the proxies, and lets a few clients use them.
+async fn serve(world: &Arc<World>, config: &Config) -> Vec<Arc<Proxy>> {
+    let nodes = world.nodes;
+    let proxies = start(world, config).await;
     let (clients, actions) = match (world.clock, world.dataset) {
         (_, Dataset::Large) => (2..=3, 5..12),
         (_, Dataset::Crowded) => (1..=1, 8..16),
@@ -232,10 +278,13 @@ async fn serve(world: &Arc<World>, config: &Config) -> Arc<Proxy> {
         (Clock::Real, _) => (3..=6, 5..20),
     };
     let mut running = JoinSet::new();
-    for _ in 0..fastrand::u8(clients) {
+    // Each further node has a client more.
+    for client in 0..usize::from(fastrand::u8(clients)) + nodes - 1 {
+        let node = client % nodes;
         let session = Session {
             world: world.clone(),
-            proxy: proxy.clone(),
+            node,
+            proxy: proxies[node].clone(),
             principal: *fastrand::choice(&world.principals).unwrap(),
         };
         let actions = fastrand::u8(actions.clone());
@@ -246,21 +295,23 @@ async fn serve(world: &Arc<World>, config: &Config) -> Arc<Proxy> {
         });
     }
     running.join_all().await;
-    proxy
+    proxies
 }
 
-async fn close(world: &World, proxy: &Proxy) {
+async fn close(world: &World, proxies: &[Arc<Proxy>]) {
     let deadline = Instant::now() + QUIET / 2;
     world.pause(QUIET).await;
-    if world.clock == Clock::Real {
-        // The pages ahead of a client that has left would be kept for seconds.
-        proxy.cache.end_long_listings();
+    for proxy in proxies {
+        if world.clock == Clock::Real {
+            // The pages ahead of a client that has left would be kept for seconds.
+            proxy.cache.end_long_listings();
+        }
+        while proxy.cache.bytes_in_transit() > 0 {
+            assert!(Instant::now() < deadline, "the memory budget did not return to zero");
+            world.pause(QUIET).await;
+        }
+        proxy.close().await;
     }
-    while proxy.cache.bytes_in_transit() > 0 {
-        assert!(Instant::now() < deadline, "the memory budget did not return to zero");
-        world.pause(QUIET).await;
-    }
-    proxy.close().await;
 }
 
 fn coverage(world: &World, history: &History) -> Coverage {

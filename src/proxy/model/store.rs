@@ -29,7 +29,8 @@ pub const PAYER: HeaderName = HeaderName::from_static("x-amz-request-payer");
 /// A write whose answer was lost lands within this time, which is shorter than the proxy's fence for such a write.
 const LATEST_LANDING_MS: u64 = 200_000;
 
-pub struct Store(pub Arc<World>);
+/// The number is that of the node that asks.
+pub struct Store(pub Arc<World>, pub usize);
 
 #[async_trait]
 impl Upstream for Store {
@@ -88,12 +89,24 @@ impl Store {
         if key.is_none() && !request.name.key().is_empty() {
             return response;
         }
+        self.note_served(&mut history, request, key, response)
+    }
+
+    pub fn note_served(
+        &self,
+        history: &mut History,
+        request: &Request,
+        key: Option<usize>,
+        mut response: Response,
+    ) -> Response {
+        let at = history.stamp();
         let sent = nothing_sent_yet(request, &response);
         if sent.is_some() {
             response = response.map(|body| self.count_sent(body, history.served.len()));
         }
         history.served.push(Served {
-            at: now,
+            node: self.1,
+            at,
             principal: principal_of(request),
             method: request.method.clone(),
             key,
@@ -186,7 +199,7 @@ impl Store {
             let piece = rest.split_to(pick([rest.len(), fastrand::usize(1..=rest.len())]));
             Ok(Some((piece, (store, rest))))
         };
-        Body::from_stream(stream::try_unfold((Self(self.0.clone()), data), next))
+        Body::from_stream(stream::try_unfold((Self(self.0.clone(), self.1), data), next))
     }
 
     fn list(&self, request: &Request, history: &History, now: Stamp) -> Result<Response, Error> {
@@ -307,7 +320,7 @@ impl Store {
 
     /// S3 answers a long write with 200 at once, and tells its outcome later.
     fn finish_within_the_body(&self, write: usize) -> Body {
-        let store = Self(self.0.clone());
+        let store = Self(self.0.clone(), self.1);
         Body::from_stream(stream::once(async move {
             store.travel().await;
             if store.fails() {
@@ -366,15 +379,15 @@ fn principal_of(request: &Request) -> Principal {
     }
 }
 
-fn range_of(request: &Request) -> Option<ByteRange> {
+pub fn range_of(request: &Request) -> Option<ByteRange> {
     header(&request.headers, RANGE).map(|range| ByteRange::parse(range).unwrap())
 }
 
-fn lost() -> Failure {
+pub fn lost() -> Failure {
     Failure::unknown_outcome(Error::unavailable("The connection broke."))
 }
 
-fn refusal(status: u16) -> Response {
+pub fn refusal(status: u16) -> Response {
     Error::new(
         StatusCode::from_u16(status).unwrap(),
         "InternalError",

@@ -84,6 +84,8 @@ pub struct Key {
 
 pub struct World {
     pub clock: Clock,
+    /// How many proxies there are. Several make up a shared cache.
+    pub nodes: usize,
     pub dataset: Dataset,
     /// In the order of listings.
     pub keys: Vec<Key>,
@@ -104,7 +106,7 @@ pub struct World {
 
 impl World {
     /// The costly datasets are chosen by the seed's number, not at random, so that any hundred seeds include each.
-    pub fn draw(seed: u64, clock: Clock) -> Self {
+    pub fn draw(seed: u64, clock: Clock, nodes: usize) -> Self {
         let dataset = match (clock, seed % 100) {
             (_, 99) => Dataset::Large,
             (Clock::Real, number) if number % 2 == 0 => Dataset::Crowded,
@@ -129,6 +131,7 @@ impl World {
         }
         Self {
             clock,
+            nodes,
             dataset,
             used,
             principals,

@@ -45,7 +45,7 @@ pub async fn act(session: &Session) {
         (_, 95..97) => purge(session, pick([&world.keys[key].name, prefix_of(world, key)])).await,
         (_, 97..99) => {
             let name = Name::new(BUCKET, &world.keys[key].name).unwrap();
-            world.history.lock().note_warming(key);
+            world.history.lock().note_warming(session.node, key);
             session.leaving_sometimes(session.proxy.warm(name)).await;
         }
         _ => world.damage_disk(),
@@ -243,7 +243,12 @@ async fn purge(session: &Session, prefix: &str) {
     let keys = world.keys_under(prefix, "");
     let mut history = world.history.lock();
     let ended = history.stamp();
-    history.purges.push(Purge { keys, began, ended });
+    history.purges.push(Purge {
+        node: session.node,
+        keys,
+        began,
+        ended,
+    });
 }
 
 pub fn write_around(world: &World, key: usize) {

@@ -63,6 +63,7 @@ impl<'a> Pager<'a> {
             let mut history = world.history.lock();
             let began = history.stamp();
             history.listings.push(Listing {
+                node: session.node,
                 principal: session.principal,
                 prefix: prefix.into(),
                 no_cache,

@@ -38,6 +38,7 @@ pub async fn read(session: &Session, mut question: Question) -> Option<Content> 
         let mut history = world.history.lock();
         let began = history.stamp();
         history.reads.push(Read {
+            node: session.node,
             question,
             began,
             ended: Stamp::NEVER,

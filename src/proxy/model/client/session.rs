@@ -17,6 +17,8 @@ use crate::s3::{Caller, Identity, Request};
 #[derive(Clone)]
 pub struct Session {
     pub world: Arc<World>,
+    /// The number of `proxy` among the nodes.
+    pub node: usize,
     pub proxy: Arc<Proxy>,
     pub principal: Principal,
 }

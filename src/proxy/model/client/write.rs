@@ -18,6 +18,7 @@ pub async fn write(session: &Session, key: usize) {
     let number = {
         let mut history = session.world.history.lock();
         history.writes.push(Write {
+            node: session.node,
             keys,
             effect,
             received: Stamp::NEVER,
@@ -47,7 +48,8 @@ fn plan(session: &Session, key: usize) -> (Request, Vec<usize>, Effect) {
     let content = world.new_content(key);
     let (request, effect) = match fastrand::u8(..10) {
         0 => (session.request(Method::DELETE, name, []), Effect::Delete),
-        1 => (
+        // A tag that is set through another node changes nothing that a listing shows, so no promise covers it.
+        1 if world.nodes == 1 => (
             session.request(Method::PUT, &format!("{name}?tagging"), []),
             Effect::Relabel,
         ),

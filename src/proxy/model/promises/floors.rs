@@ -21,9 +21,9 @@ pub fn trailing(world: &World) -> Duration {
 }
 
 /// A request that begins after a write has ended, even a refused one, relies on nothing from before that write.
-pub fn after_writes(history: &History, key: usize, began: Stamp) -> Stamp {
+pub fn after_writes(history: &History, node: usize, key: usize, began: Stamp) -> Stamp {
     let mut floor = Stamp::default();
-    for write in &history.writes {
+    for write in history.writes.iter().filter(|write| write.node == node) {
         if write.ended < began && write.received != Stamp::NEVER && write.keys.contains(&key) {
             let has_landed = write.landed != Stamp::NEVER;
             floor = floor.max(if has_landed { write.landed } else { write.received });
@@ -33,8 +33,8 @@ pub fn after_writes(history: &History, key: usize, began: Stamp) -> Stamp {
     floor.min(began)
 }
 
-pub fn after_purges(history: &History, key: usize, began: Stamp) -> Stamp {
-    let purges = history.purges.iter();
+pub fn after_purges(history: &History, node: usize, key: usize, began: Stamp) -> Stamp {
+    let purges = history.purges.iter().filter(|purge| purge.node == node);
     let over = purges.filter(|purge| purge.ended < began && purge.keys.contains(&key));
     over.map(|purge| purge.began).max().unwrap_or_default()
 }

@@ -87,11 +87,11 @@ fn check_key(world: &World, history: &History, listing: &Listing, key: usize, fl
         "no listing is older than the settings allow",
     )?;
     require(
-        until >= floors::after_writes(history, key, began).before(lag),
+        until >= floors::after_writes(history, listing.node, key, began).before(lag),
         "a listing follows your writes",
     )?;
     require(
-        until >= floors::after_purges(history, key, began).before(lag),
+        until >= floors::after_purges(history, listing.node, key, began).before(lag),
         "a purge forgets listings",
     )
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::floors::{self, Verdict, require};
-use crate::proxy::model::history::{Denial, History, Question, Read, Reply, Right, Stamp, State};
+use crate::proxy::model::history::{Denial, History, Listing, Question, Read, Reply, Right, Stamp, State};
 use crate::proxy::model::settings::{Ages, is_commit_log};
 use crate::proxy::model::world::{Clock, World};
 use crate::s3::ByteRange;
@@ -72,8 +72,18 @@ impl Case<'_> {
     }
 
     fn reads_of_the_key(&self) -> impl Iterator<Item = &Read> {
-        let key = self.read.question.key;
-        self.history.reads.iter().filter(move |other| other.question.key == key)
+        let (node, key) = (self.read.node, self.read.question.key);
+        self.history
+            .reads
+            .iter()
+            .filter(move |other| other.node == node && other.question.key == key)
+    }
+
+    fn listings(&self) -> impl Iterator<Item = &Listing> {
+        self.history
+            .listings
+            .iter()
+            .filter(|listing| listing.node == self.read.node)
     }
 
     /// The reads of the key that were answered before this one began.
@@ -114,7 +124,7 @@ impl Case<'_> {
             require(until >= began, "a 412 or 416 is confirmed first")?;
         }
         require(
-            until >= floors::after_writes(self.history, question.key, began),
+            until >= floors::after_writes(self.history, self.read.node, question.key, began),
             "read your writes",
         )?;
         require(until >= self.open_floor().before(lag), "close-to-open")?;
@@ -122,7 +132,7 @@ impl Case<'_> {
             until >= self.listing_floor().before(lag),
             "no answer is older than a listing's",
         )?;
-        let purged = floors::after_purges(self.history, question.key, began);
+        let purged = floors::after_purges(self.history, self.read.node, question.key, began);
         require(until >= purged.before(lag), "a purge forgets")?;
         require(until >= self.age_floor(), "no answer is older than the settings allow")?;
         if let Some(age) = self.reply.age {
@@ -213,7 +223,7 @@ impl Case<'_> {
             .filter(|head| head.reply.as_ref().is_none_or(|reply| reply.status < 400))
             .map(|head| (head.began, head.ended));
         let key = read.question.key;
-        let listings = self.history.listings.iter();
+        let listings = self.listings();
         let listings = listings
             .filter(|listing| listing.entry(key).is_some() || listing.status.is_none() && listing.keys.contains(&key))
             .map(|listing| (listing.began, listing.ended));
@@ -235,7 +245,7 @@ impl Case<'_> {
     fn listing_floor(&self) -> Stamp {
         let mut floor = Stamp::default();
         let principal = self.read.question.principal;
-        let listings = self.history.listings.iter();
+        let listings = self.listings();
         for listing in listings.filter(|listing| listing.ended < self.read.began && listing.principal == principal) {
             if let Some(entry) = listing.entry(self.read.question.key) {
                 let named = self.states().iter().find(|state| entry.describes(state));

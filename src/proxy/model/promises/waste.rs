@@ -17,12 +17,14 @@
 //! | The factor is 3.5. | The promise says "about three". |
 //! | A read counts as the aligned 16 KiB pieces that it touches. | The cache fetches no less, with or without prefetching. |
 //! | A listing, or a GET that gets no bytes, counts as 16 KiB. | It costs a round trip, as a small read does. |
+//! | The answer to a GET of the first byte is never unused. | The proxy sends that to show the right to read. |
 //! | The last 64 KiB of a Parquet file are never unused. | The promise sets footers aside. The model's are shorter. |
 //! | After a HEAD, the object's first 256 KiB are an *index*, and 16 of those may go unused. | A read mostly follows a HEAD, and engines open that many files before they read any. |
 //! | After a listing of a commit log, its entries' first 256 KiB are indexes too. | A table's reader needs them all before it can read any data. |
 //!
 //! Retries need no allowance: only the bytes that the proxy took from a body count, and only within the range that it
-//! asked for. The model has no traces.
+//! asked for. The model has no traces. With a shared cache, the bound holds for each node, and what a node takes from
+//! that cache counts as sent by the store.
 //!
 //! For example, a client reads four objects of 10 KiB whose names count up. That is 64 KiB read, so the proxy may fetch
 //! 224 KiB of the next objects. If the fifth has 8 MiB and the proxy fetches all of it, the check fails.
@@ -43,14 +45,15 @@ const FREE_INDEXES: u64 = 16;
 type Span = Range<u64>;
 
 /// Gives the largest share of its bound that any directory's unused bytes reached.
-pub fn check(world: &World, history: &History) -> f64 {
+pub fn check(world: &World, history: &History, node: usize) -> f64 {
     let mut directories = BTreeMap::<&str, Directory>::new();
     let mut largest_share = 0.0;
-    for (at, key, step) in steps(world, history) {
+    for (at, key, step) in steps(world, history, node) {
         let prefix = world.directory_of(key);
         let directory = directories.entry(prefix).or_default();
         match step {
             Step::Get { range, size } => directory.get(key, range, size),
+            Step::Stripe(range) => directory.ask(key, range),
             Step::Head => directory.head(key),
             Step::List => {
                 directory.read += SMALLEST_READ;
@@ -66,7 +69,7 @@ pub fn check(world: &World, history: &History) -> f64 {
                     share <= 1.0 || unused == 0,
                     "broken promise: at {at:?}, {prefix} has {unused} unused bytes for {read} that were read\n{:?}\n{}",
                     world.settings,
-                    story(world, history, prefix, at),
+                    story(world, history, node, prefix, at),
                 );
                 largest_share = share.max(largest_share);
             }
@@ -81,6 +84,8 @@ enum Step<'a> {
         range: ByteRange,
         size: u64,
     },
+    /// Another node asks for this range. Those bytes are not unused, but they pay for nothing.
+    Stripe(ByteRange),
     Head,
     /// A client lists a prefix that includes the key's directory.
     List,
@@ -88,14 +93,14 @@ enum Step<'a> {
 }
 
 /// Everything that bears on the bound, in order of time, with the key that it concerns.
-fn steps<'a>(world: &World, history: &'a History) -> Vec<(Stamp, usize, Step<'a>)> {
+fn steps<'a>(world: &World, history: &'a History, node: usize) -> Vec<(Stamp, usize, Step<'a>)> {
     let mut steps = Vec::new();
     // A client that left early got no version, and may have been served any. It is credited with the largest.
     let largest_size = |key: usize| {
         let contents = history.states[key].iter().filter_map(|state| state.content);
         contents.map(|content| content.size).max().unwrap_or(0)
     };
-    for read in &history.reads {
+    for read in history.reads.iter().filter(|read| read.node == node) {
         let key = read.question.key;
         let size = match &read.reply {
             Some(reply) if reply.status < 500 => reply.content.map_or(0, |content| content.size),
@@ -111,17 +116,20 @@ fn steps<'a>(world: &World, history: &'a History) -> Vec<(Stamp, usize, Step<'a>
         };
         steps.push((read.began, key, step));
     }
-    for &(at, key) in &history.warmed {
+    for &(at, _, key) in history.warmed.iter().filter(|(_, warmed, _)| *warmed == node) {
         let range = ByteRange::From(0);
         let size = largest_size(key);
         steps.push((at, key, Step::Get { range, size }));
     }
-    for listing in &history.listings {
+    for asked in history.stripes_asked.iter().filter(|asked| asked.node == node) {
+        steps.push((asked.at, asked.key, Step::Stripe(asked.range)));
+    }
+    for listing in history.listings.iter().filter(|listing| listing.node == node) {
         let mut keys = Vec::from_iter(listing.keys.clone());
         keys.dedup_by_key(|key| world.directory_of(*key));
         steps.extend(keys.into_iter().map(|key| (listing.began, key, Step::List)));
     }
-    for served in &history.served {
+    for served in history.served.iter().filter(|served| served.node == node) {
         if let (Some(key), Some(sent)) = (served.key, &served.sent) {
             steps.push((served.at, key, Step::Answer(served, sent)));
         }
@@ -149,6 +157,10 @@ struct Object {
 impl Directory {
     fn get(&mut self, key: usize, range: ByteRange, size: u64) {
         self.read += length(&rounded(range, size)).max(SMALLEST_READ);
+        self.ask(key, range);
+    }
+
+    fn ask(&mut self, key: usize, range: ByteRange) {
         let object = self.objects.entry(key).or_default();
         object.asked.push(range);
         object.unused = without(&object.unused, range);
@@ -159,6 +171,9 @@ impl Directory {
     }
 
     fn receive(&mut self, key: usize, served: &Served, sent: &Sent, is_parquet: bool) {
+        if served.range == Some(ByteRange::Between(0, 0)) {
+            return;
+        }
         let size = sent.size;
         // Some stores ignore the range and send the whole object, which is not the prefetcher's doing.
         let wanted = served.range.unwrap_or(ByteRange::From(0)).resolve(size);
@@ -224,15 +239,16 @@ fn without(spans: &[Sent], range: ByteRange) -> Vec<Sent> {
 }
 
 /// One line for each step in the directory `prefix`, up to the time `until`.
-fn story(world: &World, history: &History, prefix: &str, until: Stamp) -> String {
+fn story(world: &World, history: &History, node: usize, prefix: &str, until: Stamp) -> String {
     let mut lines = String::new();
-    for (at, key, step) in steps(world, history) {
+    for (at, key, step) in steps(world, history, node) {
         if at > until || world.directory_of(key) != prefix {
             continue;
         }
         let name = &world.keys[key].name;
         lines += &match step {
             Step::Get { range, size } => format!("{at:?}: GET {name} {range} of {size}\n"),
+            Step::Stripe(range) => format!("{at:?}: another node asks for {name} {range}\n"),
             Step::Head => format!("{at:?}: HEAD {name}\n"),
             Step::List => format!("{at:?}: LIST\n"),
             Step::Answer(served, Sent { size, span }) => {
