@@ -81,6 +81,13 @@ def test_a_warm_cache_is_warm_beside_another_run_which_does_not_count_it(direct,
     assert (idle["requests"], sum(idle["served_bytes"].values()), idle["upstreams"][0]["requests"]) == (0, 0, 0)
 
 
+def test_footers_are_kept_too(direct, wire, begin, path):
+    data, _first = seed(direct, path, 8 * MiB + 10 * KiB), begin()
+    for most in MiB, KiB:
+        assert begin().client.get(path, "-500000").body == data[-500_000:]
+        assert body_bytes(wire.take()) <= most
+
+
 def test_another_run_never_gets_an_old_version(direct, begin, path):
     runs = begin(), begin(), begin()
     for turn, writer in enumerate([direct, runs[0].client, runs[1].client]):

@@ -3,6 +3,7 @@
 //! A `NameRef` only gives access to the entry. The jobs that are done with one are functions and types of other files,
 //! which `mod.rs` lists.
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,6 +28,8 @@ pub struct NameRef {
     pub(super) entry: Arc<Entry>,
     /// Set by `warm`. The tiers keep what is fetched through this handle in preference to what was read earlier.
     pub(super) is_warming: bool,
+    /// The size that a listing or a table's log has given, which tells where a suffix probably lies.
+    pub(super) likely_size: Option<NonZeroU64>,
 }
 
 impl NameRef {
@@ -36,6 +39,7 @@ impl NameRef {
             requester,
             entry,
             is_warming: false,
+            likely_size: None,
         }
     }
 
@@ -46,6 +50,7 @@ impl NameRef {
             requester: requester.clone(),
             entry,
             is_warming: false,
+            likely_size: None,
         })
     }
 
@@ -57,6 +62,7 @@ impl NameRef {
             requester,
             entry,
             is_warming: false,
+            likely_size: None,
         })
     }
 
@@ -65,6 +71,11 @@ impl NameRef {
             is_warming: true,
             ..self
         }
+    }
+
+    pub fn with_likely_size(self, size: Option<u64>) -> Self {
+        let likely_size = size.and_then(NonZeroU64::new);
+        Self { likely_size, ..self }
     }
 
     /// Another name of the same upstream on the same terms, if the key's paths cover it.

@@ -56,7 +56,7 @@ pub struct ProbeOptions {
 pub struct Registered {
     pub lookup: Arc<Lookup>,
     options: ProbeOptions,
-    shared_cache: Option<Arc<SharedCache>>,
+    shared_cache: Option<SharedRange>,
 }
 
 impl Registered {
@@ -67,14 +67,14 @@ impl Registered {
         }
         // `Cache-Control` takes whole seconds.
         options.max_age = Duration::from_secs(options.max_age.as_secs());
-        // A suffix goes to the store, since its stripe is not known before the object's size is.
-        let mut shared_cache = None;
-        if let LookupKind::Bytes(ByteRange::Between(..)) = kind {
-            shared_cache = name.shared_cache(state.last_head().map(|cached| &cached.head)).cloned();
-        }
+        let shared_cache = SharedRange::of(name, state, &kind);
         let request = match &shared_cache {
             None => kind.clone(),
-            Some(it) if options.must_show_access || state.needs_get(name.terms()) || it.prefers_a_get(name.name()) => {
+            Some(shared)
+                if options.must_show_access
+                    || state.needs_get(name.terms())
+                    || shared.cache.prefers_a_get(name.name()) =>
+            {
                 options.with_checksums = false;
                 LookupKind::OneByte
             }
@@ -115,6 +115,28 @@ impl Registered {
     }
 }
 
+/// The bytes of a lookup that are left to a shared cache.
+struct SharedRange {
+    cache: Arc<SharedCache>,
+    range: ByteRange,
+}
+
+impl SharedRange {
+    fn of(name: &NameRef, state: &State, kind: &LookupKind) -> Option<Self> {
+        let LookupKind::Bytes(mut range) = *kind else {
+            return None;
+        };
+        let head = state.last_head().map(|cached| &cached.head);
+        let cache = name.shared_cache(head)?.clone();
+        // Between two runs there is no load balancer that needs to know the stripe.
+        if cache.link != Link::Local {
+            let likely_size = name.likely_size.map(u64::from).or(head.map(|head| head.version.size));
+            range = ranges::for_shared_cache(range, likely_size)?;
+        }
+        Some(Self { cache, range })
+    }
+}
+
 /// The time since the last write, change or refusal that this proxy knows of for the name. A cache further up may
 /// not give an answer older than that, since it could be from before the event.
 fn quiet_for(name: &NameRef, state: &State, now: Moment) -> Duration {
@@ -135,7 +157,7 @@ struct Probe {
     lookup: Arc<Lookup>,
     options: ProbeOptions,
     /// Set if the lookup's bytes are to come from there.
-    shared_cache: Option<Arc<SharedCache>>,
+    shared_cache: Option<SharedRange>,
 }
 
 impl Probe {
@@ -146,7 +168,7 @@ impl Probe {
             && matches!(answer, Ok(_) | Err(LookupError::Refused(_)))
         {
             let head = answer.as_ref().ok().map(|answer| &answer.cached.head);
-            shared.note_lookup(self.name.name(), sent, head);
+            shared.cache.note_lookup(self.name.name(), sent, head);
         }
         answer
     }
@@ -154,20 +176,23 @@ impl Probe {
     /// A key with an identity of its own waits for the store's word. Otherwise it could make the shared cache fetch, with
     /// that cache's rights, what the key may not read.
     fn get_early(&self) -> Option<EarlyGet> {
-        let shared = self.shared_cache.as_ref()?;
-        let LookupKind::Bytes(range @ ByteRange::Between(first, _)) = self.lookup.kind else {
-            return None;
-        };
-        if self.name.terms().has_identity() && shared.link != Link::Local {
+        let SharedRange { cache, range } = self.shared_cache.as_ref()?;
+        if self.name.terms().has_identity() && cache.link != Link::Local {
             return None;
         }
+        let range = *range;
+        let offset = if let ByteRange::Between(first, _) = range {
+            first
+        } else {
+            0
+        };
         let (name, is_prefetch) = (self.name.clone(), self.options.is_prefetch);
         let request = move || {
             let mut request = name.requester.object_request(&name.entry, Some(range));
             request.is_prefetch = is_prefetch;
             request
         };
-        Some(shared.get_early(self.name.requester.origin.upstream.clone(), request, first))
+        Some(cache.get_early(self.name.requester.origin.upstream.clone(), request, offset))
     }
 
     async fn ask_store(&self, early: Option<EarlyGet>) -> Answer {
@@ -243,7 +268,7 @@ impl Probe {
             (_, Some(_)) => self.lookup.brings(size),
             (_, None) => None,
         };
-        let early = early.filter(|_| self.shared_cache.as_ref().is_some_and(|it| it.may_carry(&head)));
+        let early = early.filter(|_| self.shared_cache.as_ref().is_some_and(|it| it.cache.may_carry(&head)));
         let shown = if matches!(kind, LookupKind::Head) {
             Access::Head
         } else {

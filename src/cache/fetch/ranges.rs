@@ -96,6 +96,16 @@ pub fn taken_from_answer(range: ByteRange, with_checksums: bool, size: u64) -> O
     range.resolve(size)
 }
 
+/// What to ask a shared cache for, in place of a lookup's `range`. Such a request has to name its stripe, so a suffix
+/// needs the object's likely size. `None` leaves the lookup to the store.
+pub fn for_shared_cache(range: ByteRange, likely_size: Option<u64>) -> Option<ByteRange> {
+    let ByteRange::Suffix(_) = range else {
+        return Some(range);
+    };
+    let span = range.resolve(likely_size?)?;
+    (span::first_stripe(&span) == span).then(|| ByteRange::of(&span))
+}
+
 /// What a reader considers next: one stripe's part of `rest`, the bytes that it still has to read. The fetches for
 /// all bytes in front of `from` have been arranged.
 pub fn reader_stripe(rest: &Span, from: u64, size: u64) -> Span {

@@ -28,7 +28,7 @@ pub struct Requester {
     pub(super) origin: Arc<Origin>,
     pub(super) terms: Terms,
     pub(super) caller: Option<Arc<Caller>>,
-    pub(super) asker: Asker,
+    pub asker: Asker,
 }
 
 impl Requester {

@@ -35,6 +35,9 @@ pub const SHARED_BLOCK_TIMEOUT: Duration = Duration::from_secs(5);
 /// is used, but counts as a failure.
 pub const LATE_FACTOR: u32 = 4;
 pub const LATE_AFTER: Duration = Duration::from_millis(500);
+/// A longer answer is never late. Long reads queue behind each other on any link, and fetch ahead to make up for it. If
+/// they left a busy shared cache, every node would load the same bytes from the store at the worst moment.
+pub const LARGEST_LATE: u64 = 1 << 20;
 /// The longest that it is left alone between two trials.
 pub const LONGEST_SHARED_PAUSE: Duration = Duration::from_secs(300);
 /// The most buckets for which its failures are remembered.

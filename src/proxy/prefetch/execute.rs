@@ -246,7 +246,7 @@ fn name_for(reader: &NameRef, plan: &Plan) -> Option<NameRef> {
     if plan.name == *reader.name() {
         return Some(reader.clone());
     }
-    reader.sibling(&plan.name)
+    Some(reader.sibling(&plan.name)?.with_likely_size(plan.size))
 }
 
 /// Tells the cache that a client is expected at this name. That holds whether or not the plan ever starts.

@@ -19,6 +19,8 @@ pub struct Plan {
     pub listed_at: Moment,
     /// It fetches an index or a log. A client reads those first, so they may be paid for later.
     pub may_borrow: bool,
+    /// The object's size, if a listing or a log has given it.
+    pub size: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,11 +52,18 @@ impl Plan {
             fetch,
             listed_at: Moment::NEVER,
             may_borrow: false,
+            size: None,
         }
     }
 
     pub fn bytes(name: &Name, version: u64, span: Span) -> Self {
         Self::new(name.clone(), Fetch::Bytes { version, span })
+    }
+
+    /// `u64::MAX` stands for a size that is not known.
+    pub fn of_size(self, size: u64) -> Self {
+        let size = Some(size).filter(|size| *size != u64::MAX);
+        Self { size, ..self }
     }
 
     pub fn borrowing(self) -> Self {

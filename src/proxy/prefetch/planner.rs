@@ -36,7 +36,7 @@ fn predictors(cache: &config::Cache) -> Vec<Box<dyn Predictor>> {
 pub struct Location<'a> {
     name: &'a Name,
     pub dataset: &'a str,
-    place: Option<Place>,
+    pub place: Option<Place>,
 }
 
 impl<'a> Location<'a> {
@@ -250,6 +250,7 @@ mod tests {
         let mut expected = Vec::from_iter((0..=8).map(footer));
         for plan in &mut expected[1..] {
             plan.listed_at = Moment(7);
+            plan.size = Some(100 << 20);
         }
         assert_eq!(Vec::from_iter(plans.into_iter().map(|(_, plan)| plan)), expected);
     }

@@ -130,6 +130,7 @@ impl Observation<'_> {
         let names = set.names.read();
         let (key, size) = names.get(position)?;
         let mut plan = self.open(key, size, opening)?;
+        plan.size = Some(size);
         plan.listed_at = set.listed_at;
         Some(plan)
     }

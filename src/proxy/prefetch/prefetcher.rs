@@ -56,6 +56,11 @@ impl Prefetcher {
         Some(range)
     }
 
+    /// The size that a recent listing gave for this object.
+    pub fn listed_size(&self, name: &Name) -> Option<u64> {
+        Some(self.planner.locate(name).place?.size)
+    }
+
     /// A listing of this prefix is about to be answered. Starts what should travel beside it.
     pub fn before_listing(self: &Arc<Self>, prefix: &NameRef) {
         let location = Location::of_prefix(prefix.name(), dataset(prefix.name().as_str()));

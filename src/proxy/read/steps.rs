@@ -71,7 +71,7 @@ impl Proxy {
 
     async fn miss(
         &self,
-        name: NameRef,
+        mut name: NameRef,
         read: &ReadRequest<'_>,
         mut options: LookupOptions<'_>,
         event: &mut Event,
@@ -83,6 +83,10 @@ impl Proxy {
         if let Some(prefetcher) = self.prefetcher_for(&name)
             && read.version_id.is_none()
         {
+            if self.cache.shared_cache().is_some() {
+                let size = prefetcher.listed_size(name.name());
+                name = name.with_likely_size(size);
+            }
             options.range = prefetcher.before_lookup(&name, read.bytes());
         }
         for _ in 0..STARTS {

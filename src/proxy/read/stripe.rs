@@ -47,6 +47,7 @@ impl Proxy {
         event.asked = read.asked();
         let offset = match read.range {
             Some(ByteRange::Between(first, last)) if first / STRIPE == last / STRIPE => first,
+            Some(ByteRange::Suffix(_)) if requester.asker == Asker::Run => 0,
             _ => return Err(stripe::bad_range()),
         };
         let hold = requester.answer_for_stripe(&request.name, offset);

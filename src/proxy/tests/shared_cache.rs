@@ -167,6 +167,23 @@ async fn prefetches_and_warming_use_it_and_it_prefetches_nothing_itself() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_footers_of_listed_files_are_fetched_once() {
+    let names = Vec::from_iter((0..20).map(|number| format!("lake/t/{number:02}.parquet")));
+    let store = Arc::new(Store::new(names.clone(), 9 << 20).with_latency(ROUND_TRIP));
+    let cache = node(&store).await;
+    for expected in [names.len(), 0] {
+        let sidecar = Rig::new(store.clone(), |_| {}).await;
+        connect(&sidecar, &cache);
+        sidecar.send(list("t/")).await;
+        for name in &names {
+            assert!(round_trips(&sidecar, get_range(name, "-8")).await <= 1);
+        }
+        sleep(MINUTE).await;
+        assert_eq!(gets(&store), expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_request_for_a_stripe_must_stay_within_it_and_is_never_passed_on() {
     let store = store(20 << 20);
     let (cache, behind) = (node(&store).await, node(&store).await);

@@ -14,11 +14,12 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::breaker::{Breaker, FIRST_PAUSE, Turn};
 use super::stripes::{StripeHold, Stripes, stripe_id};
+use crate::cache::base::span;
 use crate::cache::blocks::pending::FillError;
 use crate::cache::fetch::origin::{Bytestream, verify};
 use crate::cache::fetch::tuning::{
-    LATE_AFTER, LATE_FACTOR, LONGEST_SHARED_PAUSE, MAX_ERROR_BODY, MOST_SHARED_BUCKETS, SHARED_BLOCK_TIMEOUT,
-    SHARED_TIMEOUT,
+    LARGEST_LATE, LATE_AFTER, LATE_FACTOR, LONGEST_SHARED_PAUSE, MAX_ERROR_BODY, MOST_SHARED_BUCKETS,
+    SHARED_BLOCK_TIMEOUT, SHARED_TIMEOUT,
 };
 use crate::metrics::Metrics;
 use crate::s3::{Error, Head, Name, Request, Response, is_outage, stripe};
@@ -296,13 +297,14 @@ impl EarlyGet {
 
 impl Reply {
     async fn accept(self, head: &Head, offset: u64) -> Option<Bytestream> {
-        let Self { response, receipt } = self;
+        let Self { response, mut receipt } = self;
         let Ok(verified) = timeout(SHARED_TIMEOUT, verify(response, &head.version, offset, 0)).await else {
             receipt.time_out(receipt.sent);
             return None;
         };
         match verified {
             Ok(stream) => {
+                receipt.is_late &= span::length(&stream.span) <= LARGEST_LATE;
                 if receipt.is_late {
                     receipt.fail("slow", "it answered much later than the store does");
                 } else {

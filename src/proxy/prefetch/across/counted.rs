@@ -133,5 +133,7 @@ impl Counted {
 fn first_files(seen: &Observation<'_>, page: &Listing) -> Option<Vec<Plan>> {
     let opening = seen.profile.opening?;
     let files = fetchable(page).take(FILES_OF_A_LISTING);
-    files.map(|(name, size)| seen.open(name.key(), size, opening)).collect()
+    files
+        .map(|(name, size)| Some(seen.open(name.key(), size, opening)?.of_size(size)))
+        .collect()
 }

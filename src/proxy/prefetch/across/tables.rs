@@ -191,7 +191,7 @@ impl Table {
                 (Some(size), Some(opening))
                     if !had_footer && (opening != Opening::Footer || size <= seen.profile.dense_bytes()) =>
                 {
-                    seen.open(&key, size, opening)
+                    seen.open(&key, size, opening).map(|plan| plan.of_size(size))
                 }
                 (Some(size), _) if tail == 0 && size >= 16 * LIKELY_TAIL_READ && self.files.len() <= TRIAL as usize => {
                     end_of(seen, &key, size, LIKELY_TAIL_READ)
@@ -213,7 +213,7 @@ fn end_of(seen: &Observation<'_>, key: &str, size: u64, tail: u64) -> Option<Pla
     } else {
         Fetch::Open(ByteRange::Suffix(length))
     };
-    Some(Plan::new(name, fetch).borrowing())
+    Some(Plan::new(name, fetch).of_size(size).borrowing())
 }
 
 pub struct Tables {
