@@ -45,7 +45,7 @@ impl OtherRuns {
             is_proxys_disk: proxys.is_some(),
             disk: match proxys {
                 Some(tier) => tier,
-                None => DiskTier::open(disk, metrics.clone()).await?,
+                None => DiskTier::open(disk, proxy.metrics.clone()).await?,
             },
             config,
             by_store: moka::sync::Cache::builder()
@@ -82,6 +82,16 @@ impl OtherRuns {
         let requester = Requester::new(&cache, &origin, terms, None).on_behalf_of(Asker::Run);
         let mut unused = Event::new(request.name.clone(), Asked::Other, Answer::Other, Outcome::Miss);
         proxy.read_stripe(requester, request, &mut unused).await
+    }
+
+    pub async fn purge(&self, proxy: &Proxy, prefix: &str) -> Result<(), Error> {
+        self.by_store.invalidate_all();
+        let stored = if self.is_proxys_disk {
+            proxy.cache.purge(prefix).await
+        } else {
+            self.disk.purge(prefix).await
+        };
+        stored.map_err(|error| Error::internal(format!("The purge could not be stored: {error}.")))
     }
 
     /// Flushes the disk tier, unless that is the proxy's to do.

@@ -79,6 +79,9 @@ impl Proxy {
     /// Forgets every `BUCKET/KEY` that starts with `prefix`.
     pub async fn purge(&self, prefix: &str) -> Result<(), Error> {
         let stored = self.cache.purge(prefix).await;
+        if let Some(shared) = self.cache.shared_cache() {
+            shared.purge(prefix).await?;
+        }
         stored.map_err(|error| Error::internal(format!("The purge holds now, but may not after a restart: {error}.")))
     }
 

@@ -9,6 +9,9 @@ pub const STRIPE: HeaderName = HeaderName::from_static("x-nearside-stripe");
 /// The request left its sender over TLS. A load balancer may hide that from the receiver.
 pub const OVER_TLS: HeaderName = HeaderName::from_static("x-nearside-tls");
 
+/// Between two runs, a GET of `/` with this parameter purges the prefix that is its value.
+pub const PURGE: &str = "x-nearside-purge";
+
 const OWN: &str = "OwnStripe";
 const BAD_RANGE: &str = "InvalidStripe";
 

@@ -80,7 +80,7 @@ impl Instance {
         super::huge_pages::limit(config);
         let users = Arc::new(Users::of_this_machine());
         let mut for_proxy = config.clone();
-        if part.as_ref().is_some_and(Part::is_guest) {
+        if part.as_ref().is_some_and(|part| !part.opens_the_disk()) {
             for_proxy.cache.disk = None;
         }
         let proxy = Proxy::new(&for_proxy, upstreams.clone(), metrics.clone()).await?;

@@ -159,10 +159,28 @@ def test_a_disk_that_cannot_be_reached_leaves_a_run_its_memory(direct, start, be
     assert alone.stats()["shared_cache"]["last_error"]["cause"].endswith("cannot be reached.")
 
 
+def test_runs_that_cannot_meet_still_run(direct, begin, path, tmp_path):
+    (tmp_path / "disk").mkdir()
+    (tmp_path / "disk/nearside-runs").touch()
+    data, runs = seed(direct, path, MiB), [begin("--disk-path", tmp_path / "disk") for _ in range(2)]
+    assert all(each.client.get(path).body == data for each in runs)
+
+
+@pytest.mark.parametrize("first_ends", [False, True])
+def test_a_purge_reaches_the_disk_from_any_run(direct, wire, begin, bucket, first_ends):
+    objects, first, second = fill(direct, bucket, ["gone/a", "kept/a"], MiB), begin(), begin()
+    hit_share(second.client, objects, objects)
+    if first_ends:
+        first.end()
+    assert run("purge", f"s3://{bucket}/gone/", "--admin", second.admin.url)[0] == 0
+    assert fetched_by_a_later_run(begin, wire, objects) // MiB == 1
+
+
 def test_the_extra_tiers_of_earlier_releases_go(shell, tmp_path):  # noqa: F811
     home = tmp_path / ".cache/nearside"
     for number in range(4):
         (home / f"disk-{number}").mkdir(parents=True)
         (home / f"disk-{number}/kept").touch()
+        (home / f"disk-{number}.lock").touch()
     assert run("run", "--", "true", env=shell)[0] == 0
     assert [each.parent.name for each in home.glob("disk-*/kept")] == ["disk-0"]

@@ -12,6 +12,7 @@ use super::requester::{Asker, Requester};
 use super::shared::Cache;
 use super::shared_cache::SharedCache;
 use super::tuning::{CHANGING_FOR_AGES, LONGEST_CHANGING};
+use crate::cache::base::span::BLOCK;
 use crate::cache::base::time::{Exchange, Moment};
 use crate::cache::names::access::{Directory, Terms};
 use crate::cache::names::catalog::Entry;
@@ -102,8 +103,9 @@ impl NameRef {
     pub(super) fn shared_cache(&self, head: Option<&Head>) -> Option<&Arc<SharedCache>> {
         let shared = self.cache().shared_cache()?;
         let is_wanted = self.asker() == Asker::Client && head.is_none_or(|head| shared.may_carry(head));
-        // The files of a commit log are small, and often looked for before they exist.
-        (is_wanted && !is_commit_log(self.name().key()) && shared.is_worth_asking(self.name())).then_some(shared)
+        // A commit log's files are often looked for before they exist, and all but its checkpoints are tiny.
+        let is_small_log = is_commit_log(self.name().key()) && head.is_none_or(|head| head.version.size <= BLOCK);
+        (is_wanted && !is_small_log && shared.is_worth_asking(self.name())).then_some(shared)
     }
 
     pub fn limits(&self) -> Limits {

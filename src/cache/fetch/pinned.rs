@@ -98,9 +98,10 @@ impl PinnedVersion {
     /// The part of `block` that lies in `wanted`, counted as served from `source` or else from where the block was.
     pub(super) fn serve(&self, block: &Arc<Block>, wanted: &Span, source: Option<Source>) -> bytes::Bytes {
         let (data, found_in) = self.tiers().serve(self.blocks(), block, wanted);
-        if self.handle.asker() != Asker::Run {
-            self.tiers().count_served(source.unwrap_or(found_in), data.len() as u64);
+        if self.handle.asker() == Asker::Run {
+            return data;
         }
+        self.tiers().count_served(source.unwrap_or(found_in), data.len() as u64);
         let read = span::overlap(wanted, &block.span());
         self.handle
             .cache()

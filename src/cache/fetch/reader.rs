@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use super::fill::{self, Fill, FillBudget};
 use super::found::{Found, reader_memory};
 use super::pinned::PinnedVersion;
+use super::requester::Asker;
 use super::tuning::READER_ATTEMPTS;
 use super::window::{Extent, Window};
 use super::{ranges, records};
@@ -193,7 +194,7 @@ impl Reader {
                 }
             };
             let is_own = self.join_fill(&pending);
-            if !is_own && !self.brought.contains(&offset) {
+            if !is_own && !self.brought.contains(&offset) && self.object.handle.asker() != Asker::Run {
                 self.object.tiers().coalesced.inc();
             }
             let began = Instant::now();

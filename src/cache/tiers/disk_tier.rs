@@ -25,6 +25,12 @@ impl DiskTier {
         Disk::is_in_use(settings)
     }
 
+    /// For a tier with no cache over it. Gives up every `BUCKET/KEY` that starts with `prefix`.
+    pub async fn purge(&self, prefix: &str) -> std::io::Result<()> {
+        self.addresses.purge(prefix);
+        self.disk.save().await
+    }
+
     /// Writes what is queued, and gives up the directories.
     pub async fn close(&self) {
         self.disk.close().await;

@@ -93,12 +93,13 @@ async fn use_cache_directory(defaults: &mut Vec<Flag>, trace_name: &str) -> Opti
 }
 
 fn remove_unless_in_use(home: &Path, tier: &str) {
-    let lock = home.join(format!("{tier}.lock"));
-    if File::open(&lock).is_ok_and(|file| file.try_lock().is_err()) {
-        return;
+    let (path, lock) = (home.join(tier), home.join(format!("{tier}.lock")));
+    // Only a tier that `run` made has such a file beside it. A run of an earlier release may still hold it.
+    let Ok(held) = File::open(&lock) else { return };
+    if held.try_lock().is_ok() {
+        let _ = fs::remove_dir_all(path);
+        let _ = fs::remove_file(lock);
     }
-    let _ = fs::remove_dir_all(home.join(tier));
-    let _ = fs::remove_file(lock);
 }
 
 /// The same command, in the same directory and against the same store, is the same job.

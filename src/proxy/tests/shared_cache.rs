@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
@@ -127,7 +128,24 @@ async fn one_in_front_of_another_store_is_left_alone() {
     for number in 0..50 {
         round_trips(&sidecar, get(name(number))).await;
     }
-    assert!((1..=7).contains(&way.requests.load(Relaxed)));
+    assert!((1..=14).contains(&way.requests.load(Relaxed)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn objects_that_have_changed_do_not_count_against_it_even_in_a_trial() {
+    let store = store(1000);
+    let (cache, sidecar) = (node(&store).await, node(&store).await);
+    let way = connect(&sidecar, &cache);
+    *way.delay.lock() = HOUR;
+    round_trips(&sidecar, get(name(99))).await;
+    *way.delay.lock() = MILLISECOND;
+    sleep(MINUTE).await;
+    join_all((0..20).map(|number| cache.send(get(name(number))))).await;
+    (0..20).for_each(|number| store.overwrite(&name(number)));
+    assert_eq!(sidecar.send(get(name(0))).await.version(), 1);
+    let replies = join_all((1..20).map(|number| sidecar.send(get(name(number))))).await;
+    assert!(replies.iter().all(|reply| reply.version() == 1));
+    assert_eq!(sidecar.proxy.metrics.shared_cache_bytes.get(), 20 * 1000);
 }
 
 #[tokio::test(start_paused = true)]

@@ -171,7 +171,7 @@ impl Status {
         let outcomes = sum_by("outcome", series(&self.metrics().shared_cache_requests));
         let sum = |names: &[&str]| names.iter().map(|name| count(&outcomes, name)).sum::<u64>();
         let errors = sum(&["declined", "differs", "slow", "failed"]);
-        let requests = errors + sum(&["used", "own"]);
+        let requests = errors + sum(&["used", "own", "outdated"]);
         let last_error = report.last_error.map(|(cause, time)| incident(cause, time));
         let health = match &last_error {
             _ if report.is_left_alone => "failing",

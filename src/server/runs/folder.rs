@@ -101,6 +101,11 @@ pub fn of_this_user(stream: UnixStream) -> io::Result<UnixStream> {
     Ok(stream)
 }
 
+pub async fn is_tier_in_use(disk: &Disk) -> bool {
+    let disk = disk.clone();
+    on_disk(move || Ok(DiskTier::is_in_use(&disk))).await.unwrap_or(false)
+}
+
 async fn on_disk<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
     timeout(DISK_TIMEOUT, spawn_blocking(work)).await??
 }

@@ -23,6 +23,8 @@ use crate::upstream::{Failure, Upstream};
 /// How long reads wait for a host, once for each time that the last one is lost. After that they go to the store, while
 /// the search goes on.
 const HANDOVER: Duration = Duration::from_secs(2);
+/// They stop waiting sooner if nobody is even listening. A host that is ending frees the tier within about this time.
+const VACANCY: Duration = Duration::from_millis(300);
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 const LONGEST_RETRY: Duration = Duration::from_secs(1);
 const MOST_CALLERS: u64 = 256;
@@ -45,9 +47,24 @@ pub struct Guest {
 
 /// The search for one host, and then the connections to it.
 struct Session {
-    sender: watch::Receiver<Option<Sender>>,
+    search: watch::Receiver<Search>,
     began: Instant,
     task: AbortOnDropHandle<()>,
+}
+
+enum Search {
+    UnderWay,
+    InVainSoFar,
+    Found(Sender),
+}
+
+impl Search {
+    fn sender(&self) -> Option<&Sender> {
+        match self {
+            Self::Found(sender) => Some(sender),
+            Self::UnderWay | Self::InVainSoFar => None,
+        }
+    }
 }
 
 impl Guest {
@@ -76,37 +93,41 @@ impl Guest {
     /// A lost host is replaced only here, when bytes are needed. So an idle run leaves the tier to the next new one,
     /// which can use it directly.
     async fn sender(&self) -> Option<Sender> {
-        let (mut sender, deadline) = {
+        let (mut search, deadline) = {
             let mut session = self.session.lock();
             let current = session.as_mut()?;
-            if current.task.is_finished() || current.sender.borrow().as_ref().is_some_and(Sender::is_closed) {
+            if current.task.is_finished() || current.search.borrow().sender().is_some_and(Sender::is_closed) {
                 *current = self.new_session()?;
             }
-            (current.sender.clone(), current.began + HANDOVER)
+            (current.search.clone(), current.began + HANDOVER)
         };
-        let connected = timeout_at(deadline, sender.wait_for(Option::is_some)).await;
-        connected.ok()?.ok()?.clone()
+        let ended = timeout_at(deadline, search.wait_for(|it| !matches!(it, Search::UnderWay))).await;
+        ended.ok()?.ok()?.sender().cloned()
     }
 
     fn new_session(&self) -> Option<Session> {
         let guest = self.myself.upgrade()?;
-        let (tell, sender) = watch::channel(None);
+        let (tell, search) = watch::channel(Search::UnderWay);
+        let began = Instant::now();
         let task = tokio::spawn(async move {
             let mut pause = FIRST_RETRY;
             while guest.meet_host(&tell).await.is_err() {
+                if began.elapsed() >= VACANCY {
+                    tell.send_replace(Search::InVainSoFar);
+                }
                 sleep(pause).await;
                 pause = (2 * pause).min(LONGEST_RETRY);
             }
         });
         Some(Session {
-            sender,
-            began: Instant::now(),
+            search,
+            began,
             task: AbortOnDropHandle::new(task),
         })
     }
 
     /// Fails if no host can be reached. Otherwise it gives `tell` the way to the host, and returns when that is lost.
-    async fn meet_host(self: &Arc<Self>, tell: &watch::Sender<Option<Sender>>) -> io::Result<()> {
+    async fn meet_host(self: &Arc<Self>, tell: &watch::Sender<Search>) -> io::Result<()> {
         self.take_over_if_free().await?;
         let run = fastrand::u64(..);
         let connect = async || {
@@ -116,7 +137,7 @@ impl Guest {
         };
         let fetching = connect().await?;
         let (sender, asking) = Sender::over(connect().await?).await?;
-        tell.send_replace(Some(sender));
+        tell.send_replace(Search::Found(sender));
         tokio::select! {
             () = asking => {}
             () = wire::serve(fetching, |request| self.clone().fetch(request)) => {}
@@ -160,10 +181,12 @@ impl Guest {
 #[async_trait]
 impl Upstream for Guest {
     async fn send(&self, mut request: Request) -> Result<Response, Failure> {
-        let store = encode_component(self.proxy()?.store_of(&request.name)?).to_string();
-        request
-            .headers
-            .extend(HeaderValue::try_from(store).ok().map(|it| (wire::STORE, it)));
+        if request.operation == Operation::GetObject {
+            let store = encode_component(self.proxy()?.store_of(&request.name)?).to_string();
+            request
+                .headers
+                .extend(HeaderValue::try_from(store).ok().map(|it| (wire::STORE, it)));
+        }
         if let Some(caller) = &request.caller
             && let Some(principal) = caller.principal()
         {

@@ -18,7 +18,7 @@ use super::folder::{HostLock, of_this_user};
 use super::wire::{self, Greeting, Sender};
 use crate::config::{Config, Disk};
 use crate::proxy::{OtherRuns, Proxy};
-use crate::s3::{Error, Request, Response, header, is_outage};
+use crate::s3::{Error, Request, Response, header, is_outage, stripe};
 use crate::upstream::{Failure, Upstream};
 
 /// Further guests wait in the socket's backlog, and use memory alone meanwhile.
@@ -98,6 +98,13 @@ impl Guests {
     }
 
     async fn answer(self: Arc<Self>, sender: Sender, request: Request) -> Result<Response, Error> {
+        if let Some(prefix) = request.query.get(stripe::PURGE) {
+            return self
+                .reads
+                .purge(&self.proxy, prefix)
+                .await
+                .map(|()| Response::default());
+        }
         let caller = request.headers.get(wire::CALLER).cloned();
         let through = ThroughGuest { sender, caller };
         let store = header(&request.headers, wire::STORE).unwrap_or_default();

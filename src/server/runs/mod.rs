@@ -19,6 +19,7 @@ mod guest;
 mod host;
 mod wire;
 
+use std::io;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -31,10 +32,11 @@ use crate::config::{Config, Disk};
 use crate::proxy::Proxy;
 
 /// A run's part, as it is decided before its proxy starts.
-pub struct Part {
-    disk: Disk,
-    folder: Folder,
-    lock: Option<HostLock>,
+pub enum Part {
+    Host(Disk, HostLock),
+    Guest(Disk, Folder),
+    /// The runs cannot meet, and another process has the disk tier.
+    MemoryAlone,
 }
 
 pub enum Role {
@@ -47,26 +49,38 @@ impl Part {
     /// opens the tier as `serve` would, and reports what is wrong with it.
     pub async fn choose(config: &Config) -> Option<Self> {
         let disk = config.cache.disk.clone()?;
-        let folder = Folder::make(&disk).await.ok()?;
-        let lock = folder.try_lock(&disk).await.ok()?;
-        Some(Self { disk, folder, lock })
+        let meeting = async {
+            let folder = Folder::make(&disk).await?;
+            io::Result::Ok(match folder.try_lock(&disk).await? {
+                Some(lock) => Self::Host(disk.clone(), lock),
+                None => Self::Guest(disk.clone(), folder),
+            })
+        };
+        match meeting.await {
+            Ok(part) => Some(part),
+            Err(error) if folder::is_tier_in_use(&disk).await => {
+                tracing::warn!("cannot share the disk tier with other runs, so this one has memory alone: {error}");
+                Some(Self::MemoryAlone)
+            }
+            Err(_) => None,
+        }
     }
 
-    pub fn is_guest(&self) -> bool {
-        self.lock.is_none()
+    pub fn opens_the_disk(&self) -> bool {
+        matches!(self, Self::Host(..))
     }
 
-    /// `None` for a guest that has a shared cache in its settings, and uses that instead.
     pub async fn play(self, proxy: &Arc<Proxy>, config: &Config) -> Result<Option<Role>> {
-        if let Some(lock) = self.lock {
-            return Ok(Some(Role::Host(Host::start(lock, proxy, config, &self.disk).await?)));
-        }
-        if config.shared_cache.is_some() {
-            return Ok(None);
-        }
-        let guest = Guest::start(self.folder, proxy, config, self.disk);
-        proxy.use_shared_cache(guest.clone(), Link::Local);
-        Ok(Some(Role::Guest(guest)))
+        Ok(match self {
+            Self::Host(disk, lock) => Some(Role::Host(Host::start(lock, proxy, config, &disk).await?)),
+            // A proxy has one shared cache at most, and the one in its settings comes first.
+            Self::Guest(disk, folder) if config.shared_cache.is_none() => {
+                let guest = Guest::start(folder, proxy, config, disk);
+                proxy.use_shared_cache(guest.clone(), Link::Local);
+                Some(Role::Guest(guest))
+            }
+            Self::Guest(..) | Self::MemoryAlone => None,
+        })
     }
 }
 

@@ -19,8 +19,8 @@ pub struct Breaker {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Turn {
     Ordinary,
-    /// The one request after a pause.
-    Trial,
+    /// The one request after a pause of this length.
+    Trial(Duration),
 }
 
 impl Breaker {
@@ -42,7 +42,14 @@ impl Breaker {
         };
         let pause = (2 * last).min(longest_pause);
         self.pause = Some((pause, Instant::now() + pause));
-        Some(Turn::Trial)
+        Some(Turn::Trial(last))
+    }
+
+    /// A trial has shown nothing, so the next request may try at once.
+    pub fn give_back(&mut self, turn: Turn) {
+        if let (Turn::Trial(last), Some(pause)) = (turn, &mut self.pause) {
+            *pause = (last, Instant::now());
+        }
     }
 
     pub fn note_success(&mut self) {

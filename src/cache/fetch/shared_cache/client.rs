@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
 use http::header::IF_MATCH;
-use http::{HeaderValue, StatusCode};
+use http::{HeaderValue, Method, StatusCode};
 use parking_lot::Mutex;
 use prometheus::{IntCounter, IntCounterVec};
 use tokio::time::{Instant, timeout};
@@ -22,7 +22,7 @@ use crate::cache::fetch::tuning::{
     SHARED_BLOCK_TIMEOUT, SHARED_TIMEOUT,
 };
 use crate::metrics::Metrics;
-use crate::s3::{Error, Head, Name, Request, Response, is_outage, stripe};
+use crate::s3::{Error, Head, Name, Operation, Request, Response, Version, is_outage, stripe};
 use crate::upstream::Upstream;
 
 /// What lies between this proxy and the shared cache.
@@ -56,7 +56,7 @@ struct Bucket {
 }
 
 pub struct SharedCacheReport {
-    /// It has been given up for some bucket, and has not helped there since.
+    /// It is paused for some bucket, or has been given up for all and not tried since.
     pub is_left_alone: bool,
     pub last_error: Option<(String, SystemTime)>,
 }
@@ -73,6 +73,8 @@ pub struct Receipt {
     bucket: Arc<Bucket>,
     sent: Instant,
     is_late: bool,
+    /// `None` once the request has failed. A trial that is dropped with no verdict is given back.
+    turn: Mutex<Option<Turn>>,
 }
 
 /// A GET that travels beside the lookup, before the version is known. The store takes the shared cache's place at once
@@ -99,10 +101,21 @@ impl SharedCache {
     }
 
     pub fn report(&self) -> SharedCacheReport {
+        let any = |holds: fn(&Breaker) -> bool| self.buckets.iter().any(|(_, bucket)| holds(&bucket.breaker.lock()));
         SharedCacheReport {
-            is_left_alone: self.buckets.iter().any(|(_, bucket)| bucket.breaker.lock().is_open()),
+            is_left_alone: any(Breaker::is_paused) || any(Breaker::is_open) && !any(|it| !it.is_open()),
             last_error: self.last_error.lock().clone(),
         }
+    }
+
+    /// Another run has this user's disk tier, so a purge has to reach that. Other shared caches are not this proxy's.
+    pub async fn purge(&self, prefix: &str) -> Result<(), Error> {
+        if self.link != Link::Local {
+            return Ok(());
+        }
+        let mut request = Request::new(Operation::ListBuckets, Method::GET, Name::service());
+        request.query.set(stripe::PURGE, prefix);
+        self.send(request).await.map(drop)
     }
 
     pub(in crate::cache) fn answer_for(&self, name: &Name, offset: u64) -> StripeHold {
@@ -185,6 +198,7 @@ impl SharedCache {
                 return None;
             };
             let mut receipt = self.receipt(bucket, Instant::now());
+            *receipt.turn.get_mut() = Some(turn);
             let stripe = self.stripes.hold(stripe_id(&request.name, offset));
             let answer = tokio::select! {
                 biased;
@@ -250,7 +264,7 @@ impl SharedCache {
             _ if self.link == Link::Local => Duration::MAX,
             Turn::Ordinary => SHARED_TIMEOUT,
             // A late answer would fail the trial anyway.
-            Turn::Trial => SHARED_TIMEOUT.min(self.late_after()),
+            Turn::Trial(_) => SHARED_TIMEOUT.min(self.late_after()),
         }
     }
 
@@ -273,6 +287,7 @@ impl SharedCache {
             bucket,
             sent,
             is_late: false,
+            turn: Mutex::default(),
         }
     }
 
@@ -288,8 +303,13 @@ impl EarlyGet {
         match self.0.await.ok().flatten().ok_or(false)? {
             EarlyReply::Store(response) => verify(response, &head.version, offset, 0).await.map_err(|_| false),
             EarlyReply::Shared(reply) => {
-                let names_a_version = reply.response.status().is_success();
-                reply.accept(head, offset).await.ok_or(names_a_version)
+                let named = Version::of_reply(reply.response.status(), reply.response.headers());
+                // The request named no version, so another one is no fault of the shared cache's.
+                if named.is_some_and(|(version, _)| version != head.version) {
+                    reply.receipt.cache.count("outdated");
+                    return Err(true);
+                }
+                reply.accept(head, offset).await.ok_or(false)
             }
         }
     }
@@ -349,11 +369,20 @@ impl Receipt {
 
     fn note_failure(&self, outcome: &str, cause: &str, since: Instant, is_timeout: bool) {
         self.cache.count(outcome);
+        self.turn.lock().take();
         *self.cache.last_error.lock() = Some((cause.to_owned(), SystemTime::now()));
         let has_opened = self.bucket.breaker.lock().note_failure(since, is_timeout);
         // A run's log goes to its user's terminal, where the end of another run is no news.
         if has_opened && self.cache.link != Link::Local {
             tracing::warn!(why = ?cause, "leaving the shared cache alone for a while, and asking the store");
+        }
+    }
+}
+
+impl Drop for Receipt {
+    fn drop(&mut self) {
+        if let Some(turn) = self.turn.get_mut().take() {
+            self.bucket.breaker.lock().give_back(turn);
         }
     }
 }
