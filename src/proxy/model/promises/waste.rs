@@ -17,6 +17,7 @@
 //! | The factor is 3.5. | The promise says "about three". |
 //! | A read counts as the aligned 16 KiB pieces that it touches. | The cache fetches no less, with or without prefetching. |
 //! | A listing, or a GET that gets no bytes, counts as 16 KiB. | It costs a round trip, as a small read does. |
+//! | A GET that gets a 412 counts as its range. | Next files' footers are fetched as long as a GET's range, before its answer is known. |
 //! | The answer to a GET of the first byte is never unused. | The proxy sends that to show the right to read. |
 //! | The last 64 KiB of a Parquet file are never unused. | The promise sets footers aside. The model's are shorter. |
 //! | After a HEAD, the object's first 256 KiB are an *index*, and 16 of those may go unused. | A read mostly follows a HEAD, and engines open that many files before they read any. |
@@ -95,7 +96,8 @@ enum Step<'a> {
 /// Everything that bears on the bound, in order of time, with the key that it concerns.
 fn steps<'a>(world: &World, history: &'a History, node: usize) -> Vec<(Stamp, usize, Step<'a>)> {
     let mut steps = Vec::new();
-    // A client that left early got no version, and may have been served any. It is credited with the largest.
+    // A client that left early got no version, and may have been served any. It is credited with the largest. So is
+    // one whose condition failed.
     let largest_size = |key: usize| {
         let contents = history.states[key].iter().filter_map(|state| state.content);
         contents.map(|content| content.size).max().unwrap_or(0)
@@ -103,7 +105,7 @@ fn steps<'a>(world: &World, history: &'a History, node: usize) -> Vec<(Stamp, us
     for read in history.reads.iter().filter(|read| read.node == node) {
         let key = read.question.key;
         let size = match &read.reply {
-            Some(reply) if reply.status < 500 => reply.content.map_or(0, |content| content.size),
+            Some(reply) if reply.status < 500 && reply.status != 412 => reply.content.map_or(0, |content| content.size),
             _ => largest_size(key),
         };
         // A store may ignore a relayed range. The client then receives the whole object, so none of it is unused.
