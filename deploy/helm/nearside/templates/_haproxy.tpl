@@ -14,7 +14,8 @@ backend stripes
   # A reader turns to the store after 3 s. Before that, a node that is gone or silent is passed over for the next.
   timeout connect 500ms
   timeout server 2s
-  timeout check 600ms
+  # Two checks of a second each fit into that too. Shorter ones take a node that is only busy for dead.
+  timeout check 1s
   retries 2
   option redispatch 1
   retry-on conn-failure empty-response response-timeout
