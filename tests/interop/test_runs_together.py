@@ -76,7 +76,9 @@ def test_a_warm_cache_is_warm_beside_another_run_which_does_not_count_it(direct,
     first, second = begin(), begin()
     assert second.client.get(path).body == objects[path]
     assert body_bytes(wire.take()) <= KiB
-    assert second.stats()["served_bytes"]["shared"] == 20 * MiB and second.stats()["shared_cache"]["health"] == "healthy"
+    assert (
+        second.stats()["served_bytes"]["shared"] == 20 * MiB and second.stats()["shared_cache"]["health"] == "healthy"
+    )
     idle = first.stats()
     assert (idle["requests"], sum(idle["served_bytes"].values()), idle["upstreams"][0]["requests"]) == (0, 0, 0)
 
