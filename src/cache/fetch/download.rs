@@ -25,6 +25,8 @@ pub struct Download {
     /// Which of the primary and its replicas is asked first: the one after the last whose body broke.
     first_turn: usize,
     breaks: Breaks,
+    /// Set while `stream` comes from a shared cache.
+    receipt: Option<Receipt>,
     early: Option<EarlyGet>,
     /// How many more bodies may come from the shared cache.
     shared_bodies_left: u8,
@@ -62,17 +64,14 @@ impl Download {
             piece: Bytes::new(),
             first_turn: 0,
             breaks: Breaks::default(),
+            receipt: None,
             early,
             shared_bodies_left: SHARED_BODIES,
         }
     }
 
     pub fn is_from_shared_cache(&self) -> bool {
-        self.receipt().is_some()
-    }
-
-    fn receipt(&self) -> Option<&Receipt> {
-        self.stream.as_ref()?.receipt.as_ref()
+        self.receipt.is_some()
     }
 
     /// Sends a request for the start of `rest`, unless a body is open already.
@@ -100,18 +99,19 @@ impl Download {
         {
             stream = shared.fetch(request, head, rest.start).await;
         }
-        let stream = match stream {
+        let (stream, receipt) = match stream {
             Some(stream) => stream,
             None => {
                 let origin = &name.requester.origin;
-                origin.fetch(request, head, rest.start, self.first_turn).await?
+                (origin.fetch(request, head, rest.start, self.first_turn).await?, None)
             }
         };
-        self.shared_bodies_left = match stream.receipt {
+        self.shared_bodies_left = match receipt {
             Some(_) => self.shared_bodies_left.saturating_sub(1),
             None => 0,
         };
         self.stream = Some(stream);
+        self.receipt = receipt;
         Ok(())
     }
 
@@ -124,7 +124,7 @@ impl Download {
             self.close().await;
         }
         self.connect(&(offset..fill_end)).await?;
-        if let Some(longest) = self.receipt().map(Receipt::block_timeout) {
+        if let Some(longest) = self.receipt.as_ref().map(Receipt::block_timeout) {
             return Ok(self.read_shared_block(data, block, longest).await);
         }
         let Err(error) = self.copy_from_body(data, block).await else {
@@ -142,7 +142,7 @@ impl Download {
     async fn read_shared_block(&mut self, data: &mut Vec<u8>, block: &Span, longest: Duration) -> Progress {
         let (began, had) = (Instant::now(), data.len());
         let copied = timeout(longest, self.copy_from_body(data, block)).await;
-        if let Some(receipt) = self.receipt() {
+        if let Some(receipt) = &self.receipt {
             match &copied {
                 Ok(Ok(())) => {
                     receipt.note_block((data.len() - had) as u64);
@@ -156,6 +156,7 @@ impl Download {
             self.shared_bodies_left = 0;
         }
         self.stream = None;
+        self.receipt = None;
         self.piece = Bytes::new();
         Progress::ResumeAfter(Duration::ZERO)
     }
@@ -190,10 +191,11 @@ impl Download {
     /// Lets go of the open body. Its connection can be used again only if the body's end has been seen.
     pub async fn close(&mut self) {
         self.piece = Bytes::new();
+        let receipt = self.receipt.take();
         if let Some(mut stream) = self.stream.take()
             && stream.span.is_empty()
         {
-            let longest = stream.receipt.map_or(Duration::MAX, |receipt| receipt.block_timeout());
+            let longest = receipt.map_or(Duration::MAX, |receipt| receipt.block_timeout());
             let _ = timeout(longest, stream.body.next_piece()).await;
         }
     }

@@ -7,11 +7,11 @@
 //! | Job | Files |
 //! |---|---|
 //! | Who asks, and for what | `shared` (the `Cache`), `requester`, `origin`, `name_ref`, `address`, `options` |
-//! | Which version a name has | `fresh`, `find`, `sharing`, `probe`, `found`, `stale`, `relayed` |
+//! | Which version a name has | `fresh`, `find`, `sharing`, `register`, `probe`, `found`, `stale`, `relayed` |
 //! | Versions from the disk and from listings | `records`, `bulk` |
 //! | Listings | `listing`, `page`, `cached_pages`, `pages_ahead`, `long_listing` |
 //! | The bytes of a version | `pinned`, `reader`, `window`, `fill`, `download`, `write_batch` |
-//! | Bytes from other caches | `shared_cache` |
+//! | Bytes from other caches | `shared_cache`, `shared_range` |
 //! | The range of every GET | `ranges` |
 //! | Writes | `fence`, `staging` |
 //! | What the prefetcher may do | `prefetch` |
@@ -39,10 +39,12 @@ mod probe;
 mod ranges;
 pub mod reader;
 mod records;
+mod register;
 pub mod relayed;
 pub mod requester;
 pub mod shared;
 pub mod shared_cache;
+mod shared_range;
 mod sharing;
 pub mod staging;
 pub mod stale;

@@ -9,7 +9,6 @@ use http::header::{AGE, CACHE_CONTROL, IF_MATCH};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use prometheus::IntCounter;
 
-use super::shared_cache::Receipt;
 use super::tuning::{MAX_ERROR_BODY, REPLICA_DELAY};
 use crate::cache::base::span::Span;
 use crate::cache::blocks::pending::FillError;
@@ -72,8 +71,6 @@ pub struct Bytestream {
     pub span: Span,
     /// Who sends it: 0 is the primary, and the replicas follow.
     pub turn: usize,
-    /// Set if it is a shared cache that sends it.
-    pub receipt: Option<Receipt>,
 }
 
 impl Origin {
@@ -139,12 +136,7 @@ pub(super) async fn verify(
     let (reply, body) = response.into_parts();
     match reply.status {
         StatusCode::OK | StatusCode::PARTIAL_CONTENT => match Version::of_reply(reply.status, &reply.headers) {
-            Some((found, span)) if found == *version && span.contains(&offset) => Ok(Bytestream {
-                body,
-                span,
-                turn,
-                receipt: None,
-            }),
+            Some((found, span)) if found == *version && span.contains(&offset) => Ok(Bytestream { body, span, turn }),
             Some((found, _)) if found == *version => Err(FillError::Failed(Error::unavailable(
                 "The upstream sent other bytes than were asked for.",
             ))),

@@ -12,7 +12,6 @@ use std::time::Duration;
 
 use http::header::{RANGE, VIA};
 use http::{HeaderMap, HeaderValue, StatusCode};
-use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::download::Start;
@@ -20,12 +19,13 @@ use super::fill::{Fill, FillBudget};
 use super::name_ref::NameRef;
 use super::origin::{Bytestream, age_of, limit_age};
 use super::pinned::PinnedVersion;
-use super::shared_cache::{EarlyGet, Link, SharedCache};
+use super::shared_cache::EarlyGet;
+use super::shared_range::SharedRange;
 use super::tuning::MAX_ERROR_BODY;
 use super::{ranges, records};
 use crate::cache::base::budget::{Lease, Priority};
 use crate::cache::base::span::{self, Span};
-use crate::cache::base::time::{Exchange, Moment};
+use crate::cache::base::time::Exchange;
 use crate::cache::blocks::map::BlockMap;
 use crate::cache::names::access::Access;
 use crate::cache::names::lookup::{Answer, CachedHead, Confirmation, Lookup, LookupError, LookupKind, Refusal};
@@ -50,106 +50,17 @@ pub struct ProbeOptions {
     pub lease: Arc<Lease>,
 }
 
-/// A lookup that is entered in the name's state and has yet to be sent. Other readers may be waiting for it already, so
-/// the caller must [`send`](Self::send) it with no `await` in between.
-#[must_use]
-pub struct Registered {
-    pub lookup: Arc<Lookup>,
-    options: ProbeOptions,
-    shared_cache: Option<SharedRange>,
-}
-
-impl Registered {
-    pub fn new(name: &NameRef, state: &mut State, kind: LookupKind, mut options: ProbeOptions) -> Self {
-        let sent = name.cache().time.mark();
-        if options.max_age.as_secs() > 0 {
-            options.max_age = options.max_age.min(quiet_for(name, state, sent));
-        }
-        // `Cache-Control` takes whole seconds.
-        options.max_age = Duration::from_secs(options.max_age.as_secs());
-        let shared_cache = SharedRange::of(name, state, &kind);
-        let request = match &shared_cache {
-            None => kind.clone(),
-            Some(shared)
-                if options.must_show_access
-                    || state.needs_get(name.terms())
-                    || shared.cache.prefers_a_get(name.name()) =>
-            {
-                options.with_checksums = false;
-                LookupKind::OneByte
-            }
-            Some(_) => LookupKind::Head,
-        };
-        let lookup = Arc::new(Lookup {
-            kind,
-            request,
-            terms: name.terms().clone(),
-            sent,
-            oldest: sent.before(options.max_age),
-            with_checksums: options.with_checksums,
-            is_prefetch: options.is_prefetch,
-            answer: watch::Sender::new(None),
-        });
-        state.lookup_sent(lookup.clone());
-        Self {
-            lookup,
-            options,
-            shared_cache,
-        }
-    }
-
-    /// Call this with the state's lock released. A runtime that is shutting down drops the new task at once, and
-    /// dropping a `Probe` takes that lock.
-    pub fn send(self, name: &NameRef) -> Arc<Lookup> {
-        let probe = Probe {
-            name: name.clone(),
-            lookup: self.lookup.clone(),
-            options: self.options,
-            shared_cache: self.shared_cache,
-        };
-        tokio::spawn(async move {
-            let answer = probe.ask().await;
-            probe.finish(answer);
-        });
-        self.lookup
-    }
-}
-
-/// The bytes of a lookup that are left to a shared cache.
-struct SharedRange {
-    cache: Arc<SharedCache>,
-    range: ByteRange,
-}
-
-impl SharedRange {
-    fn of(name: &NameRef, state: &State, kind: &LookupKind) -> Option<Self> {
-        let LookupKind::Bytes(mut range) = *kind else {
-            return None;
-        };
-        let head = state.last_head().map(|cached| &cached.head);
-        let cache = name.shared_cache(head)?.clone();
-        // Between two runs there is no load balancer that needs to know the stripe.
-        if cache.link != Link::Local {
-            let likely_size = name.likely_size.map(u64::from).or(head.map(|head| head.version.size));
-            range = ranges::for_shared_cache(range, likely_size)?;
-        }
-        Some(Self { cache, range })
-    }
-}
-
-/// The time since the last write, change or refusal that this proxy knows of for the name. A cache further up may
-/// not give an answer older than that, since it could be from before the event.
-fn quiet_for(name: &NameRef, state: &State, now: Moment) -> Duration {
-    let Some(written) = state.quiet_since(now) else {
-        return Duration::ZERO;
+pub fn spawn(name: &NameRef, lookup: Arc<Lookup>, options: ProbeOptions, shared_cache: Option<SharedRange>) {
+    let probe = Probe {
+        name: name.clone(),
+        lookup,
+        options,
+        shared_cache,
     };
-    let mut last_event = Moment::OPENED.max(written);
-    last_event.advance(state.barrier_for_any_version());
-    last_event.advance(state.refused_at(name.terms()));
-    if state.last_head().is_none() {
-        last_event.advance(name.cache().catalog.fences().last_listing(name.name()).shown);
-    }
-    now.since(last_event)
+    tokio::spawn(async move {
+        let answer = probe.ask().await;
+        probe.finish(answer);
+    });
 }
 
 struct Probe {
@@ -163,36 +74,16 @@ struct Probe {
 impl Probe {
     async fn ask(&self) -> Answer {
         let sent = Instant::now();
-        let answer = self.ask_store(self.get_early()).await;
-        if let Some(shared) = &self.shared_cache
+        let shared = self.shared_cache.as_ref();
+        let early = shared.and_then(|shared| shared.get_early(&self.name, self.options.is_prefetch));
+        let answer = self.ask_store(early).await;
+        if let Some(shared) = shared
             && matches!(answer, Ok(_) | Err(LookupError::Refused(_)))
         {
             let head = answer.as_ref().ok().map(|answer| &answer.cached.head);
             shared.cache.note_lookup(self.name.name(), sent, head);
         }
         answer
-    }
-
-    /// A key with an identity of its own waits for the store's word. Otherwise it could make the shared cache fetch, with
-    /// that cache's rights, what the key may not read.
-    fn get_early(&self) -> Option<EarlyGet> {
-        let SharedRange { cache, range } = self.shared_cache.as_ref()?;
-        if self.name.terms().has_identity() && cache.link != Link::Local {
-            return None;
-        }
-        let range = *range;
-        let offset = if let ByteRange::Between(first, _) = range {
-            first
-        } else {
-            0
-        };
-        let (name, is_prefetch) = (self.name.clone(), self.options.is_prefetch);
-        let request = move || {
-            let mut request = name.requester.object_request(&name.entry, Some(range));
-            request.is_prefetch = is_prefetch;
-            request
-        };
-        Some(cache.get_early(self.name.requester.origin.upstream.clone(), request, offset))
     }
 
     async fn ask_store(&self, early: Option<EarlyGet>) -> Answer {
@@ -276,12 +167,7 @@ impl Probe {
         };
         let budget = self.fill_budget(wanted.as_ref().map_or(0, span::length));
         let directory = name.directory();
-        let mut stream = Some(Bytestream {
-            body,
-            span,
-            turn: 0,
-            receipt: None,
-        });
+        let mut stream = Some(Bytestream { body, span, turn: 0 });
 
         let (cached, fill, may_read) = name.update(|state| {
             if !head.has_checksums

@@ -8,32 +8,21 @@ use std::time::{Duration, SystemTime};
 use http::header::IF_MATCH;
 use http::{HeaderValue, Method, StatusCode};
 use parking_lot::Mutex;
-use prometheus::{IntCounter, IntCounterVec};
 use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::breaker::{Breaker, FIRST_PAUSE, Turn};
+use super::receipt::{Link, Outcomes, Receipt};
 use super::stripes::{StripeHold, Stripes, stripe_id};
 use crate::cache::base::span;
 use crate::cache::blocks::pending::FillError;
 use crate::cache::fetch::origin::{Bytestream, verify};
 use crate::cache::fetch::tuning::{
-    LARGEST_LATE, LATE_AFTER, LATE_FACTOR, LONGEST_SHARED_PAUSE, MAX_ERROR_BODY, MOST_SHARED_BUCKETS,
-    SHARED_BLOCK_TIMEOUT, SHARED_TIMEOUT,
+    LARGEST_LATE, LATE_AFTER, LATE_FACTOR, LONGEST_SHARED_PAUSE, MAX_ERROR_BODY, MOST_SHARED_BUCKETS, SHARED_TIMEOUT,
 };
 use crate::metrics::Metrics;
 use crate::s3::{Error, Head, Name, Operation, Request, Response, Version, is_outage, stripe};
 use crate::upstream::Upstream;
-
-/// What lies between this proxy and the shared cache.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Link {
-    Plain,
-    Tls,
-    /// Another run of this user on this machine. It fetches with the asker's own identity, and the link itself notices
-    /// if that run hangs. So it is never late: it is as slow as the store.
-    Local,
-}
 
 pub struct SharedCache {
     upstream: Arc<dyn Upstream>,
@@ -43,14 +32,12 @@ pub struct SharedCache {
     stripes: Stripes,
     /// About the longest that the store has lately taken to answer.
     store_latency: Mutex<Option<Duration>>,
-    last_error: Mutex<Option<(String, SystemTime)>>,
-    requests: IntCounterVec,
-    bytes: IntCounter,
+    outcomes: Arc<Outcomes>,
 }
 
 #[derive(Default)]
 struct Bucket {
-    breaker: Mutex<Breaker>,
+    breaker: Arc<Mutex<Breaker>>,
     /// The last lookup met a refusal or a KMS key, of which a HEAD tells too little.
     prefers_a_get: AtomicBool,
 }
@@ -67,19 +54,12 @@ struct Reply {
     receipt: Receipt,
 }
 
-/// Goes with the body of an answer, to tell the breaker how that ended.
-pub struct Receipt {
-    cache: Arc<SharedCache>,
-    bucket: Arc<Bucket>,
-    sent: Instant,
-    is_late: bool,
-    /// `None` once the request has failed. A trial that is dropped with no verdict is given back.
-    turn: Mutex<Option<Turn>>,
-}
-
 /// A GET that travels beside the lookup, before the version is known. The store takes the shared cache's place at once
 /// if that fails or the stripe is this proxy's own, so the read still costs one round trip.
 pub struct EarlyGet(AbortOnDropHandle<Option<EarlyReply>>);
+
+/// A body of the right version, with a receipt if it is the shared cache that sends it.
+type Supplied = (Bytestream, Option<Receipt>);
 
 enum EarlyReply {
     Shared(Reply),
@@ -94,9 +74,7 @@ impl SharedCache {
             buckets: moka::sync::Cache::new(MOST_SHARED_BUCKETS),
             stripes: Stripes::default(),
             store_latency: Mutex::default(),
-            last_error: Mutex::default(),
-            requests: metrics.shared_cache_requests.clone(),
-            bytes: metrics.shared_cache_bytes.clone(),
+            outcomes: Outcomes::new(link, metrics),
         })
     }
 
@@ -104,7 +82,7 @@ impl SharedCache {
         let any = |holds: fn(&Breaker) -> bool| self.buckets.iter().any(|(_, bucket)| holds(&bucket.breaker.lock()));
         SharedCacheReport {
             is_left_alone: any(Breaker::is_paused) || any(Breaker::is_open) && !any(|it| !it.is_open()),
-            last_error: self.last_error.lock().clone(),
+            last_error: self.outcomes.last_error(),
         }
     }
 
@@ -132,7 +110,7 @@ impl SharedCache {
     pub(in crate::cache) fn is_worth_asking(&self, name: &Name) -> bool {
         let is_paused = self.bucket(name).breaker.lock().is_paused();
         if is_paused {
-            self.count("skipped");
+            self.outcomes.count("skipped");
         }
         !is_paused
     }
@@ -144,7 +122,7 @@ impl SharedCache {
 
     /// Takes in the store's answer to a lookup that was sent at `sent`, with its bytes left to the shared cache. `head`
     /// is `None` for a refusal.
-    pub(in crate::cache) fn note_lookup(self: &Arc<Self>, name: &Name, sent: Instant, head: Option<&Head>) {
+    pub(in crate::cache) fn note_lookup(&self, name: &Name, sent: Instant, head: Option<&Head>) {
         let mut latency = self.store_latency.lock();
         *latency = Some(sent.elapsed().max(latency.unwrap_or_default() * 7 / 8));
         drop(latency);
@@ -152,7 +130,7 @@ impl SharedCache {
         let prefers_a_get = head.is_none_or(|head| head.is_under_kms);
         bucket.prefers_a_get.store(prefers_a_get, Relaxed);
         if head.is_some_and(|head| !self.may_carry(head)) {
-            let receipt = self.receipt(bucket, sent);
+            let receipt = Receipt::new(&self.outcomes, &bucket.breaker, Turn::Ordinary);
             receipt.fail("declined", "objects under a KMS key are shared only over TLS");
         }
     }
@@ -175,11 +153,11 @@ impl SharedCache {
 
     /// The bytes of exactly the version of `head`. `None` if the store has to be asked.
     pub(in crate::cache) async fn fetch(
-        self: &Arc<Self>,
+        &self,
         request: impl Fn() -> Request,
         head: &Head,
         offset: u64,
-    ) -> Option<Bytestream> {
+    ) -> Option<Supplied> {
         let pinned = || {
             let mut request = request();
             request.headers.extend(head.etag().map(|etag| (IF_MATCH, etag)));
@@ -189,16 +167,15 @@ impl SharedCache {
     }
 
     /// Asks twice if the first node fails at once, since the load balancer may then choose another.
-    async fn get(self: &Arc<Self>, request: impl Fn() -> Request, offset: u64) -> Option<Reply> {
+    async fn get(&self, request: impl Fn() -> Request, offset: u64) -> Option<Reply> {
         for _ in 0..2 {
             let request = self.for_shared_cache(request(), offset);
             let bucket = self.bucket(&request.name);
             let Some(turn) = bucket.breaker.lock().take_turn(self.longest_pause()) else {
-                self.count("skipped");
+                self.outcomes.count("skipped");
                 return None;
             };
-            let mut receipt = self.receipt(bucket, Instant::now());
-            *receipt.turn.get_mut() = Some(turn);
+            let mut receipt = Receipt::new(&self.outcomes, &bucket.breaker, turn);
             let stripe = self.stripes.hold(stripe_id(&request.name, offset));
             let answer = tokio::select! {
                 biased;
@@ -211,7 +188,7 @@ impl SharedCache {
                     return Some(Reply { response, receipt });
                 }
                 Ok(Err(error)) if stripe::is_own(&error) => {
-                    self.count("own");
+                    self.outcomes.count("own");
                     return None;
                 }
                 Ok(Err(error)) if error.status == StatusCode::CONFLICT => {
@@ -280,33 +257,22 @@ impl SharedCache {
     fn bucket(&self, name: &Name) -> Arc<Bucket> {
         self.buckets.get_with_by_ref(name.bucket(), Arc::default)
     }
-
-    fn receipt(self: &Arc<Self>, bucket: Arc<Bucket>, sent: Instant) -> Receipt {
-        Receipt {
-            cache: self.clone(),
-            bucket,
-            sent,
-            is_late: false,
-            turn: Mutex::default(),
-        }
-    }
-
-    fn count(&self, outcome: &str) {
-        self.requests.with_label_values(&[outcome]).inc();
-    }
 }
 
 impl EarlyGet {
     /// The body, if it is of the version of `head`. Otherwise, whether asking the shared cache with `If-Match` may
     /// help: it may have answered with an older version, and that header makes it ask the store.
-    pub(in crate::cache) async fn accept(self, head: &Head, offset: u64) -> Result<Bytestream, bool> {
+    pub(in crate::cache) async fn accept(self, head: &Head, offset: u64) -> Result<Supplied, bool> {
         match self.0.await.ok().flatten().ok_or(false)? {
-            EarlyReply::Store(response) => verify(response, &head.version, offset, 0).await.map_err(|_| false),
+            EarlyReply::Store(response) => verify(response, &head.version, offset, 0)
+                .await
+                .map(|stream| (stream, None))
+                .map_err(|_| false),
             EarlyReply::Shared(reply) => {
                 let named = Version::of_reply(reply.response.status(), reply.response.headers());
                 // The request named no version, so another one is no fault of the shared cache's.
                 if named.is_some_and(|(version, _)| version != head.version) {
-                    reply.receipt.cache.count("outdated");
+                    reply.receipt.outcomes.count("outdated");
                     return Err(true);
                 }
                 reply.accept(head, offset).await.ok_or(false)
@@ -316,7 +282,7 @@ impl EarlyGet {
 }
 
 impl Reply {
-    async fn accept(self, head: &Head, offset: u64) -> Option<Bytestream> {
+    async fn accept(self, head: &Head, offset: u64) -> Option<Supplied> {
         let Self { response, mut receipt } = self;
         let Ok(verified) = timeout(SHARED_TIMEOUT, verify(response, &head.version, offset, 0)).await else {
             receipt.time_out(receipt.sent);
@@ -328,61 +294,13 @@ impl Reply {
                 if receipt.is_late {
                     receipt.fail("slow", "it answered much later than the store does");
                 } else {
-                    receipt.cache.count("used");
+                    receipt.outcomes.count("used");
                 }
-                return Some(Bytestream {
-                    receipt: Some(receipt),
-                    ..stream
-                });
+                return Some((stream, Some(receipt)));
             }
             Err(FillError::Failed(error)) => receipt.fail("failed", &error.to_string()),
             Err(_) => receipt.fail("differs", "it does not have the version that the store named"),
         }
         None
-    }
-}
-
-impl Receipt {
-    /// The longest that one block of the body may take.
-    pub(in crate::cache) fn block_timeout(&self) -> Duration {
-        if self.cache.link == Link::Local {
-            Duration::MAX
-        } else {
-            SHARED_BLOCK_TIMEOUT
-        }
-    }
-
-    pub(in crate::cache) fn note_block(&self, bytes: u64) {
-        self.cache.bytes.inc_by(bytes);
-        if !self.is_late {
-            self.bucket.breaker.lock().note_success();
-        }
-    }
-
-    pub(in crate::cache) fn fail(&self, outcome: &str, cause: &str) {
-        self.note_failure(outcome, cause, self.sent, false);
-    }
-
-    pub(in crate::cache) fn time_out(&self, since: Instant) {
-        self.note_failure("slow", "it did not answer in time", since, true);
-    }
-
-    fn note_failure(&self, outcome: &str, cause: &str, since: Instant, is_timeout: bool) {
-        self.cache.count(outcome);
-        self.turn.lock().take();
-        *self.cache.last_error.lock() = Some((cause.to_owned(), SystemTime::now()));
-        let has_opened = self.bucket.breaker.lock().note_failure(since, is_timeout);
-        // A run's log goes to its user's terminal, where the end of another run is no news.
-        if has_opened && self.cache.link != Link::Local {
-            tracing::warn!(why = ?cause, "leaving the shared cache alone for a while, and asking the store");
-        }
-    }
-}
-
-impl Drop for Receipt {
-    fn drop(&mut self) {
-        if let Some(turn) = self.turn.get_mut().take() {
-            self.bucket.breaker.lock().give_back(turn);
-        }
     }
 }

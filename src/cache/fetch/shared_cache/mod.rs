@@ -6,6 +6,7 @@
 //! | File | Job |
 //! |---|---|
 //! | `client` | Sends one request, and judges its answer. |
+//! | `receipt` | Books what became of it. |
 //! | `breaker` | Leaves a shared cache alone while it does not help. |
 //! | `stripes` | Keeps two caches from waiting for each other. |
 //!
@@ -20,7 +21,9 @@
 
 mod breaker;
 mod client;
+mod receipt;
 mod stripes;
 
-pub use client::{EarlyGet, Link, Receipt, SharedCache, SharedCacheReport};
+pub use client::{EarlyGet, SharedCache, SharedCacheReport};
+pub use receipt::{Link, Receipt};
 pub use stripes::StripeHold;
