@@ -216,7 +216,11 @@ fn overlap(one: &Span, other: &Span) -> Span {
 
 /// The aligned pieces of 16 KiB that `range` touches in an object of `size`.
 fn rounded(range: ByteRange, size: u64) -> Span {
-    let Some(span) = range.resolve(size) else { return 0..0 };
+    // A range that starts just past the end still touches the last piece.
+    let span = range
+        .resolve(size)
+        .or(range.resolve(size.next_multiple_of(SMALLEST_READ)));
+    let Some(span) = span else { return 0..0 };
     span.start / SMALLEST_READ * SMALLEST_READ..span.end.next_multiple_of(SMALLEST_READ).min(size)
 }
 
