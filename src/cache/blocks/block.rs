@@ -25,6 +25,13 @@ pub enum Source {
     Upstream,
 }
 
+impl Source {
+    /// Where a fill got its bytes from.
+    pub fn of_fill(is_copy: bool) -> Self {
+        if is_copy { Self::Shared } else { Self::Upstream }
+    }
+}
+
 /// Who is responsible for removing a block from its map.
 #[derive(Debug)]
 pub enum Owner {
@@ -94,11 +101,6 @@ impl Block {
     pub fn slice(&self, span: &Span) -> Bytes {
         self.data
             .slice((span.start - self.start) as usize..(span.end - self.start) as usize)
-    }
-
-    /// Where a fill got the block from.
-    pub fn fetched_from(&self) -> Source {
-        if self.is_copy { Source::Shared } else { Source::Upstream }
     }
 
     /// Where the block came from, for its first reader alone.

@@ -80,10 +80,9 @@ impl Download {
             return Ok(());
         }
         let (name, head) = (&self.object.handle, self.object.head());
-        let is_prefetch = self.is_prefetch;
         let request = || {
             let mut request = name.requester.object_request(&name.entry, Some(ranges::for_fill(rest)));
-            request.is_prefetch = is_prefetch;
+            request.is_prefetch = self.is_prefetch;
             request
         };
         let mut stream = None;

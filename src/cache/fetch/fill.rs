@@ -230,10 +230,10 @@ impl Fill {
         let map = self.object.blocks();
         // The metrics attribute a block's first read to `source`. A client who reads a prefetched block has a hit.
         let is_copy = self.download.is_from_shared_cache();
-        let source = match is_copy {
-            _ if self.status.is_prefetch => Source::Memory,
-            true => Source::Shared,
-            false => Source::Upstream,
+        let source = if self.status.is_prefetch {
+            Source::Memory
+        } else {
+            Source::of_fill(is_copy)
         };
         let mut block = Block::new(pending.span.start, data, source, owner, &tiers.memory.budget);
         block.is_copy = is_copy;

@@ -202,7 +202,7 @@ impl Reader {
             self.window.waited(offset, began.elapsed());
             match published {
                 Ok(block) => {
-                    let source = block.fetched_from();
+                    let source = Source::of_fill(block.is_copy);
                     return Ok(Some((block, Some(source))));
                 }
                 Err(FillError::Changed) => {

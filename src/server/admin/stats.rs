@@ -34,7 +34,6 @@ pub struct Stats {
     pub tiers: Vec<Tier>,
     pub upstreams: Vec<UpstreamStats>,
     /// The configured shared cache, or the other run whose disk tier this one uses. It is `failing` while it is left alone.
-    #[serde(default)]
     pub shared_cache: Option<UpstreamStats>,
     /// Empty for a caller who may not see names.
     pub busiest_prefixes: Vec<Prefix>,

@@ -169,14 +169,16 @@ impl SharedCache {
     /// Asks twice if the first node fails at once, since the load balancer may then choose another.
     async fn get(&self, request: impl Fn() -> Request, offset: u64) -> Option<Reply> {
         for _ in 0..2 {
-            let request = self.for_shared_cache(request(), offset);
+            let request = request();
+            let id = stripe_id(&request.name, offset);
+            let request = self.for_shared_cache(request, id);
             let bucket = self.bucket(&request.name);
             let Some(turn) = bucket.breaker.lock().take_turn(self.longest_pause()) else {
                 self.outcomes.count("skipped");
                 return None;
             };
             let mut receipt = Receipt::new(&self.outcomes, &bucket.breaker, turn);
-            let stripe = self.stripes.hold(stripe_id(&request.name, offset));
+            let stripe = self.stripes.hold(id);
             let answer = tokio::select! {
                 biased;
                 () = stripe.is_answered_here() => Ok(Err(stripe::own())),
@@ -216,8 +218,7 @@ impl SharedCache {
         Err(Error::from_reply(status, &document))
     }
 
-    fn for_shared_cache(&self, mut request: Request, offset: u64) -> Request {
-        let id = stripe_id(&request.name, offset);
+    fn for_shared_cache(&self, mut request: Request, id: u64) -> Request {
         request.headers.insert(stripe::STRIPE, id.into());
         if self.link == Link::Tls {
             request.headers.insert(stripe::OVER_TLS, HeaderValue::from_static("1"));
