@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand, ValueHint};
+use clap::{Arg, Args, Parser, Subcommand, ValueHint};
 
 use crate::config::{Flag, Sources};
 use crate::s3::Name;
@@ -31,14 +31,26 @@ pub enum Command {
     Serve(Settings),
     /// Run one command behind a proxy of its own, and report what that saved
     ///
-    /// The proxy fronts the store that the command would have reached, with the same credentials, and refuses requests
-    /// that are signed with any others. Its disk tier and a
-    /// trace of the command stay in your cache directory for the next run. Exits as the command does.
+    /// The proxy forwards to the store that the command would have reached, with the same credentials, and refuses
+    /// requests that are signed with any others. The cache stays on disk for the next run. Exits as the command does.
+    #[command(mut_args = as_in_run)]
     Run {
+        #[command(flatten)]
+        options: RunOptions,
         #[command(flatten)]
         settings: Settings,
         #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
         command: Vec<OsString>,
+    },
+    /// Show where the cache of `run` is, how full it is and what it holds; or clear it
+    Cache {
+        #[command(subcommand)]
+        action: Option<CacheAction>,
+        #[command(flatten)]
+        place: CachePlace,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
     },
     /// A helper of `run`: become its command, once it is ready for signals
     #[command(hide = true)]
@@ -73,7 +85,14 @@ pub enum Command {
     /// Try the settings, TLS files, disk folder and upstreams, and say what to fix
     ///
     /// Takes the flags and variables of serve, and exits with 0 or 1. It is safe beside a running proxy.
-    Check(Settings),
+    Check {
+        #[command(flatten)]
+        settings: Settings,
+        /// Also try the store's conditions, ranges, listings and multipart uploads, under a scratch prefix that is
+        /// cleaned up [default: in the bucket of each upstream]
+        #[arg(long, value_name = "s3://BUCKET/PREFIX", value_parser = prefix)]
+        write: Option<Option<Name>>,
+    },
     /// Load every object under a prefix into a running proxy, and wait for it
     Warm(Target),
     /// Make a running proxy forget a prefix, past a restart too
@@ -88,6 +107,9 @@ pub enum Command {
     },
     /// Say what a running proxy's clients waited for, and which setting would end it
     Explain {
+        /// Say instead which rule applies to this object, and why it is or is not cached
+        #[arg(value_name = "s3://BUCKET/KEY", value_parser = object)]
+        name: Option<Name>,
         #[command(flatten)]
         admin: AdminUrl,
         /// Print JSON
@@ -102,6 +124,73 @@ pub enum Command {
         #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
         out: Option<PathBuf>,
     },
+}
+
+#[derive(Args)]
+pub struct RunOptions {
+    /// Ask the store about each object and listing only once, for a job whose inputs do not change while it runs
+    ///
+    /// The job sees nothing older than its own start, and all of its own writes. The commit logs and pointers of table
+    /// formats stay fresh.
+    #[arg(long, conflicts_with_all = ["max_age", "list_max_age"])]
+    pub snapshot: bool,
+    /// Print no report and no advice; warnings remain
+    #[arg(short, long)]
+    pub quiet: bool,
+    /// Write what `stats --json` and `explain --json` would print to this file, as one object
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub report: Option<PathBuf>,
+    /// For the Python package: what advice shows in place of this command line with --snapshot
+    #[arg(long, hide = true)]
+    pub snapshot_command: Option<String>,
+}
+
+/// `run` takes the flags of `serve`, but these have other defaults there.
+fn as_in_run(flag: Arg) -> Arg {
+    let default = match flag.get_id().as_str() {
+        "config" => "~/.config/nearside/nearside.toml, if it exists",
+        "upstream" => "s3://",
+        "endpoint" => "the one that the command would have used",
+        "listen" | "admin_listen" => "a free port on 127.0.0.1",
+        "disk_path" => "~/.cache/nearside/disk-0",
+        "trace" => "one for each command, in ~/.cache/nearside/traces",
+        "other_keys" => "refuse",
+        _ => return flag,
+    };
+    let help = flag.get_help().map(ToString::to_string).unwrap_or_default();
+    let meaning = help.split(" [default:").next().unwrap_or_default();
+    flag.help(format!("{meaning} [default: {default}]"))
+}
+
+#[derive(Subcommand)]
+pub enum CacheAction {
+    /// Empty the cache, or give up one prefix, and free the disk; jobs may be running
+    Clear {
+        #[arg(value_name = "s3://BUCKET/PREFIX", value_parser = prefix)]
+        prefix: Option<Name>,
+    },
+}
+
+#[derive(Args)]
+pub struct CachePlace {
+    /// The settings of your runs [default: ~/.config/nearside/nearside.toml, if it exists]
+    #[arg(short, long, global = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    config: Option<PathBuf>,
+    /// The --disk-path of your runs [default: ~/.cache/nearside/disk-0]
+    #[arg(long, global = true, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    disk_path: Vec<String>,
+}
+
+impl CachePlace {
+    pub fn into_sources(self) -> Sources {
+        let Self { config, disk_path } = self;
+        Settings {
+            config,
+            disk_path,
+            ..Settings::default()
+        }
+        .into_sources()
+    }
 }
 
 #[derive(Args)]
@@ -128,6 +217,13 @@ fn prefix(text: &str) -> Result<Name, String> {
     if let Some((before, _)) = text.split_once('*') {
         return Err(format!("a prefix has no wildcard; {before} covers all that starts so"));
     }
+    Name::parse(path).map_err(|error| error.message.into_owned())
+}
+
+fn object(text: &str) -> Result<Name, String> {
+    let path = text
+        .strip_prefix("s3://")
+        .ok_or("expected s3://BUCKET/KEY, whatever the store")?;
     Name::parse(path).map_err(|error| error.message.into_owned())
 }
 
@@ -163,7 +259,7 @@ pub struct Settings {
     /// Where to record what is read, and to prefetch it from at the next start
     #[arg(long, value_name = "FILE|s3://BUCKET/KEY", value_hint = ValueHint::FilePath)]
     trace: Option<String>,
-    /// Whether a request signed with a key that is not yours is served as you [default: refuse for run, else accept]
+    /// Whether a request signed with a key that is not yours is served as you [default: accept]
     #[arg(long, value_name = "accept|refuse")]
     other_keys: Option<String>,
 }

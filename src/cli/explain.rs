@@ -5,17 +5,34 @@ use http::Method;
 
 use super::output::{counted, harmless, say, seconds};
 use super::remote::Remote;
-use crate::server::admin::{Explanation, Proposal};
+use crate::s3::Name;
+use crate::server::admin::{Explanation, NameExplanation, Proposal, SnapshotAdvice};
+
+const OTHER_VERSION: &str = "the answer is not this version's";
 
 pub async fn run(remote: &Remote, json: bool) -> Result<()> {
     let body = remote.call(Method::GET, "api/explain", None).await?.bytes().await?;
-    let explanation: Explanation = serde_json::from_slice(&body).context("the answer is not this version's")?;
+    let explanation: Explanation = serde_json::from_slice(&body).context(OTHER_VERSION)?;
     if json {
         say(serde_json::to_string_pretty(&explanation)?);
         return Ok(());
     }
     for line in lines(&explanation) {
         say(harmless(&line));
+    }
+    Ok(())
+}
+
+pub async fn name(remote: &Remote, name: &Name, json: bool) -> Result<()> {
+    let answer = remote.call(Method::GET, "api/explain", Some(("name", name))).await?;
+    let explanation: NameExplanation = serde_json::from_slice(&answer.bytes().await?).context(OTHER_VERSION)?;
+    if json {
+        say(serde_json::to_string_pretty(&explanation)?);
+        return Ok(());
+    }
+    say(harmless(&format!("s3://{}", explanation.name)));
+    for reason in &explanation.reasons {
+        say(harmless(&format!("  {reason}")));
     }
     Ok(())
 }
@@ -48,8 +65,10 @@ fn lines(explanation: &Explanation) -> Vec<String> {
     for note in &explanation.notes {
         lines.extend([String::new(), note.clone()]);
     }
-    if !explanation.proposals.is_empty() {
-        lines.extend([String::new(), "For the settings file:".into()]);
+    if let Some(advice) = &explanation.snapshot {
+        lines.push(String::new());
+        lines.extend(snapshot_lines(advice, ""));
+        lines.push(format!("Risk: {}", advice.risk));
     }
     for each in &explanation.proposals {
         lines.push(String::new());
@@ -58,7 +77,13 @@ fn lines(explanation: &Explanation) -> Vec<String> {
     lines
 }
 
-/// The settings, under comments that say why and at what risk.
+/// A command may span lines. Only the first is indented, since the others may lie within its quotes.
+pub fn snapshot_lines(advice: &SnapshotAdvice, indent: &str) -> Vec<String> {
+    let text = format!("{indent}{}\n{indent}  {}", advice.reason, advice.command);
+    text.lines().map(str::to_owned).collect()
+}
+
+/// The settings, under comments that say why, at what risk, and where they go.
 pub fn as_toml(proposal: &Proposal) -> Vec<String> {
     let mut lines = vec![format!("# {}", proposal.reason)];
     if proposal.saves_seconds >= 0.001 {
@@ -68,6 +93,7 @@ pub fn as_toml(proposal: &Proposal) -> Vec<String> {
         ));
     }
     lines.push(format!("# Risk: {}", proposal.risk));
+    lines.push(format!("# {}", proposal.placement));
     lines.extend(proposal.settings.lines().map(str::to_owned));
     lines
 }

@@ -1,9 +1,11 @@
 //! The `nearside` program: its commands, and the process around them.
 
 mod arguments;
+mod cache;
 mod check;
 mod demo;
 mod explain;
+mod home;
 mod logs;
 mod output;
 mod remote;
@@ -21,7 +23,7 @@ use clap::{CommandFactory, Parser};
 use http::Method;
 use tokio::runtime::Builder;
 
-use arguments::{Arguments, Command, Target};
+use arguments::{Arguments, CacheAction, Command, Target};
 use output::{complain, harmless, say};
 use remote::Remote;
 
@@ -84,16 +86,27 @@ fn grow_descriptor_table() {
 
 async fn execute(command: Command) -> Result<ExitCode> {
     let done = match command {
-        Command::Run { settings, command } => return run::run(settings.into_sources(), &command).await,
+        Command::Run {
+            options,
+            settings,
+            command,
+        } => return run::run(settings.into_sources(), &options, &command).await,
+        Command::Cache { action, place, json } => match action {
+            Some(CacheAction::Clear { prefix }) => cache::clear(place.into_sources(), prefix).await,
+            None => cache::show(place.into_sources(), json).await,
+        },
         Command::Launch { .. } | Command::Watch { .. } => bail!("a helper of `run` cannot share a runtime"),
         Command::RoleKeys => run::print_role_keys().await,
         Command::Serve(settings) => serve::run(settings.into_sources()).await,
         Command::Demo { listeners, exit } => demo::run(listeners, exit).await,
-        Command::Check(settings) => check::run(settings.into_sources()).await,
+        Command::Check { settings, write } => check::run(settings.into_sources(), write).await,
         Command::Warm(Target { prefix, admin }) => warm::run(&Remote::new(admin.url)?, &prefix).await,
         Command::Purge(target) => purge(target).await,
         Command::Stats { admin, json } => stats::run(&Remote::new(admin.url)?, json).await,
-        Command::Explain { admin, json } => explain::run(&Remote::new(admin.url)?, json).await,
+        Command::Explain { name, admin, json } => match name {
+            Some(name) => explain::name(&Remote::new(admin.url)?, &name, json).await,
+            None => explain::run(&Remote::new(admin.url)?, json).await,
+        },
         Command::Completions { shell } => completions(shell),
         Command::Man { out } => manual(out.as_deref()),
     };
@@ -102,7 +115,7 @@ async fn execute(command: Command) -> Result<ExitCode> {
 
 async fn purge(Target { prefix, admin }: Target) -> Result<()> {
     Remote::new(admin.url)?
-        .call(Method::POST, "api/purge", Some(&prefix))
+        .call(Method::POST, "api/purge", Some(("prefix", &prefix)))
         .await?;
     say(format!("purged s3://{}", harmless(prefix.as_str())));
     Ok(())

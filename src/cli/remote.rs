@@ -52,10 +52,10 @@ impl Remote {
     }
 
     /// The answer, if it is a success.
-    pub async fn call(&self, method: Method, path: &str, prefix: Option<&Name>) -> Result<Response> {
+    pub async fn call(&self, method: Method, path: &str, parameter: Option<(&str, &Name)>) -> Result<Response> {
         let mut url = self.base.join(path)?;
-        if let Some(prefix) = prefix {
-            url.query_pairs_mut().append_pair("prefix", prefix.as_str());
+        if let Some((parameter, name)) = parameter {
+            url.query_pairs_mut().append_pair(parameter, name.as_str());
         }
         let mut request = self.client.request(method, url);
         let token = std::env::var(TOKEN_VARIABLE).ok();

@@ -79,7 +79,7 @@ fn needs_restart(running: &Config, wanted: &Config) -> Vec<&'static str> {
         .collect()
 }
 
-fn fixed_at_start(config: &Config) -> [(&'static str, String); 8] {
+fn fixed_at_start(config: &Config) -> [(&'static str, String); 9] {
     let secrets = Vec::from_iter(config.upstreams.iter().flat_map(secrets_of));
     let shared_secrets = Vec::from_iter(config.shared_cache.iter().flat_map(secrets_of));
     [
@@ -90,6 +90,7 @@ fn fixed_at_start(config: &Config) -> [(&'static str, String); 8] {
         ("prefetch", format!("{:?}", config.prefetch)),
         ("upstreams", format!("{:?} {secrets:?}", config.upstreams)),
         ("shared_cache", format!("{:?} {shared_secrets:?}", config.shared_cache)),
+        ("prices", format!("{:?}", config.prices)),
         ("log.format", format!("{:?}", config.log.format)),
     ]
 }

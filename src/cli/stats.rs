@@ -10,7 +10,7 @@ use indicatif::HumanCount;
 
 use super::output::{counted, harmless, say, seconds};
 use super::remote::Remote;
-use crate::server::admin::Stats;
+use crate::server::admin::{Saved, Stats};
 
 pub async fn run(remote: &Remote, json: bool) -> Result<()> {
     let body = remote.call(Method::GET, "api/stats", None).await?.bytes().await?;
@@ -43,12 +43,16 @@ fn rows(stats: &Stats) -> Vec<(&str, String)> {
             ),
         ),
         ("endpoint", stats.endpoint.clone()),
-        ("saved", saved(stats)),
+        ("saved", saved(&stats.saved)),
+        ("money", money(&stats.saved)),
         ("waited", seconds(stats.waited_seconds)),
         ("reads", breakdown(&stats.reads, |count| HumanCount(*count).to_string())),
         ("served", breakdown(&stats.served_bytes, size)),
         ("prefetch", breakdown(&stats.prefetch_bytes, size)),
     ];
+    if let Some(reason) = &stats.saved.reason {
+        rows.insert(4, ("", reason.clone()));
+    }
     if let Some(last) = &stats.last_failure {
         let failed = counted(stats.failed_requests, "request");
         rows.push((
@@ -74,7 +78,8 @@ fn rows(stats: &Stats) -> Vec<(&str, String)> {
             .map(|mean| format!(", {:.1} ms on average", 1000.0 * mean))
             .unwrap_or_default();
         let name = &each.name;
-        let health = &each.health;
+        let age = each.checked_seconds_ago.map(|age| format!(" as of {age} s ago"));
+        let health = format!("{}{}", each.health, age.unwrap_or_default());
         let received = size(&each.bytes);
         rows.push((
             "upstream",
@@ -94,18 +99,37 @@ fn rows(stats: &Stats) -> Vec<(&str, String)> {
     rows
 }
 
-/// What clients got without the store's help, or what prefetching has cost beyond that.
-pub fn saved(stats: &Stats) -> String {
-    let sign = |number: i64| if number < 0 { "-" } else { "" };
-    let bytes = stats.saved.bytes;
-    let requests = stats.saved.requests;
+/// What clients got without the store's help, or what the cache has cost beyond that.
+pub fn saved(saved: &Saved) -> String {
+    let requests = |count: i64, kind| format!("{}{}", sign(count < 0), counted(count.unsigned_abs(), kind));
     format!(
-        "{}{} and {}{}",
-        sign(bytes),
-        ByteSize(bytes.unsigned_abs()),
-        sign(requests),
-        counted(requests.unsigned_abs(), "request")
+        "{}{}, {} and {}",
+        sign(saved.bytes < 0),
+        ByteSize(saved.bytes.unsigned_abs()),
+        requests(saved.gets, "GET"),
+        requests(saved.lists, "LIST")
     )
+}
+
+pub fn money(Saved { money, .. }: &Saved) -> String {
+    let [total, bytes, gets, lists] =
+        [money.total, money.bytes, money.gets, money.lists].map(|value| amount(value, &money.currency));
+    format!("{total} (bytes {bytes}, GETs {gets}, LISTs {lists})")
+}
+
+/// A request costs far less than a cent, so small amounts get two significant digits.
+fn amount(value: f64, currency: &str) -> String {
+    const MOST_DECIMALS: f64 = 8.0;
+    let size = value.abs();
+    if size < 0.1_f64.powf(MOST_DECIMALS) {
+        return format!("{currency}0");
+    }
+    let decimals = (1.0 - size.log10().floor()).clamp(2.0, MOST_DECIMALS) as usize;
+    format!("{}{currency}{size:.decimals$}", sign(value < 0.0))
+}
+
+fn sign(is_negative: bool) -> &'static str {
+    if is_negative { "-" } else { "" }
 }
 
 fn breakdown<T>(parts: &BTreeMap<String, T>, spell: impl Fn(&T) -> String) -> String {
@@ -122,4 +146,15 @@ fn breakdown<T>(parts: &BTreeMap<String, T>, spell: impl Fn(&T) -> String) -> St
 
 fn percent(ratio: &f64) -> String {
     format!("{:.1}%", 100.0 * ratio)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_amount_has_cents_or_two_digits() {
+        let amounts = [1234.567, 0.5, -0.000_046_2, -0.0].map(|value| amount(value, "$"));
+        assert_eq!(amounts, ["$1234.57", "$0.50", "-$0.000046", "$0"]);
+    }
 }

@@ -16,7 +16,7 @@ const MAX_LINE: usize = 1 << 20;
 
 pub async fn run(remote: &Remote, prefix: &Name) -> Result<()> {
     let started = Instant::now();
-    let response = remote.call(Method::POST, "api/warm", Some(prefix)).await?;
+    let response = remote.call(Method::POST, "api/warm", Some(("prefix", prefix))).await?;
     // It draws nothing unless stderr is a terminal.
     let style = ProgressStyle::with_template("{wide_bar} {bytes} of {total_bytes}, {bytes_per_sec}, {msg}")?;
     let bar = ProgressBar::new(0).with_style(style);

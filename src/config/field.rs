@@ -51,7 +51,7 @@ readers! {
     glob: globset::GlobMatcher, log_format: LogFormat, location: Location, endpoint: http::Uri, bucket: String,
     region: String, access_key_id: String, secret: SecretString, secret_file: SecretString,
     token: Option<SecretString>, verbatim: SecretString, any_access: Access, key_access: Access, role_arn: String,
-    other_keys: OtherKeys
+    other_keys: OtherKeys, price: f64, currency: String
 }
 
 /// A list may also be one text with commas, or with brackets and quotes, since a variable can hold nothing else.

@@ -12,6 +12,8 @@ use super::origins::{Origins, has_named_tables};
 
 /// Enough for tens of thousands of keys, yet a wrong path cannot fill the memory.
 const MAX_FILE: u64 = 16 << 20;
+/// The rest of the file is parsed again for each layer.
+const MAX_LAYERS: usize = 32;
 
 /// A small text file as editors save it: UTF-8, or UTF-16 with a byte order mark.
 pub fn read_text(path: &Path) -> Result<String> {
@@ -26,12 +28,30 @@ pub fn read_text(path: &Path) -> Result<String> {
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
-pub fn read(path: &Path, origins: &mut Origins) -> Result<Value> {
+/// The file as layers that set different keys.
+///
+/// TOML lets a table be opened only once. But people add a block such as `[cache]` to the end of a file that has one
+/// already, and what they mean is clear. So each repeated header starts a new layer.
+pub fn read(path: &Path, origins: &mut Origins) -> Result<Vec<Value>> {
     let text = read_text(path)?;
     let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
-    let file = File { path, text, line_ends };
-    let root = DeTable::parse(&file.text).map_err(|error| file.syntax_error(&error))?;
-    file.table(&[], root.get_ref(), origins)
+    let mut file = File { path, text, line_ends };
+    let mut layers = Vec::new();
+    loop {
+        let repeat = DeTable::parse(&file.text)
+            .err()
+            .and_then(|error| file.repeated_header(&error));
+        let end = repeat.filter(|_| layers.len() < MAX_LAYERS).unwrap_or(file.text.len());
+        let root = DeTable::parse(&file.text[..end]).map_err(|error| file.syntax_error(&error))?;
+        layers.push(file.table(&[], root.get_ref(), origins)?);
+        if end == file.text.len() {
+            return Ok(layers);
+        }
+        // What has been read is blanked and not removed, so that errors still name the right line.
+        let blank = |byte| if byte == b'\n' { '\n' } else { ' ' };
+        let blanked = String::from_iter(file.text[..end].bytes().map(blank));
+        file.text.replace_range(..end, &blanked);
+    }
 }
 
 struct File<'a> {
@@ -47,6 +67,13 @@ impl File<'_> {
 
     fn place(&self, offset: usize) -> String {
         format!("{}, line {}", self.path.display(), self.lines_before(offset) + 1)
+    }
+
+    /// Where the line starts, if the error is about a header that an earlier line has too.
+    fn repeated_header(&self, error: &toml::de::Error) -> Option<usize> {
+        let start = self.text.get(..error.span()?.start)?.rfind('\n')? + 1;
+        let is_header = self.text[start..].trim_start().starts_with('[');
+        (is_header && error.message().starts_with("duplicate key")).then_some(start)
     }
 
     /// The parser's own report quotes the line, which may hold a secret. This one quotes a key at most.
@@ -71,6 +98,9 @@ impl File<'_> {
         for (key, value) in table {
             let place = self.place(key.span().start);
             let key = key.get_ref();
+            if !value.get_ref().is_table() && origins.has(name, key) {
+                return Err(origins.error(name, key, format!("is set again in {place}; keep one of the two")));
+            }
             origins.note(name, key, place);
             let path = [path, &[key.as_ref()]].concat();
             if has_placeholder(value.get_ref()) {

@@ -19,6 +19,10 @@ impl Origins {
         self.0.get(table).into_iter().flat_map(BTreeMap::keys)
     }
 
+    pub fn has(&self, table: &str, key: &str) -> bool {
+        self.0.get(table).is_some_and(|keys| keys.contains_key(key))
+    }
+
     pub fn error(&self, table: &str, key: &str, problem: impl Display) -> Error {
         let name = dotted(table, key);
         match self.0.get(table).and_then(|keys| keys.get(key)) {

@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::auth::AuthTable;
 use super::field::{self, table};
 use super::origins::{Origins, dotted};
-use super::settings::{Cache, Config, Disk, Freshness, Log, Prefetch, Rule, Server, Tls};
+use super::settings::{Cache, Config, Disk, Freshness, Log, Prefetch, Prices, Rule, Server, Tls};
 use super::shared_cache::SharedCacheTable;
 use super::upstreams::{self, UpstreamTable};
 use super::{cgroup, values};
@@ -26,6 +26,7 @@ table! {
         upstreams: BTreeMap<String, UpstreamTable>,
         shared_cache: SharedCacheTable,
         auth: AuthTable,
+        prices: Prices,
         log: Log,
     }
 }
@@ -41,6 +42,7 @@ impl Sections {
             auth: self.auth.check(origins)?,
             upstreams: upstreams::check(self.upstreams, origins, warnings)?,
             shared_cache: self.shared_cache.check(origins)?,
+            prices: self.prices,
             log: self.log,
         };
         // The upstream's credentials must not be lent to a whole network by accident.
@@ -99,7 +101,7 @@ impl CacheTable {
                 continue;
             }
             let problem = origins.error("cache", key, "needs cache.disk_path (--disk-path), its directory");
-            if !origins.keys("cache").any(|key| key == "disk_path") {
+            if !origins.has("cache", "disk_path") {
                 return Err(problem);
             }
             warnings.push(format!("{problem}; that is an empty list, so there is memory alone"));
@@ -128,7 +130,7 @@ fn rules(rules: BTreeMap<String, Rule>, origins: &Origins, warnings: &mut Vec<St
     for (name, rule) in &rules {
         let table = dotted("rules", name);
         let error = |problem| origins.error(&table, "match", problem);
-        if !origins.keys(&table).any(|key| key == "match") {
+        if !origins.has(&table, "match") {
             return Err(error(format!("is missing; {}", values::GLOB)));
         }
         let text = rule.pattern.glob().glob();

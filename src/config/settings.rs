@@ -21,6 +21,7 @@ pub struct Config {
     /// It is reached as an S3 store would be.
     pub shared_cache: Option<Upstream>,
     pub auth: Auth,
+    pub prices: Prices,
     pub log: Log,
 }
 
@@ -87,6 +88,10 @@ table! {
         pub list_max_age: Duration as "field::duration",
         pub stale_if_error: Duration as "field::duration",
         pub table_formats: bool as "field::boolean" = true,
+        /// `run --snapshot`: whatever the store has said holds until the process ends. It is no setting, since it is
+        /// a promise about one job, and would be wrong for a proxy that stays.
+        #[serde(skip)]
+        pub snapshot: bool,
     }
 }
 
@@ -228,6 +233,17 @@ pub enum Identity {
     Role(String),
     /// The key itself, which the store knows too.
     Passthrough,
+}
+
+table! {
+    /// What the store charges. The defaults are those of S3 Standard in us-east-1, read over the internet.
+    #[derive(Clone, Debug)]
+    pub struct Prices {
+        pub currency: String as "field::currency" = "$".into(),
+        pub per_1000_gets: f64 as "field::price" = 0.0004,
+        pub per_1000_lists: f64 as "field::price" = 0.005,
+        pub per_gib: f64 as "field::price" = 0.09,
+    }
 }
 
 table! {

@@ -49,7 +49,7 @@ impl Sources {
         let mut warnings = Vec::new();
         let mut layers = Vec::new();
         if let Some(path) = &self.file {
-            layers.push(file::read(path, &mut origins)?);
+            layers.extend(file::read(path, &mut origins)?);
         }
         for (name, value) in &self.variables {
             let name = name.to_str().unwrap_or_default();
@@ -81,7 +81,7 @@ impl Sources {
 
 fn is_given(setting: &str, origins: &Origins) -> bool {
     let (table, key) = setting.rsplit_once('.').unwrap_or_default();
-    origins.keys(table).any(|given| given == key)
+    origins.has(table, key)
 }
 
 /// One value in its tables, under the names that earlier layers gave them.

@@ -51,6 +51,24 @@ pub fn duration(text: &str) -> Parsed<Duration> {
     }
 }
 
+pub fn price(text: &str) -> Parsed<f64> {
+    match text.trim().parse() {
+        Ok(price @ 0.0..=1e9) => Ok(price),
+        _ => Err(format!(
+            "{text:?} is not a price; expected a number such as 0.09, with a point and no currency"
+        )),
+    }
+}
+
+pub fn currency(text: &str) -> Parsed<String> {
+    if text.chars().count() > 8 || text.contains(char::is_control) {
+        return Err(format!(
+            "{text:?} is not a currency; expected a sign or a code, such as $ or EUR"
+        ));
+    }
+    Ok(text.trim().to_owned())
+}
+
 pub fn boolean(text: &str) -> Parsed<bool> {
     match &*text.trim().to_ascii_lowercase() {
         "true" | "yes" | "on" | "1" => Ok(true),

@@ -3,6 +3,7 @@
 mod buckets;
 mod dispatch;
 mod event;
+mod inspect;
 mod list;
 #[cfg(test)]
 mod model;
@@ -21,6 +22,7 @@ mod warm;
 mod write;
 
 pub use event::{Answer, Asked, Event};
+pub use inspect::Standing;
 pub use other_runs::OtherRuns;
 pub use outcome::Outcome;
 pub use prefetch::{Ending, check_trace_file};

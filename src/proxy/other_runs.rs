@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::event::{Answer, Asked, Event};
 use super::outcome::Outcome;
 use super::shared::Proxy;
-use crate::cache::{Asker, Cache, DiskTier, Origin, Requester, Terms};
+use crate::cache::{self, Asker, Cache, DiskTier, Origin, Requester, Terms};
 use crate::config::{self, Config};
 use crate::metrics::Metrics;
 use crate::s3::{Error, Request, Response};
@@ -92,6 +92,17 @@ impl OtherRuns {
             self.disk.purge(prefix).await
         };
         stored.map_err(|error| Error::internal(format!("The purge could not be stored: {error}.")))
+    }
+
+    /// Like [`Self::purge`], and frees the space on disk.
+    pub async fn clear(&self, proxy: &Proxy, prefix: &str) -> Result<(), Error> {
+        let cleared = cache::clear(&self.disk, prefix).await;
+        self.purge(proxy, prefix).await?;
+        cleared.map_err(|error| Error::internal(error.to_string()))
+    }
+
+    pub async fn contents(&self) -> cache::Contents {
+        cache::contents(&self.disk).await
     }
 
     /// Flushes the disk tier, unless that is the proxy's to do.

@@ -8,7 +8,7 @@ use super::event::Event;
 use super::prefetch::{Ending, Prefetcher, Tracer};
 use super::route::Routes;
 use super::uploads::Uploads;
-use crate::cache::{Asker, Cache, Lease, Limits, Link, NameRef, Requester, SharedCacheReport, Terms};
+use crate::cache::{Asker, Basis, Cache, Lease, Limits, Link, NameRef, Requester, SharedCacheReport, Terms};
 use crate::config::{Config, Rule};
 use crate::metrics::Metrics;
 use crate::s3::{Body, Caller, Error, Name, Request, Response, header, holding};
@@ -98,6 +98,11 @@ impl Proxy {
     /// The ages that the settings allow for a name.
     pub fn limits(&self, name: &Name) -> Limits {
         self.cache.limits(name)
+    }
+
+    /// Which of the settings give a name its [`Self::limits`].
+    pub fn basis(&self, name: &Name) -> Basis {
+        self.cache.basis(name)
     }
 
     /// The running rules, longest pattern first.

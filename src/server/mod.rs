@@ -28,4 +28,5 @@ mod watchdog;
 
 pub use auth::{OwnKeys, Refusals};
 pub use instance::Instance;
+pub use runs::Visitor;
 pub use transport::tls::load as load_tls;

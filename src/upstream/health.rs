@@ -7,9 +7,9 @@ use tokio::time::Instant;
 
 /// How long a SlowDown holds. S3 sheds load for seconds at a time.
 const THROTTLED_FOR: Duration = Duration::from_secs(2);
-/// A working store counts as failing after this many failures in a row. A single one is routine, and its retry usually
-/// works.
-const FAILURES_IN_A_ROW: u32 = 2;
+/// A working store counts as failing after this many refusals in a row. A single one is routine, since a policy may
+/// forbid some names.
+const REFUSALS_IN_A_ROW: u32 = 3;
 /// An outage fails every request, so failures are logged at most this often.
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -19,19 +19,24 @@ pub enum HealthStatus {
     #[default]
     Unknown,
     Working,
+    /// The latest request got no answer, or one that tells of an outage.
     Failing,
-    /// The store answers, but does not accept the proxy's credentials.
-    CredentialsRefused,
+    /// The store answers, but refuses or redirects every request, or does not accept the proxy's credentials.
+    Refusing,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct HealthReport {
     /// Lasts until an answer changes it, however long the store is left alone.
     pub status: HealthStatus,
+    /// When the latest request that bears on `status` was answered or failed.
+    pub checked: Option<Instant>,
     /// Stays after the store has recovered.
     pub last_error: Option<LastError>,
-    /// Tries that failed, were refused for their credentials, or whose body was cut.
+    /// Tries that failed, were refused by a store that refuses everything, or whose body was cut.
     pub errors: u64,
+    /// The part of the bytes received that were the bodies of errors.
+    pub error_bytes: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -49,18 +54,35 @@ pub struct Health {
 #[derive(Default)]
 struct State {
     report: HealthReport,
-    failures_in_a_row: u32,
+    has_worked: bool,
+    refusals_in_a_row: u32,
+    failed_at: Option<Instant>,
     throttled_at: Option<Instant>,
     logged_at: Option<Instant>,
 }
 
 impl State {
-    fn record_error(&mut self, cause: &str) {
+    fn record_error(&mut self, status: HealthStatus, cause: &str) {
+        self.failed_at = Some(Instant::now());
+        self.report.checked = self.failed_at;
+        self.report.status = status;
         self.report.errors += 1;
         self.report.last_error = Some(LastError {
             cause: cause.to_owned(),
             time: SystemTime::now(),
         });
+    }
+
+    /// The store has answered, which ends an outage, but the answer does not show that it allows anything.
+    fn record_contact(&mut self) {
+        self.report.checked = Some(Instant::now());
+        if self.report.status == HealthStatus::Failing {
+            self.report.status = if self.has_worked {
+                HealthStatus::Working
+            } else {
+                HealthStatus::Unknown
+            };
+        }
     }
 
     fn take_turn_to_log(&mut self) -> bool {
@@ -93,30 +115,55 @@ impl Health {
         self.state.lock().throttled_at = Some(Instant::now());
     }
 
-    pub(super) fn record_success(&self) {
+    pub(super) fn count_error_bytes(&self, bytes: u64) {
+        self.state.lock().report.error_bytes += bytes;
+    }
+
+    /// `answered` is when the store was last heard from for this request. A slow client may take the end of a body long
+    /// after that, and such a success must not hide a failure that came in between.
+    pub(super) fn record_success(&self, answered: Instant) {
         let mut state = self.state.lock();
-        state.failures_in_a_row = 0;
-        state.report.status = HealthStatus::Working;
+        state.has_worked = true;
+        if state.failed_at.is_none_or(|failed| failed <= answered) {
+            state.refusals_in_a_row = 0;
+            state.report.status = HealthStatus::Working;
+            state.report.checked = state.report.checked.max(Some(answered));
+        }
+    }
+
+    pub(super) fn record_contact(&self) {
+        self.state.lock().record_contact();
     }
 
     pub(super) fn record_failure(&self, cause: &str) {
         let mut state = self.state.lock();
-        state.record_error(cause);
-        state.failures_in_a_row = state.failures_in_a_row.saturating_add(1);
-        if state.failures_in_a_row >= FAILURES_IN_A_ROW || state.report.status != HealthStatus::Working {
-            state.report.status = HealthStatus::Failing;
-        }
+        state.record_error(HealthStatus::Failing, cause);
         if state.take_turn_to_log() {
             drop(state);
             tracing::warn!(upstream = self.upstream, why = ?cause, "a request to the upstream failed");
         }
     }
 
+    /// For a refusal or a redirect that may concern only the name that was asked for.
+    pub(super) fn record_refusal(&self, code: &str) {
+        let mut state = self.state.lock();
+        state.refusals_in_a_row = state.refusals_in_a_row.saturating_add(1);
+        if state.report.status == HealthStatus::Refusing {
+            // The first refusal keeps its place, since that of a HEAD names no cause.
+            state.report.errors += 1;
+            state.record_contact();
+        } else if state.has_worked && state.refusals_in_a_row < REFUSALS_IN_A_ROW {
+            state.record_contact();
+        } else {
+            let cause = format!("The upstream answers every request with {code}.");
+            state.record_error(HealthStatus::Refusing, &cause);
+        }
+    }
+
     pub(super) fn record_refused_credentials(&self, cause: &str) {
         let mut state = self.state.lock();
-        state.record_error(cause);
-        let is_new = state.report.status != HealthStatus::CredentialsRefused;
-        state.report.status = HealthStatus::CredentialsRefused;
+        let is_new = state.report.status != HealthStatus::Refusing;
+        state.record_error(HealthStatus::Refusing, cause);
         drop(state);
         if is_new {
             tracing::warn!(upstream = self.upstream, why = ?cause, "the upstream refuses the proxy's credentials");

@@ -3,6 +3,7 @@
 use async_trait::async_trait;
 
 use super::Health;
+use crate::config;
 use crate::s3::{Error, Request, Response};
 
 /// The code of a 503 for a key whose role cannot be assumed just now.
@@ -19,6 +20,9 @@ pub trait Upstream: Send + Sync {
     fn health(&self) -> Option<&Health> {
         None
     }
+
+    /// Sends one small request, for its effect on [`Self::health`]. A layer passes it on to its store.
+    async fn probe(&self, _settings: &config::Upstream) {}
 
     /// Whether the store has just said SlowDown, so that nothing should be sent that no client waits for.
     fn is_throttled(&self) -> bool {

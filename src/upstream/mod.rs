@@ -18,7 +18,7 @@ mod via;
 pub use connect::{connect, connect_shared_cache, connect_with};
 pub use health::{Health, HealthStatus};
 pub use interface::{Failure, Upstream};
-pub use layers::with_layers;
+pub use layers::{PROBE, with_layers};
 pub use s3::shed_endpoint_variable;
 pub use via::is_own_request;
 

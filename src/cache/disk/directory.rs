@@ -261,6 +261,18 @@ impl Directory {
     }
 }
 
+/// The space that a file takes, or all files under a folder. What is deleted meanwhile counts as none.
+pub fn allocated(path: &Path) -> io::Result<u64> {
+    let Some(found) = if_found(fs::symlink_metadata(path))? else {
+        return Ok(0);
+    };
+    if !found.is_dir() {
+        return Ok(found.blocks() * 512);
+    }
+    let entries = if_found(fs::read_dir(path))?.into_iter().flatten();
+    entries.map(|entry| allocated(&entry?.path())).sum()
+}
+
 pub fn private() -> fs::OpenOptions {
     let mut options = File::options();
     options.read(true).write(true).mode(0o600);

@@ -137,6 +137,21 @@ impl Index {
         self.0.iter().map(|shard| shard.0.read().entries.len()).sum()
     }
 
+    /// Adds the length of each block to its name's entry in `sums`.
+    pub fn sum_by_name(&self, sums: &mut HashMap<u64, u64>) {
+        for shard in self.0.iter() {
+            for (key, entry) in &shard.0.read().entries {
+                *sums.entry(key.id.name).or_default() += u64::from(entry.length);
+            }
+        }
+    }
+
+    pub fn forget_all(&self) {
+        for shard in self.0.iter() {
+            *shard.0.write() = Shard::default();
+        }
+    }
+
     pub fn spans(&self, id: ContentId, within: Range<u64>) -> Vec<Range<u64>> {
         let shard = self.shard(id.name).read();
         let spans = shard

@@ -157,7 +157,6 @@ impl Queue {
     }
 
     /// Has the writer look the directory over now, and not when its interval ends.
-    #[cfg(test)]
     pub fn request_check(&self) {
         self.state.lock().is_check_due = true;
         self.wake();

@@ -5,13 +5,15 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
+use foldhash::HashMap;
 use futures_util::future::join_all;
 
 use super::cursor::{Above, Cursor, DiskRead};
-use super::directory::Directory;
+use super::directory::{Directory, allocated};
 use super::drive::Drive;
 use super::format::{BLOCK, Chunks, Key};
 use super::index::Priority;
@@ -75,6 +77,15 @@ impl Disk {
             locked.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
         };
         config.paths.iter().any(is_locked)
+    }
+
+    /// What the tier's files take up, by the filesystem's count. Another process may have the tier open.
+    pub fn measure(config: &config::Disk) -> io::Result<u64> {
+        config
+            .paths
+            .iter()
+            .map(|path| allocated(Directory::new(path).path()))
+            .sum()
     }
 
     /// Whether bytes that another cache has too may be written. They must displace nothing, now or soon, or the disks of
@@ -177,6 +188,39 @@ impl Disk {
         for drive in &self.drives {
             drive.shared.index.forget_name(name, keep);
         }
+    }
+
+    /// Gives up all blocks and records.
+    pub fn forget_all(&self) {
+        for drive in &self.drives {
+            drive.shared.index.forget_all();
+            drive.shared.records.remove_all_stored();
+        }
+    }
+
+    /// Deletes the files whose contents have all been given up, now and not at the writers' next check.
+    pub async fn free_space(&self) -> io::Result<()> {
+        for drive in &self.drives {
+            drive.shared.queue.request_check();
+        }
+        // A writer saves after its check, so the answer shows that the check is done.
+        self.save().await
+    }
+
+    /// The bytes of each name's blocks.
+    pub fn bytes_by_name(&self) -> HashMap<u64, u64> {
+        let mut sums = HashMap::default();
+        for drive in &self.drives {
+            drive.shared.index.sum_by_name(&mut sums);
+        }
+        sums
+    }
+
+    pub fn record_bytes(&self) -> u64 {
+        self.drives
+            .iter()
+            .map(|drive| drive.shared.record_bytes.load(Relaxed))
+            .sum()
     }
 
     /// Queues a record, which can be read at once. The key's older value is gone even if this one is dropped, or if a

@@ -14,7 +14,7 @@ use http::Method;
 use super::listing::{ListReply, Lister};
 use super::name_ref::NameRef;
 use super::records;
-use super::tuning::{REFRESH_AFTER_DIVISOR, WORTH_RENEWING};
+use super::tuning::{LARGEST_FETCHED_ON_DOUBT, REFRESH_AFTER_DIVISOR, WORTH_RENEWING};
 use crate::cache::base::time::Moment;
 use crate::cache::names::access::Access;
 use crate::cache::names::demand::Trial;
@@ -62,6 +62,24 @@ pub fn confirm_by_page(name: &NameRef, max_age: Duration) -> bool {
         tokio::spawn(async move { list_after(&name, &page.scope, Some(just_before(&page.first))).await });
     }
     is_worth_renewing
+}
+
+/// Whether the version is an earlier process's, and a page has shown since that the object was overwritten. A HEAD would
+/// then only confirm that, so the reader had better ask for the bytes at once. A page can be wrong, which costs a
+/// download, so this is for small objects alone.
+pub fn is_likely_overwritten(name: &NameRef) -> bool {
+    let state = name.entry.read();
+    let validity = state.validity(name.terms(), Access::Head);
+    let unconfirmed = validity.filter(|validity| validity.confirmed == Moment::NEVER);
+    let Some(cached) = unconfirmed.map(|validity| validity.cached.clone()) else {
+        return false;
+    };
+    drop(state);
+    let (listed, version) = (&name.cache().listed, &cached.head.version);
+    let bucket = listed.existing_bucket(name.name(), name.terms());
+    version.size <= LARGEST_FETCHED_ON_DOUBT
+        && name.entry.version_id.is_none()
+        && bucket.is_some_and(|bucket| listed.casts_doubt_on(&bucket, name.name(), version))
 }
 
 /// Whether the store must be asked anyway, since no read in this directory has lately shown the right to read.

@@ -55,9 +55,11 @@ use crate::s3::ByteRange;
 pub async fn find(name: &NameRef, options: &LookupOptions<'_>) -> Result<Found, LookupError> {
     let arrived = name.cache().time.mark();
     records::restore(name).await;
+    let mut is_likely_overwritten = false;
     if options.revalidates_in_bulk() && has_expired(name, options, arrived) {
         bulk::confirm_by_page(name, options.max_age);
-        if has_expired(name, options, arrived) {
+        is_likely_overwritten = bulk::is_likely_overwritten(name);
+        if !is_likely_overwritten && has_expired(name, options, arrived) {
             bulk::note_revalidation(name, options.max_age);
         }
     }
@@ -75,6 +77,7 @@ pub async fn find(name: &NameRef, options: &LookupOptions<'_>) -> Result<Found, 
         second_lease: None,
         second_lookup: None,
         has_waited: false,
+        is_likely_overwritten,
     };
     search.until_found().await
 }
@@ -119,6 +122,8 @@ struct Search<'a> {
     second_lookup: Option<Arc<Lookup>>,
     /// Whether the reader has waited for any lookup, its own or another's.
     has_waited: bool,
+    /// The cached bytes are probably of no use, so the reader's first lookup asks for new ones.
+    is_likely_overwritten: bool,
 }
 
 /// What a reader does next.
@@ -278,6 +283,9 @@ impl Search<'_> {
         let size = state.blocks().map(|blocks| blocks.size);
         if state.lookups().any(|lookup| lookup.may_bring(read, size)) {
             return None;
+        }
+        if self.is_likely_overwritten && !self.has_waited {
+            return Some(ranges::for_unknown_object(read));
         }
         if let Some(blocks) = state.blocks() {
             return ranges::for_known_object(read, blocks.size, |span| tiers.gaps(blocks, span));

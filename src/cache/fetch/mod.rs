@@ -20,6 +20,7 @@
 mod address;
 mod bulk;
 mod cached_pages;
+pub mod contents;
 mod download;
 pub mod fence;
 mod fill;

@@ -23,6 +23,7 @@ use crate::cache::base::budget::{Lease, Priority};
 use crate::cache::base::span::{self, Span};
 use crate::cache::base::time::Moment;
 use crate::cache::blocks::map::Slot;
+use crate::cache::names::access::Access;
 use crate::cache::names::archived::{self, Class};
 use crate::cache::names::lookup::LookupError;
 use crate::s3::{ByteRange, Listing, Name, Operation, Query};
@@ -79,6 +80,17 @@ impl Prefetch<'_> {
             object.prefetch(&batch).await;
         }
         Ok(object)
+    }
+
+    /// Whether the disk has a version from an earlier process, which a listing could confirm together with others.
+    pub async fn awaits_confirmation(self) -> bool {
+        if self.name.limits().configured_max_age.is_zero() {
+            return false;
+        }
+        records::restore(self.name).await;
+        let state = self.name.entry.read();
+        let validity = state.validity(self.name.terms(), Access::Head);
+        validity.is_some_and(|validity| validity.confirmed == Moment::NEVER)
     }
 
     async fn look_up(self, range: Option<ByteRange>) -> Result<PinnedVersion, PrefetchError> {

@@ -262,7 +262,7 @@ impl Probe {
                 blocks
             }
         };
-        if head.is_under_kms && !self.name.cache().disk_is_encrypted {
+        if self.name.cache().keeps_off_disk(head) {
             blocks.is_memory_only.store(true, Relaxed);
         }
         if is_newer && let Some(disk) = &self.name.tiers().disk {

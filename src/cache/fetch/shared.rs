@@ -17,13 +17,13 @@ use crate::cache::names::catalog::Catalog;
 use crate::cache::names::demand::Demand;
 use crate::cache::names::listed::ListedVersions;
 use crate::cache::names::listings::Listings;
-use crate::cache::names::rules::{Limits, Rules};
+use crate::cache::names::rules::{Basis, Limits, Rules};
 use crate::cache::policy::estimate::Estimator;
 use crate::cache::tiers::disk_tier::DiskTier;
 use crate::cache::tiers::hybrid::Tiers;
 use crate::config::{Config, Rule};
 use crate::metrics::Metrics;
-use crate::s3::{Caller, Error, Name};
+use crate::s3::{Caller, Error, Head, Name};
 use crate::upstream::Upstream;
 
 pub struct Cache {
@@ -121,6 +121,15 @@ impl Cache {
     pub fn limits(&self, name: &Name) -> Limits {
         let rules = self.rules.load();
         rules.limits(rules.verdict(name))
+    }
+
+    pub fn basis(&self, name: &Name) -> Basis {
+        self.rules.load().basis(name)
+    }
+
+    /// The store encrypts such an object with a key of its owner's, so it must not lie on a plain disk.
+    pub fn keeps_off_disk(&self, head: &Head) -> bool {
+        head.is_under_kms && !self.disk_is_encrypted
     }
 
     pub fn rules(&self) -> Vec<Rule> {

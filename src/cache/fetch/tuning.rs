@@ -54,6 +54,9 @@ pub const REFRESH_UPSTREAM_AGE_DIVISOR: u32 = 4;
 /// A page of a listing is renewed once it has saved this many requests. A LIST is priced like a dozen GETs, and the
 /// decision is taken halfway through the page's life.
 pub const WORTH_RENEWING: u32 = 6;
+/// An object that a listing shows to be overwritten is fetched without a HEAD first, up to this size. For a larger one
+/// the round trip matters little.
+pub const LARGEST_FETCHED_ON_DOUBT: u64 = 1 << 20;
 
 // Changes and writes.
 

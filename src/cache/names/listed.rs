@@ -52,6 +52,13 @@ impl Page {
     fn names(&self, fingerprint: u64) -> bool {
         self.fingerprints.binary_search(&fingerprint).is_ok()
     }
+
+    fn names_with_any_date(&self, fingerprint: u64) -> bool {
+        let found = self
+            .fingerprints
+            .binary_search_by_key(&(fingerprint >> 32), |each| each >> 32);
+        found.is_ok()
+    }
 }
 
 /// The keys from the interval's key in `by_first` up to `last` belong to one page, which moka may have evicted.
@@ -129,6 +136,16 @@ impl ListedVersions {
         let page = self.pages.get(&id)?;
         page.names(self.fingerprint(name, &head.version, head.modified))
             .then_some(page)
+    }
+
+    /// Whether a page spans the name and lacks this version, so that the object probably has other bytes by now.
+    pub fn casts_doubt_on(&self, bucket: &Bucket, name: &Name, version: &Version) -> bool {
+        let intervals = bucket.intervals.read();
+        let spanning = intervals
+            .last_up_to(name.key())
+            .filter(|each| name.key() <= each.last.as_str());
+        let page = spanning.and_then(|interval| self.pages.get(&*interval.page));
+        page.is_some_and(|page| !page.names_with_any_date(self.fingerprint(name, version, None)))
     }
 
     /// If `key` lies in a gap between pages, the last key in front of the gap, provided that its page is from `oldest`
@@ -242,9 +259,10 @@ impl ListedVersions {
         self.hasher.hash_one((name.bucket(), terms))
     }
 
+    /// The upper half leaves the date out. So another version must match by chance in all 64 bits.
     fn fingerprint(&self, name: &Name, version: &Version, modified: Option<SystemTime>) -> u64 {
-        self.hasher
-            .hash_one((name.as_str(), &version.etag, version.size, modified))
+        let of_version = self.hasher.hash_one((name.as_str(), &version.etag, version.size));
+        of_version >> 32 << 32 | self.hasher.hash_one((of_version, modified)) >> 32
     }
 }
 

@@ -85,17 +85,46 @@ pub fn encode(name: &Name, views: &[(&Head, Provenance)], body: Option<&[u8]>) -
     Some(record)
 }
 
-/// `None` if it is not a record of `name` in a known format.
-pub fn decode<'a>(name: &Name, mut record: &'a [u8]) -> Option<Record<'a>> {
+/// The name that a record is of.
+pub fn name_in(mut record: &[u8]) -> Option<Name> {
+    Name::parse(str::from_utf8(take_start(&mut record)?.name).ok()?).ok()
+}
+
+/// A record's fields up to its name.
+struct Start<'a> {
+    format: u8,
+    flags: u8,
+    first: Provenance,
+    size: u64,
+    name: &'a [u8],
+}
+
+fn take_start<'a>(record: &mut &'a [u8]) -> Option<Start<'a>> {
     let format = record.try_get_u8().ok()?;
     if format != FORMAT && format != FORMAT_WITH_ONE_VIEW {
         return None;
     }
-    let (flags, mut first) = take_view(&mut record)?;
+    let (flags, first) = take_view(record)?;
     let size = record.try_get_u64_le().ok()?;
-    if take_text(&mut record)? != name.as_str().as_bytes() {
-        return None;
-    }
+    let name = take_text(record)?;
+    Some(Start {
+        format,
+        flags,
+        first,
+        size,
+        name,
+    })
+}
+
+/// `None` if it is not a record of `name` in a known format.
+pub fn decode<'a>(name: &Name, mut record: &'a [u8]) -> Option<Record<'a>> {
+    let Start {
+        format,
+        flags,
+        mut first,
+        size,
+        ..
+    } = take_start(&mut record).filter(|start| start.name == name.as_str().as_bytes())?;
     let version = Version::new(str::from_utf8(take_text(&mut record)?).ok()?, size)?;
     let take_head = |record: &mut &[u8], flags: u8| {
         Head::from_lines(version.clone(), take_text(record)?, flags & HAS_CHECKSUMS != 0)

@@ -5,7 +5,7 @@ use std::time::Duration;
 use regex_lite::Regex;
 
 use super::commit_logs::{is_commit_log, is_in_reserved_directory, is_numbered_entry};
-use crate::config::{Config, Freshness, Rule};
+use crate::config::{Config, FOREVER, Freshness, Rule};
 use crate::s3::Name;
 
 const WRITE_ONCE_MAX_AGE: Duration = Duration::from_secs(3600);
@@ -63,6 +63,13 @@ impl Limits {
             ..Self::default()
         }
     }
+}
+
+/// Where the limits of a name come from.
+pub struct Basis {
+    pub rule: Option<Rule>,
+    pub is_commit_log: bool,
+    pub is_in_snapshot: bool,
 }
 
 /// How old a listing may be, and how much older while the upstream is down.
@@ -152,7 +159,7 @@ impl Rules {
             .iter()
             .filter_map(|rule| rule.max_age)
             .chain([self.defaults.max_age]);
-        ages.any(|age| !age.is_zero())
+        self.defaults.snapshot || ages.any(|age| !age.is_zero())
     }
 
     pub fn is_current(&self, verdict: Verdict) -> bool {
@@ -190,14 +197,15 @@ impl Rules {
             return none;
         }
         let age = |of_rule: fn(&Rule) -> Option<Duration>, default| rule.and_then(of_rule).unwrap_or(default);
-        let configured_max_age = age(|rule| rule.max_age, self.defaults.max_age);
+        let unless_in_snapshot = |default| if self.is_in_snapshot(verdict) { FOREVER } else { default };
+        let configured_max_age = age(|rule| rule.max_age, unless_in_snapshot(self.defaults.max_age));
         let access_max_age = age(|rule| rule.range_max_age, self.defaults.range_max_age).max(configured_max_age);
         let sets_an_age = rule.is_some_and(|rule| rule.max_age.or(rule.range_max_age).is_some());
         let mut max_age = configured_max_age;
         if verdict.has(Verdict::WRITE_ONCE) && !sets_an_age {
             max_age = max_age.max(WRITE_ONCE_MAX_AGE);
         }
-        let mut list_max_age = age(|rule| rule.list_max_age, self.defaults.list_max_age);
+        let mut list_max_age = age(|rule| rule.list_max_age, unless_in_snapshot(self.defaults.list_max_age));
         let stale_if_error = age(|rule| rule.stale_if_error, self.defaults.stale_if_error);
         let mut list_stale_if_error = stale_if_error;
         if verdict.has(Verdict::COMMIT_LOG) {
@@ -233,12 +241,29 @@ impl Rules {
 
     /// The same for a page of a long listing that was fetched ahead of its client.
     pub fn age_of_pages_ahead(&self, name: &Name) -> Duration {
-        let rule = self.rule_number(name).and_then(|number| self.rules.get(number));
+        let rule = self.rule_for(name);
         if is_always_listed_anew(name) || rule.is_some_and(|rule| !rule.cache) {
             return Duration::ZERO;
         }
         let of_rule = rule.and_then(|rule| rule.range_max_age);
         of_rule.unwrap_or(self.defaults.range_max_age)
+    }
+
+    pub fn basis(&self, name: &Name) -> Basis {
+        let verdict = self.verdict(name);
+        Basis {
+            rule: self.rule_for(name).cloned(),
+            is_commit_log: verdict.has(Verdict::COMMIT_LOG),
+            is_in_snapshot: self.is_in_snapshot(verdict),
+        }
+    }
+
+    fn is_in_snapshot(&self, verdict: Verdict) -> bool {
+        self.defaults.snapshot && !verdict.has(Verdict::COMMIT_LOG)
+    }
+
+    fn rule_for(&self, name: &Name) -> Option<&Rule> {
+        self.rules.get(self.rule_number(name)?)
     }
 
     fn rule_number(&self, name: &Name) -> Option<usize> {
@@ -325,6 +350,32 @@ mod tests {
             ..Config::default()
         };
         assert_eq!([max_age(&config, "a"), max_age(&config, "t/U-m0.avro")], [5, 7]);
+    }
+
+    #[test]
+    fn a_snapshot_holds_for_all_but_commit_logs_pointers_and_the_users_rules() {
+        let mut config = Config::default();
+        config.freshness.snapshot = true;
+        config.rules.push(Rule {
+            max_age: Some(Duration::ZERO),
+            list_max_age: Some(Duration::ZERO),
+            ..Rule::new(globset::Glob::new("lake/locks/**").unwrap().compile_matcher())
+        });
+        let rules = Rules::new(&config).unwrap();
+        let ages = |key| {
+            let name = Name::new("lake", key).unwrap();
+            let limits = rules.limits(rules.verdict(&name));
+            [limits.max_age, limits.list_max_age, rules.listing_ages(&name).max_age]
+        };
+        assert_eq!(ages("set/1.jpg"), [FOREVER; 3]);
+        for key in [
+            "t/_delta_log/_last_checkpoint",
+            "t/_delta_log/00000000000000000007.json",
+            "t/metadata/version-hint.text",
+            "locks/1",
+        ] {
+            assert_eq!(ages(key), [Duration::ZERO; 3], "{key}");
+        }
     }
 
     #[test]

@@ -9,7 +9,7 @@ use crate::metrics::Metrics;
 
 #[derive(Clone)]
 pub struct DiskTier {
-    pub(super) disk: Arc<Disk>,
+    pub(in crate::cache) disk: Arc<Disk>,
     pub(super) addresses: Addresses,
 }
 
@@ -25,7 +25,12 @@ impl DiskTier {
         Disk::is_in_use(settings)
     }
 
-    /// For a tier with no cache over it. Gives up every `BUCKET/KEY` that starts with `prefix`.
+    /// What the tier's files take up. This blocks until the disk answers.
+    pub fn measure(settings: &config::Disk) -> std::io::Result<u64> {
+        Disk::measure(settings)
+    }
+
+    /// Gives up every `BUCKET/KEY` that starts with `prefix`. A cache over the tier still has its own bytes in memory.
     pub async fn purge(&self, prefix: &str) -> std::io::Result<()> {
         self.addresses.purge(prefix);
         self.disk.save().await

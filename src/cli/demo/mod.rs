@@ -52,6 +52,9 @@ pub async fn run(listeners: Listeners, exit: bool) -> Result<()> {
     let upstreams = vec![upstream::with_layers(far.clone(), &settings.name, &metrics)];
     let signals = Signals::listen()?;
     let instance = Instance::with_upstreams(&config, upstreams, OwnKeys::of_machine(&config), metrics).await?;
+    instance.status.note.get_or_init(|| {
+        format!("This is the demo. Its store is built in, and has the bucket s3://{BUCKET}. The figures include the demo's own reads.")
+    });
     let address = reachable(instance.address);
     compare(&far, address, &first, &second).await?;
     if exit {

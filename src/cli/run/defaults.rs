@@ -7,19 +7,17 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use anyhow::Result;
-use etcetera::BaseStrategy;
 use sha2::{Digest, Sha256};
 
 use super::store::{CallersStore, Endpoint};
+use crate::cli::home::{self, ORIGIN};
 use crate::config::{Config, Flag, Sources, Store, Upstream};
 use crate::proxy::check_trace_file;
 use crate::upstream::aws::SharedFiles;
 
-const DISK_TIER: &str = "disk-0";
 /// Earlier releases gave one of these to each further run at the same time.
 const FORMER_TIERS: [&str; 3] = ["disk-1", "disk-2", "disk-3"];
 const TRACES_KEPT: usize = 256;
-const ORIGIN: &str = "nearside run";
 
 pub struct Settings {
     pub config: Config,
@@ -75,17 +73,17 @@ fn settings_for(store: &CallersStore, files: &SharedFiles) -> Vec<Flag> {
 
 /// Chooses the trace and the disk tier.
 async fn use_cache_directory(defaults: &mut Vec<Flag>, trace_name: &str) -> Option<()> {
-    let home = etcetera::choose_base_strategy().ok()?.cache_dir().join("nearside");
-    let traces = home.join("traces");
+    let home = home::cache()?;
+    let traces = home::traces(&home);
     DirBuilder::new().recursive(true).mode(0o700).create(&traces).ok()?;
     super::cache_tag::write(&home);
-    remove_oldest(&traces);
+    remove_oldest_traces(&home);
     let trace = traces.join(trace_name);
     // Only `run` writes a file of this name, so one that is not a trace is damaged, and may be removed.
     if check_trace_file(&trace).await.is_ok() || fs::remove_file(&trace).is_ok() {
         defaults.push(Flag::new(ORIGIN, "prefetch.trace", trace.to_str()?));
     }
-    defaults.push(Flag::new(ORIGIN, "cache.disk_path", home.join(DISK_TIER).to_str()?));
+    defaults.push(home::default_disk_path(&home)?);
     for name in FORMER_TIERS {
         remove_unless_in_use(&home, name);
     }
@@ -113,12 +111,9 @@ fn trace_name(endpoint: Option<&str>, command: &[OsString]) -> String {
     format!("{}.trace", hex::encode(&digest.finalize()[..12]))
 }
 
-fn remove_oldest(traces: &Path) {
-    let entries = fs::read_dir(traces).into_iter().flatten().flatten();
-    let dated = entries.filter_map(|entry| Some((entry.metadata().ok()?.modified().ok()?, entry.path())));
-    let mut files: Vec<_> = dated
-        .filter(|(_, path)| path.extension() == Some("trace".as_ref()))
-        .collect();
+fn remove_oldest_traces(cache: &Path) {
+    let dated = home::trace_files(cache).filter_map(|path| Some((path.metadata().ok()?.modified().ok()?, path)));
+    let mut files = Vec::from_iter(dated);
     files.sort();
     for (_, path) in files.iter().rev().skip(TRACES_KEPT) {
         let _ = fs::remove_file(path);

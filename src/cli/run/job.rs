@@ -3,40 +3,57 @@
 use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
+use bytesize::ByteSize;
 use tempfile::TempDir;
+use tokio::time::{Instant, timeout};
+use tokio_util::task::AbortOnDropHandle;
 use tracing::level_filters::LevelFilter;
 
 use super::child::{Child, exit_like};
 use super::environment::{self, Variables};
 use super::identity::Identity;
 use super::store::CallersStore;
-use super::{defaults, report};
-use crate::cli::logs;
+use super::{advice, defaults, report};
+use crate::cache::DiskTier;
+use crate::cli::arguments::RunOptions;
 use crate::cli::output::{complain, harmless};
 use crate::cli::serve::Signals;
-use crate::config::Sources;
+use crate::cli::{home, logs};
+use crate::config::{Disk, Sources};
 use crate::proxy::Ending;
 use crate::server::Instance;
+use crate::server::admin::RunContext;
 use crate::upstream::aws::SharedFiles;
 
 /// The exit codes with which a shell says that a command cannot be executed, or was not found.
 const CANNOT_RUN: u8 = 126;
 const NOT_FOUND: u8 = 127;
+/// A disk that hangs must not keep a job from starting.
+const MEASURING_TIMEOUT: Duration = Duration::from_secs(1);
 
-pub async fn run(sources: Sources, command: &[OsString]) -> Result<ExitCode> {
+pub async fn run(mut sources: Sources, options: &RunOptions, command: &[OsString]) -> Result<ExitCode> {
+    home::use_settings_file(&mut sources);
+    let context = context(&sources, options, command);
     let files = SharedFiles::load()?;
     let mut store = CallersStore::find(&files)?;
     let mut settings = defaults::load(sources, &store, &files, command).await?;
     store.is_replaced = settings.names_another_store;
+    settings.config.freshness.snapshot = options.snapshot;
+    if let Some(path) = &options.report {
+        report::check_file(path)?;
+    }
     logs::start(settings.config.log.format, LevelFilter::WARN);
     for warning in &settings.warnings {
         tracing::warn!("{warning}");
     }
     let mut notices = Vec::from_iter(store.notice_of_shared_key(&files));
+    notices.extend(notice_of_shrinking(settings.config.cache.disk.clone()).await);
     let identity = Identity::find(&files, &mut settings.config, &mut notices).await?;
     let instance = Instance::start_as_run(&settings.config, identity.own_keys.clone()).await?;
+    instance.status.run.get_or_init(|| context);
 
     let mut variables = Variables::default();
     let folder = identity.hand_over(&files, &mut variables).await?;
@@ -47,10 +64,15 @@ pub async fn run(sources: Sources, command: &[OsString]) -> Result<ExitCode> {
         complain(harmless(&format!("nearside: {notice}")));
     }
 
+    let started = Instant::now();
+    let advising =
+        (!options.quiet).then(|| AbortOnDropHandle::new(tokio::spawn(advice::while_running(instance.status.clone()))));
     let outcome = match Child::spawn(command, variables.0, folder.as_ref().map(TempDir::path)) {
         Ok(child) => child.wait().await?,
         Err(error) => Err(error),
     };
+    let duration = started.elapsed();
+    drop(advising);
     let status = match outcome {
         Ok(status) => status,
         Err(error) => {
@@ -82,8 +104,54 @@ pub async fn run(sources: Sources, command: &[OsString]) -> Result<ExitCode> {
         Ending::Unfinished
     };
     instance.flush(ending).await;
-    for line in report::lines(&instance.status, identity.own_keys.refusals()) {
-        complain(harmless(&line));
+    if !options.quiet {
+        let outcome = report::Outcome {
+            has_succeeded: status.success(),
+            duration,
+            is_for_python: options.snapshot_command.is_some(),
+            refusals: identity.own_keys.refusals(),
+        };
+        report::lines(&instance.status, outcome)
+            .iter()
+            .for_each(|line| complain(harmless(line)));
+    }
+    if let Some(Err(error)) = options
+        .report
+        .as_ref()
+        .map(|path| report::write(path, &instance.status))
+    {
+        complain(harmless(&format!("nearside: {error:#}")));
     }
     Ok(exit_like(status))
+}
+
+fn context(sources: &Sources, options: &RunOptions, command: &[OsString]) -> RunContext {
+    let file = sources.file.clone().or_else(home::settings_file);
+    let own_line = || advice::snapshot_command(&Vec::from_iter(std::env::args_os()), command);
+    RunContext {
+        settings_file: file.map_or("a file for --config".into(), |path| path.display().to_string()),
+        snapshot_command: (!options.snapshot).then(|| options.snapshot_command.clone().unwrap_or_else(own_line)),
+    }
+}
+
+/// All runs share one disk tier, so a small `--disk` that was meant for one job evicts the data of the others.
+async fn notice_of_shrinking(disk: Option<Disk>) -> Option<String> {
+    let disk = disk?;
+    let capacity = disk.capacity;
+    // A run that finds the tier in use leaves its size alone.
+    let measure = move || {
+        DiskTier::measure(&disk)
+            .ok()
+            .filter(|bytes| *bytes > capacity && !DiskTier::is_in_use(&disk))
+    };
+    let bytes = timeout(MEASURING_TIMEOUT, tokio::task::spawn_blocking(measure))
+        .await
+        .ok()?
+        .ok()??;
+    Some(format!(
+        "The cache that all your runs share held {}, and this run cuts it to {} (--disk, or cache.disk). To give one \
+         job a small cache of its own, add --disk-path.",
+        ByteSize(bytes),
+        ByteSize(capacity)
+    ))
 }

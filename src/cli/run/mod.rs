@@ -5,6 +5,7 @@
 //! `environment` then leads the clients to the proxy, and `key_server` gives them those same credentials. The proxy
 //! refuses any other key: see `server/auth/own_keys.rs`. `child` runs the command, and `job` holds the steps in order.
 
+mod advice;
 mod cache_tag;
 mod child;
 mod defaults;

@@ -192,6 +192,33 @@ fn a_file_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
+fn a_section_may_be_opened_again_but_a_key_is_set_once() {
+    let text =
+        format!("{UPSTREAM}[cache] # caf\u{e9}\nmemory = '5MiB'\n[log]\n  [cache]\ndisk_is_encrypted = true\n[log]\n");
+    let (config, _) = try_load(&*text, &[]).unwrap();
+    assert_eq!((config.cache.memory, config.cache.disk_is_encrypted), (5 << 20, true));
+
+    let last_line = format!("line {}", text.lines().count() + 2);
+    for (added, complaint) in [("memory = '6MiB'", "is set again"), ("memory_ = 1", "no such setting")] {
+        let message = format!("{:#}", try_load(format!("{text}[cache]\n{added}\n"), &[]).unwrap_err());
+        assert!(message.contains(complaint) && message.contains(&last_line), "{message}");
+    }
+}
+
+#[test]
+fn a_price_is_a_plain_number() {
+    assert_eq!(
+        [" 0.09", "0", "4e-4"].map(values::price),
+        [Ok(0.09), Ok(0.0), Ok(0.0004)]
+    );
+    assert!(
+        ["0,09", "$1", "-1", "nan", "inf"]
+            .iter()
+            .all(|text| values::price(text).is_err())
+    );
+}
+
+#[test]
 fn memory_defaults_to_half_of_a_small_cgroup() {
     let memory = |limit| {
         let cache = CacheTable::default().check(limit, &Origins::default(), &mut Vec::new());

@@ -9,6 +9,7 @@ use prometheus::TextEncoder;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::guard::{Guard, Peer};
+use super::name::explain_name;
 use super::reply::{Lasting, TEXT, json, refusal, reply, wrong_method};
 use super::status::Status;
 use super::{page, warm};
@@ -41,6 +42,7 @@ impl Admin {
 
     pub fn reload(&self, config: &Config) {
         self.guard.store(Arc::new(Guard::new(config)));
+        self.status.reload(config);
     }
 
     pub(super) async fn answer(&self, request: &Parts, peer: Peer) -> Response {
@@ -63,8 +65,11 @@ impl Admin {
             ("GET" | "HEAD", "/readyz") if self.status.is_draining() => Err(Error::unavailable("draining")),
             ("GET" | "HEAD", "/healthz" | "/readyz") => Ok(reply(TEXT, "ok\n")),
             ("GET" | "HEAD", "/") => page::response(),
-            ("GET" | "HEAD", "/api/stats") => json(&self.status.stats(may_see_names.is_ok(), query()?.has("history"))),
-            ("GET" | "HEAD", "/api/explain") => json(&self.status.explain()),
+            ("GET" | "HEAD", "/api/stats") => self.stats(&query()?, may_see_names.is_ok()),
+            ("GET" | "HEAD", "/api/explain") => match query()?.get("name") {
+                Some(name) => json(&explain_name(&self.proxy, Name::parse(name)?).await?),
+                None => json(&self.status.explain()),
+            },
             ("POST", "/api/warm") => self.warm(prefix_in(&query()?)?),
             ("POST", "/api/purge") => self.purge(prefix_in(&query()?)?).await,
             (_, "/metrics" | "/healthz" | "/readyz" | "/" | "/api/stats" | "/api/explain") => {
@@ -77,6 +82,13 @@ impl Admin {
                 "This is the admin listener; it has no such page.",
             )),
         }
+    }
+
+    fn stats(&self, query: &Query, may_see_names: bool) -> Result<Response, Error> {
+        if query.has("probe") {
+            self.status.probe();
+        }
+        json(&self.status.stats(may_see_names, query.has("history")))
     }
 
     fn metrics_text(&self) -> Result<Response, Error> {
@@ -93,7 +105,7 @@ impl Admin {
         tracing::info!(?prefix, "warming");
         let mut response = reply(
             "application/x-ndjson",
-            warm::start(self.proxy.clone(), prefix, self.capacity, turn),
+            warm::start(self.proxy.clone(), self.status.clone(), prefix, self.capacity, turn),
         );
         response.extensions_mut().insert(Lasting);
         Ok(response)

@@ -4,9 +4,10 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
 use super::counters::count;
-use super::groups::{Directories, Group, groups};
-use super::proposals::{ENOUGH_REQUESTS, Proposal, Proposer};
+use super::groups::{Group, groups};
+use super::proposals::{ENOUGH_REQUESTS, Proposal, Proposer, RunContext, placement};
 use super::stats::Stats;
+use super::trouble::{Directories, is_all_steady};
 use crate::config::Config;
 use crate::proxy::Proxy;
 use crate::server::usage::{Cause, Usage};
@@ -24,10 +25,19 @@ pub struct Explanation {
     pub waited_seconds: f64,
     pub causes: Vec<CauseWait>,
     pub prefixes: Vec<PrefixWait>,
+    /// Only under `nearside run`, where it does the work of all proposed ages at once.
+    pub snapshot: Option<SnapshotAdvice>,
     /// The most useful first.
     pub proposals: Vec<Proposal>,
     /// What no setting would change.
     pub notes: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SnapshotAdvice {
+    pub reason: String,
+    pub command: String,
+    pub risk: String,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -44,20 +54,34 @@ pub struct PrefixWait {
     pub causes: Vec<CauseWait>,
 }
 
-pub fn explain(stats: &Stats, directories: &Directories, config: &Config, proxy: &Proxy) -> Explanation {
+impl Explanation {
+    /// Whether so many requests have waited that advice is worth a person's time.
+    pub fn has_many_waits(&self) -> bool {
+        self.causes.iter().map(|each| each.requests).sum::<u64>() >= ENOUGH_REQUESTS
+    }
+}
+
+pub fn explain(
+    stats: &Stats,
+    directories: &Directories,
+    config: &Config,
+    proxy: &Proxy,
+    run: Option<&RunContext>,
+) -> Explanation {
     let total = Usage::sum(directories.values());
-    let groups = groups(directories);
+    let groups = groups(directories, &|name| proxy.limits(name).is_write_once);
     let mut explanation = Explanation {
         waited_seconds: total.total_wait().elapsed,
         causes: causes(&total),
         prefixes: prefixes(&groups),
+        snapshot: None,
         proposals: Vec::new(),
         notes: Vec::new(),
     };
     if let Some(note) = store_is_near(stats) {
         explanation.notes.push(note);
     }
-    let mut proposer = Proposer::new(proxy);
+    let mut proposer = Proposer::new(proxy, run);
     for group in &groups {
         let is_notable = group.usage.total_wait().elapsed >= explanation.waited_seconds / 100.0;
         if is_notable && explanation.proposals.len() < RULES_PROPOSED {
@@ -68,12 +92,22 @@ pub fn explain(stats: &Stats, directories: &Directories, config: &Config, proxy:
         }
     }
     explanation.notes.truncate(PREFIXES_SHOWN);
+    if proposer.has_proposed_an_age && is_all_steady(directories) {
+        explanation.snapshot = run.and_then(snapshot);
+    }
     let proposals = &mut explanation.proposals;
-    proposals.extend(larger_cache(stats, &total));
-    proposals.extend(less_prefetching(stats));
-    proposals.extend(trace(config, &total));
+    proposals.extend(larger_cache(stats, &total, run));
+    proposals.extend(less_prefetching(stats, run).or_else(|| trace(config, stats, &total, run)));
     proposals.sort_by(|one, other| other.saves_seconds.total_cmp(&one.saves_seconds));
     explanation
+}
+
+fn snapshot(run: &RunContext) -> Option<SnapshotAdvice> {
+    Some(SnapshotAdvice {
+        reason: "If the job's inputs do not change while it runs, a snapshot saves most of the waiting.".into(),
+        command: run.snapshot_command.clone()?,
+        risk: "The job may miss what others write after it has started.".into(),
+    })
 }
 
 fn causes(usage: &Usage) -> Vec<CauseWait> {
@@ -102,7 +136,12 @@ fn prefixes(groups: &[Group]) -> Vec<PrefixWait> {
 }
 
 fn store_is_near(stats: &Stats) -> Option<String> {
-    let used = || stats.upstreams.iter().filter(|each| each.requests >= ENOUGH_REQUESTS);
+    let used = || {
+        stats
+            .upstreams
+            .iter()
+            .filter(|each| each.requests >= ENOUGH_REQUESTS && each.health != "failing")
+    };
     let slowest = used().filter_map(|each| each.mean_seconds).max_by(f64::total_cmp)?;
     if slowest >= NEAR_SECONDS {
         return None;
@@ -113,7 +152,7 @@ fn store_is_near(stats: &Stats) -> Option<String> {
     ))
 }
 
-fn larger_cache(stats: &Stats, total: &Usage) -> Option<Proposal> {
+fn larger_cache(stats: &Stats, total: &Usage, run: Option<&RunContext>) -> Option<Proposal> {
     let ratio = |size: &str| stats.estimated_hit_ratio.get(size).copied();
     let now = ratio("1x")?;
     let twice = ratio("2x")?;
@@ -128,6 +167,7 @@ fn larger_cache(stats: &Stats, total: &Usage) -> Option<Proposal> {
     }
     let tier = stats.tiers.iter().max_by_key(|tier| tier.capacity_bytes)?;
     Some(Proposal {
+        placement: placement(run, false),
         reason: format!(
             "The cache is too small: at {factor} times its size, {:.0}% of bytes would be hits instead of {:.0}%.",
             100.0 * then,
@@ -143,13 +183,14 @@ fn larger_cache(stats: &Stats, total: &Usage) -> Option<Proposal> {
     })
 }
 
-fn less_prefetching(stats: &Stats) -> Option<Proposal> {
+fn less_prefetching(stats: &Stats, run: Option<&RunContext>) -> Option<Proposal> {
     let used = count(&stats.prefetch_bytes, "used");
     let unused = count(&stats.prefetch_bytes, "fetched").saturating_sub(used);
     if unused < NOTABLE_WASTE || unused <= 2 * used {
         return None;
     }
     Some(Proposal {
+        placement: placement(run, false),
         reason: format!(
             "Prefetching is mostly wasted: {} were used, and {} were not.",
             ByteSize(used),
@@ -161,13 +202,18 @@ fn less_prefetching(stats: &Stats) -> Option<Proposal> {
     })
 }
 
-fn trace(config: &Config, total: &Usage) -> Option<Proposal> {
+fn trace(config: &Config, stats: &Stats, total: &Usage, run: Option<&RunContext>) -> Option<Proposal> {
     let misses = total.wait(Cause::Miss);
-    let is_mostly_cold = misses.requests >= ENOUGH_REQUESTS && misses.elapsed > total.total_wait().elapsed / 2.0;
+    // Reads that failed have waited too, but no trace would bring them.
+    let cold_reads = misses
+        .requests
+        .min(count(&stats.reads, "miss") + count(&stats.reads, "partial"));
+    let is_mostly_cold = cold_reads >= ENOUGH_REQUESTS && misses.elapsed > total.total_wait().elapsed / 2.0;
     if !is_mostly_cold || !config.prefetch.enabled || config.prefetch.trace.is_some() {
         return None;
     }
     Some(Proposal {
+        placement: placement(run, false),
         reason: "Most of the wait was for first reads. With a trace, the next start fetches them ahead.".into(),
         settings: "[prefetch]\ntrace = \"nearside.trace\"".into(),
         risk: "The trace holds the names of what was read.".into(),

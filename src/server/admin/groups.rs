@@ -1,23 +1,24 @@
 //! Groups directories into datasets, and finds for each a glob that is safe to give a longer age.
 
 use std::collections::BTreeMap;
-use std::ops::Bound;
 
 use globset::GlobBuilder;
 
+use super::trouble::{Directories, Trouble, has_data_under, trouble};
 use crate::cache::{dataset, is_commit_log};
-use crate::server::usage::{Usage, escape};
+use crate::s3::Name;
+use crate::server::usage::{ICEBERG_MANIFESTS, Usage, escape};
 
 /// If a directory has more subdirectories in use than this, they are taken for parts of one dataset.
 const FEW: usize = 4;
-
-pub type Directories = BTreeMap<String, Usage>;
 
 pub struct Group {
     pub root: String,
     pub usage: Usage,
     /// `None` if no rule would be safe.
     pub pattern: Option<Pattern>,
+    /// The first that any of its directories has.
+    pub trouble: Option<Trouble>,
 }
 
 /// Matches only names that are shaped like the data that was read.
@@ -31,6 +32,7 @@ struct Survey<'a> {
     directories: &'a Directories,
     /// How many subdirectories of each are in use.
     children: BTreeMap<&'a str, usize>,
+    troubles: BTreeMap<&'a str, Trouble>,
     /// No rule may reach into these.
     avoided: BTreeMap<&'a str, &'a Usage>,
     /// The directories of tables that have a commit log.
@@ -38,8 +40,8 @@ struct Survey<'a> {
 }
 
 /// The groups that were waited for, longest wait first.
-pub fn groups(directories: &Directories) -> Vec<Group> {
-    let survey = Survey::of(directories);
+pub fn groups(directories: &Directories, is_write_once: &dyn Fn(&Name) -> bool) -> Vec<Group> {
+    let survey = Survey::of(directories, is_write_once);
     let mut members = BTreeMap::<&str, Vec<&str>>::new();
     for directory in directories.keys() {
         members.entry(survey.root_of(directory)).or_default().push(directory);
@@ -60,17 +62,22 @@ pub fn groups(directories: &Directories) -> Vec<Group> {
 }
 
 impl<'a> Survey<'a> {
-    fn of(directories: &'a Directories) -> Self {
+    fn of(directories: &'a Directories, is_write_once: &dyn Fn(&Name) -> bool) -> Self {
         let mut survey = Self {
             directories,
             children: BTreeMap::new(),
+            troubles: BTreeMap::new(),
             avoided: BTreeMap::new(),
             tables: Vec::new(),
         };
         for (directory, usage) in directories {
             *survey.children.entry(parent(directory)).or_default() += 1;
-            let is_absent_partition = usage.data.has_partition() && !survey.has_data_under(directory);
-            if is_unsafe(directory, usage) || is_absent_partition {
+            let trouble = trouble(directories, directory, is_write_once);
+            survey
+                .troubles
+                .extend(trouble.map(|trouble| (directory.as_str(), trouble)));
+            let is_absent_partition = usage.data.has_partition() && !has_data_under(directories, directory);
+            if trouble.is_some() || usage.has_commit_log || is_icebergs(directory) || is_absent_partition {
                 survey.avoided.insert(directory, usage);
             }
             if is_commit_log(directory) && usage.has_commit_log {
@@ -80,14 +87,6 @@ impl<'a> Survey<'a> {
             }
         }
         survey
-    }
-
-    fn has_data_under(&self, directory: &str) -> bool {
-        let onwards = (Bound::Included(directory), Bound::Unbounded);
-        self.directories
-            .range::<str, _>(onwards)
-            .take_while(|(each, _)| each.starts_with(directory))
-            .any(|(_, usage)| usage.data.has_objects() || usage.object_bytes > 0)
     }
 
     /// The directory's dataset, or a directory above that if what clients did shows the dataset to be a part of it.
@@ -120,9 +119,16 @@ impl<'a> Survey<'a> {
                 usage.add(&member[root.len()..], own);
             }
         }
+        let trouble = members.iter().find_map(|member| self.troubles.get(member).copied());
+        let pattern = if is_icebergs(root) && trouble.is_none() {
+            manifests(root, &usage)
+        } else {
+            self.pattern(root, &usage)
+        };
         Group {
             root: root.to_owned(),
-            pattern: self.pattern(root, &usage),
+            pattern,
+            trouble,
             usage,
         }
     }
@@ -134,23 +140,18 @@ impl<'a> Survey<'a> {
         if objects.is_empty() || usage.object_bytes == 0 || !root.contains('/') || !self.is_safe(root, usage) {
             return None;
         }
-        // A cached listing hides new names, so listings are left out of the rule in two cases. Where clients use names
-        // that are not data, a new name may be a lock. And in a table, a writer that sees a commit in the log but not
-        // that commit's files in a listing would drop those files.
+        // A cached listing hides new names, so listings are left out of the rule in three cases. Where clients write,
+        // other machines probably do too. Where clients use names that are not data, a new name may be a lock. And in
+        // a table, a writer that sees a commit in the log but not that commit's files in a listing would drop those
+        // files.
         let is_in_a_table = self.tables.iter().any(|table| root.starts_with(table));
         let mut endings = Vec::new();
-        if !usage.has_other_names && !is_in_a_table {
+        if !(usage.has_writes || usage.has_new_names || usage.has_other_names || is_in_a_table) {
             endings = usage.data.listing_globs();
         }
         let covers_listings = !endings.is_empty();
         endings.extend(objects);
-        let glob = match &endings[..] {
-            [only] => format!("{}{only}", escape(root)),
-            _ => format!("{}{{{}}}", escape(root), endings.join(",")),
-        };
-        if !is_printable(&glob) {
-            return None;
-        }
+        let glob = one_glob(root, &endings)?;
         Some(Pattern { glob, covers_listings })
     }
 
@@ -193,25 +194,33 @@ fn parent(directory: &str) -> &str {
     inner.rfind('/').map_or("", |slash| &directory[..=slash])
 }
 
-/// Iceberg keeps its pointers in `metadata/`, so that directory is unsafe even if no pointer was read.
-fn is_unsafe(directory: &str, usage: &Usage) -> bool {
-    usage.has_changed
-        || usage.has_commit_log
-        || usage.has_refusal
-        || usage.has_missing_data
-        || directory.ends_with("/metadata/")
+/// Iceberg keeps its pointers in `metadata/`, so that directory is avoided even if no pointer was read.
+fn is_icebergs(directory: &str) -> bool {
+    directory.ends_with("/metadata/")
 }
 
-/// A person will paste the glob into their settings, so it must have no invisible or reordering characters.
-fn is_printable(text: &str) -> bool {
-    text.chars()
-        .all(|each| each.is_alphanumeric() || each.is_ascii_graphic() || each == ' ')
+/// The only names in Iceberg's `metadata/` that may have an age.
+fn manifests(root: &str, usage: &Usage) -> Option<Pattern> {
+    usage.data.sample_of_a_set()?;
+    let mut endings = usage.data.object_globs();
+    endings.retain(|ending| ICEBERG_MANIFESTS.contains(&ending.as_str()));
+    Some(Pattern {
+        glob: one_glob(root, &endings)?,
+        covers_listings: false,
+    })
+}
+
+fn one_glob(root: &str, endings: &[String]) -> Option<String> {
+    match endings {
+        [] => None,
+        [only] => Some(format!("{}{only}", escape(root))),
+        _ => Some(format!("{}{{{}}}", escape(root), endings.join(","))),
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::s3::Name;
 
     /// Each path is a large object that was read, or with a final slash a listing. A `!` marks its directory as changed.
     fn patterns(paths: &[&str]) -> Vec<String> {
@@ -229,7 +238,9 @@ mod tests {
                 usage.has_other_names |= !usage.data.add_object(name.folder(), &name, 1 << 20);
             }
         }
-        let patterns = groups(&directories).into_iter().filter_map(|group| group.pattern);
+        let patterns = groups(&directories, &|_| false)
+            .into_iter()
+            .filter_map(|group| group.pattern);
         patterns.map(|pattern| pattern.glob).collect()
     }
 
@@ -267,7 +278,14 @@ mod tests {
             patterns(&["b/t/day=1/1.csv", "!b/t/day=2/1.csv"]),
             ["b/t/day=1/[0-9]*.csv"]
         );
-        assert_eq!(patterns(&["b/\u{202e}/1.csv"]), [""; 0]);
+        assert_eq!(
+            patterns(&[
+                "b/t/metadata/a5-m0.avro",
+                "b/t/metadata/v1.metadata.json",
+                "b/t/metadata/1.avro"
+            ]),
+            ["b/t/metadata/*-m[0-9]*.avro"]
+        );
     }
 
     #[test]

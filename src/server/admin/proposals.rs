@@ -13,6 +13,8 @@ use crate::server::usage::Cause;
 
 /// Objects in use are revalidated in the background, so a longer age would gain little.
 const PROPOSED_AGE: &str = "5m";
+/// The hour that GETs of such names have anyway. A rule with less would shorten it.
+const WRITE_ONCE_AGE: &str = "1h";
 pub const ENOUGH_REQUESTS: u64 = 20;
 
 #[derive(Serialize, Deserialize)]
@@ -20,12 +22,34 @@ pub struct Proposal {
     pub reason: String,
     /// TOML for the settings file.
     pub settings: String,
+    /// Where the TOML goes, and what makes it count.
+    pub placement: String,
     pub risk: String,
     /// Of the time waited so far, as far as that can be told.
     pub saves_seconds: f64,
 }
 
+/// What a proxy that was started by `nearside run` has to know for its advice.
+pub struct RunContext {
+    /// The settings file that the next such run would read.
+    pub settings_file: String,
+    /// The same run with `--snapshot`. `None` if this one has that flag.
+    pub snapshot_command: Option<String>,
+}
+
+/// `is_reloaded` says whether SIGHUP is enough for the setting.
+pub fn placement(run: Option<&RunContext>, is_reloaded: bool) -> String {
+    match run {
+        Some(run) => format!("Add this to the end of {}, for the next run.", run.settings_file),
+        None if is_reloaded => "Add this to the end of the file that --config names, and send the proxy SIGHUP.".into(),
+        None => "Set this in the file that --config names, and restart the proxy.".into(),
+    }
+}
+
 pub struct Proposer<'a> {
+    placement: String,
+    /// Whether a proposed rule allows an age.
+    pub has_proposed_an_age: bool,
     proxy: &'a Proxy,
     /// Longest pattern first.
     rules: Vec<Rule>,
@@ -34,10 +58,16 @@ pub struct Proposer<'a> {
 }
 
 impl<'a> Proposer<'a> {
-    pub fn new(proxy: &'a Proxy) -> Self {
+    pub fn new(proxy: &'a Proxy, run: Option<&RunContext>) -> Self {
         let rules = proxy.rules();
         let names = rules.iter().map(|rule| rule.name.to_lowercase()).collect();
-        Self { proxy, rules, names }
+        Self {
+            placement: placement(run, true),
+            has_proposed_an_age: false,
+            proxy,
+            rules,
+            names,
+        }
     }
 
     /// The error is a note that says why no rule is proposed. It is `None` if there is nothing worth saying.
@@ -56,16 +86,23 @@ impl<'a> Proposer<'a> {
             return Err(None);
         }
 
+        let age = if limits.is_write_once {
+            WRITE_ONCE_AGE
+        } else {
+            PROPOSED_AGE
+        };
         let mut added = Vec::new();
         let mut reason = format!("Each listing under {root} asks the store, and nothing there was seen to change.");
         if lacks_age {
-            added.push(format!("max_age = \"{PROPOSED_AGE}\""));
-            reason = format!("Each opening under {root} asks the store, and nothing there was seen to change.");
+            added.push(format!("max_age = \"{age}\""));
+            reason = format!(
+                "The store is asked each time a client starts to read an object under {root}, and none was seen to change."
+            );
         }
         if lacks_list_age {
-            added.push(format!("list_max_age = \"{PROPOSED_AGE}\""));
+            added.push(format!("list_max_age = \"{age}\""));
         }
-        let late = format!("that goes around the proxy shows up to {PROPOSED_AGE} late");
+        let late = format!("that goes around the proxy shows up to {age} late");
         let mut risks = match (lacks_age, lacks_list_age) {
             (true, true) => vec![format!("An overwrite or delete {late}, and so does a new object.")],
             (true, false) => vec![format!("An overwrite or delete {late}.")],
@@ -88,10 +125,12 @@ impl<'a> Proposer<'a> {
         let kept = self.settings_to_keep(root, sample, &pattern.glob, &added)?;
         let mut lines = vec![
             format!("[rules.{}]", self.new_name(root)),
-            format!("match = {}", serde_json::Value::from(pattern.glob.as_str())),
+            format!("match = {}", quoted(&pattern.glob)),
         ];
         lines.extend(added.into_iter().chain(kept));
+        self.has_proposed_an_age |= lacks_age || lacks_list_age;
         Ok(Proposal {
+            placement: self.placement.clone(),
             reason,
             settings: lines.join("\n"),
             risk: risks.join(" "),
@@ -180,7 +219,21 @@ fn lines_of(rule: &Rule, added: &[String]) -> Vec<String> {
         .collect()
 }
 
-fn spell(age: Duration) -> String {
+/// A TOML string. A person will paste it, so characters that are invisible or reorder the line are spelled as escapes.
+fn quoted(text: &str) -> String {
+    let spell = |each: char| {
+        // After a letter, `escape_debug` lets a combining mark stand, as scripts such as Devanagari need.
+        let is_visible = format!("a{each}").escape_debug().count() == 2;
+        match each {
+            '"' | '\\' => format!("\\{each}"),
+            _ if is_visible || each == '\'' => each.to_string(),
+            _ => format!("\\U{:08X}", u32::from(each)),
+        }
+    };
+    format!("\"{}\"", String::from_iter(text.chars().map(spell)))
+}
+
+pub fn spell(age: Duration) -> String {
     if age == FOREVER {
         "forever".into()
     } else {
@@ -192,15 +245,11 @@ fn why_unsafe(group: &Group) -> Option<String> {
     let Group { root, usage, .. } = group;
     if usage.has_commit_log {
         return Some(format!(
-            "{root} holds a table's commit log, which must be asked for each time."
+            "{root} holds a table's commit log. Readers look there for new commits, so no longer age is proposed for it."
         ));
     }
-    let why = if usage.has_changed {
-        "has changed while it was in use"
-    } else if usage.has_refusal {
-        "has names that the store refused"
-    } else if usage.has_missing_data {
-        "lacks objects that clients looked for"
+    let why = if let Some(trouble) = group.trouble {
+        trouble.describe()
     } else if usage.has_other_names && usage.total_wait().requests >= ENOUGH_REQUESTS {
         "has names that could be locks, logs or pointers"
     } else {
@@ -212,6 +261,15 @@ fn why_unsafe(group: &Group) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn any_script_is_quoted_as_it_stands_and_what_is_invisible_as_an_escape() {
+        assert_eq!(quoted("b/हिन्दी/🙂'/*"), "\"b/हिन्दी/🙂'/*\"");
+        let hostile = "می\u{200c}رود\u{202e}\n\"\\\u{7f}";
+        assert!(!quoted(hostile).contains(['\u{200c}', '\u{202e}', '\n']));
+        let parsed = String::deserialize(toml::de::ValueDeserializer::parse(&quoted(hostile)).unwrap());
+        assert_eq!(parsed.unwrap(), hostile);
+    }
 
     #[test]
     fn a_rule_may_match_under_a_root_unless_its_text_rules_that_out() {

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::counters::Counts;
 use super::history::Point;
+use super::savings::Saved;
 
 #[derive(Serialize, Deserialize)]
 pub struct Stats {
@@ -15,18 +16,23 @@ pub struct Stats {
     pub draining: bool,
     /// Where clients connect.
     pub endpoint: String,
+    /// A sentence that says which keys clients must use.
+    pub client_keys: String,
+    /// What else a visitor of the status page should know.
+    pub note: Option<String>,
     pub connections: u64,
     pub requests: u64,
-    /// Requests that got an error other than 404, 409, 412 and 416, or whose body broke off.
+    /// Requests that got an error other than a missing key, 409, 412 and 416, or whose body broke off.
     pub failed_requests: u64,
     pub last_failure: Option<Incident>,
     /// Object reads that did not fail, by `X-Cache` in lower case.
     pub reads: Counts,
     pub served_bytes: Counts,
     pub saved: Saved,
+    pub warmed: Warmed,
     /// By the clock: time in which several requests waited counts once.
     pub waited_seconds: f64,
-    /// The share of the bytes that clients received which the upstream did not have to send.
+    /// The share of the bytes served that the cache had already. The first read of prefetched bytes is no hit.
     pub hit_ratio: Option<f64>,
     pub estimated_hit_ratio: BTreeMap<String, f64>,
     pub coalesced_blocks: u64,
@@ -41,11 +47,11 @@ pub struct Stats {
     pub history: Vec<Point>,
 }
 
-/// What clients received and asked for, less what went to the upstream. Negative while prefetching is ahead.
-#[derive(Serialize, Deserialize)]
-pub struct Saved {
-    pub bytes: i64,
-    pub requests: i64,
+/// What `nearside warm` has loaded, or found loaded.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Warmed {
+    pub objects: u64,
+    pub bytes: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -65,8 +71,11 @@ pub struct Tier {
 pub struct UpstreamStats {
     pub name: String,
     pub store: String,
-    /// `idle` until the first answer, then `healthy`, `degraded` for a minute after an error, or `failing`.
+    /// `idle` until an answer shows that it works, then `healthy`, or `failing`. It is `degraded` if it works and had
+    /// an error within the last minute.
     pub health: String,
+    /// The age of the answer or failure that `health` goes by.
+    pub checked_seconds_ago: Option<u64>,
     pub last_error: Option<Incident>,
     pub requests: u64,
     pub errors: u64,

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::status::Status;
 use crate::proxy::Proxy;
 use crate::s3::xml::{self, Element};
 use crate::s3::{Body, Error, Name, Operation, Query, Request, decode_listed};
@@ -42,13 +43,20 @@ pub struct Progress {
 }
 
 /// The work ends when the body is dropped, so an interrupted `nearside warm` stops downloading.
-pub fn start(proxy: Arc<Proxy>, prefix: Name, capacity_bytes: u64, turn: OwnedSemaphorePermit) -> Body {
+pub fn start(
+    proxy: Arc<Proxy>,
+    status: Arc<Status>,
+    prefix: Name,
+    capacity_bytes: u64,
+    turn: OwnedSemaphorePermit,
+) -> Body {
     let progress = Arc::new(Mutex::new(Progress {
         capacity_bytes,
         ..Progress::default()
     }));
     let job = Job {
         proxy,
+        status,
         prefix,
         progress: progress.clone(),
         _turn: turn,
@@ -68,6 +76,7 @@ pub fn start(proxy: Arc<Proxy>, prefix: Name, capacity_bytes: u64, turn: OwnedSe
 
 struct Job {
     proxy: Arc<Proxy>,
+    status: Arc<Status>,
     prefix: Name,
     progress: Arc<Mutex<Progress>>,
     _turn: OwnedSemaphorePermit,
@@ -136,6 +145,7 @@ impl Job {
         let mut progress = self.progress.lock();
         match outcome {
             Ok(size) => {
+                self.status.count_warmed(size);
                 progress.loaded_objects += 1;
                 progress.loaded_bytes = progress.loaded_bytes.saturating_add(size);
             }

@@ -1,7 +1,8 @@
-//! The folder in which runs meet. It holds the lock that makes a run the host, and the host's socket.
+//! The folder in which runs meet. It holds the lock that makes a run the host, the host's socket, and the
+//! sizes that the last host gave the disk tier.
 
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
-use std::io;
+use std::io::{self, Read};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::os::unix::net;
 use std::path::PathBuf;
@@ -12,10 +13,13 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
+use super::wire::Greeting;
 use crate::cache::DiskTier;
 use crate::config::Disk;
 
 const NAME: &str = "nearside-runs";
+const SIZES: &str = "sizes";
+const LONGEST_SIZES: u64 = 64;
 /// A disk that hangs must not keep a job from starting.
 const DISK_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -28,6 +32,7 @@ pub struct Folder {
 
 /// The kernel releases the lock when its process ends, however that happens.
 pub struct HostLock {
+    pub folder: Folder,
     _file: File,
     /// `None` on a filesystem that has no sockets. The other runs then use memory alone.
     listener: Option<net::UnixListener>,
@@ -62,13 +67,41 @@ impl Folder {
             // A socket's file outlasts its process, and would keep the next from binding.
             let _ = fs::remove_file(folder.socket());
             let listener = net::UnixListener::bind(folder.socket()).ok();
-            Ok(Some(HostLock { _file: file, listener }))
+            Ok(Some(HostLock {
+                folder,
+                _file: file,
+                listener,
+            }))
         })
         .await
     }
 
-    pub async fn connect(&self) -> io::Result<UnixStream> {
-        of_this_user(UnixStream::connect(self.socket()).await?)
+    /// Opens a guest's two connections: the one on which the host asks, and the one on which the guest does.
+    pub async fn meet_host(&self) -> io::Result<(UnixStream, UnixStream)> {
+        let run = fastrand::u64(..);
+        let connect = async || {
+            let mut stream = of_this_user(UnixStream::connect(self.socket()).await?)?;
+            Greeting { run }.send(&mut stream).await?;
+            io::Result::Ok(stream)
+        };
+        Ok((connect().await?, connect().await?))
+    }
+
+    /// Notes the sizes with which a run opens the disk tier. A failure is ignored, since it costs only a figure.
+    pub async fn store_sizes(&self, disk: &Disk) {
+        let (path, sizes) = (self.path.join(SIZES), (disk.capacity, disk.for_small_objects));
+        _ = on_disk(move || fs::write(path, serde_json::to_vec(&sizes)?)).await;
+    }
+
+    /// `disk` with the sizes that the tier was last opened with, if they are known.
+    pub fn with_stored_sizes(disk: &Disk) -> Option<Disk> {
+        let file = File::open(disk.paths.first()?.join(NAME).join(SIZES)).ok()?;
+        let (capacity, for_small_objects) = serde_json::from_reader(file.take(LONGEST_SIZES)).ok()?;
+        Some(Disk {
+            capacity,
+            for_small_objects,
+            ..disk.clone()
+        })
     }
 
     /// A socket's path may have only about a hundred bytes, so it is reached through the open folder.

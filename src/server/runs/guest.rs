@@ -14,7 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::folder::{Folder, HostLock};
 use super::host::Host;
-use super::wire::{self, Greeting, Sender};
+use super::wire::{self, Sender};
 use crate::config::{Config, Disk};
 use crate::proxy::Proxy;
 use crate::s3::{Caller, Error, Operation, Request, Response, encode_component, header};
@@ -129,14 +129,8 @@ impl Guest {
     /// Fails if no host can be reached. Otherwise it gives `tell` the way to the host, and returns when that is lost.
     async fn meet_host(self: &Arc<Self>, tell: &watch::Sender<Search>) -> io::Result<()> {
         self.take_over_if_free().await?;
-        let run = fastrand::u64(..);
-        let connect = async || {
-            let mut stream = self.folder.connect().await?;
-            Greeting { run }.send(&mut stream).await?;
-            io::Result::Ok(stream)
-        };
-        let fetching = connect().await?;
-        let (sender, asking) = Sender::over(connect().await?).await?;
+        let (fetching, asking) = self.folder.meet_host().await?;
+        let (sender, asking) = Sender::over(asking).await?;
         tell.send_replace(Search::Found(sender));
         tokio::select! {
             () = asking => {}

@@ -42,6 +42,7 @@ struct Guests {
 
 impl Host {
     pub async fn start(mut lock: HostLock, proxy: &Arc<Proxy>, config: &Config, disk: &Disk) -> anyhow::Result<Self> {
+        lock.folder.store_sizes(disk).await;
         let guests = Arc::new(Guests {
             proxy: proxy.clone(),
             reads: OtherRuns::open(proxy, config, disk).await?,
@@ -104,6 +105,16 @@ impl Guests {
                 .purge(&self.proxy, prefix)
                 .await
                 .map(|()| Response::default());
+        }
+        if let Some(prefix) = request.query.get(wire::CLEAR) {
+            self.reads.clear(&self.proxy, prefix).await?;
+            return Ok(Response::default());
+        }
+        if request.query.has(wire::CONTENTS) {
+            let json = serde_json::to_vec(&self.reads.contents().await);
+            return Ok(Response::new(
+                json.map_err(|error| Error::internal(error.to_string()))?.into(),
+            ));
         }
         let caller = request.headers.get(wire::CALLER).cloned();
         let through = ThroughGuest { sender, caller };

@@ -8,7 +8,8 @@
 //! |---|---|
 //! | `guest` | Asks the host for bytes, fetches what the host lacks, and becomes the host if there is none. |
 //! | `host` | Answers the guests. |
-//! | `wire` | What the two say to each other. |
+//! | `visitor` | Shows and clears the tier for `nearside cache`, itself or through the host. |
+//! | `wire` | What they say to each other. |
 //! | `folder` | The lock that makes a run the host, and the socket. |
 //!
 //! The directory may be on NFS, with the host on another machine. Its socket then refuses this machine's runs, and they
@@ -17,6 +18,7 @@
 mod folder;
 mod guest;
 mod host;
+mod visitor;
 mod wire;
 
 use std::io;
@@ -27,6 +29,7 @@ use anyhow::Result;
 use self::folder::{Folder, HostLock};
 use self::guest::Guest;
 use self::host::Host;
+pub use self::visitor::Visitor;
 use crate::cache::Link;
 use crate::config::{Config, Disk};
 use crate::proxy::Proxy;

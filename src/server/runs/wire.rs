@@ -24,6 +24,11 @@ pub const STORE: HeaderName = HeaderName::from_static("x-nearside-store");
 /// Stands for a client that has an identity of its own at the store. The host only hands it back.
 pub const CALLER: HeaderName = HeaderName::from_static("x-nearside-caller");
 
+/// A GET of `/` with this parameter asks for the disk tier's contents, as JSON.
+pub const CONTENTS: &str = "x-nearside-contents";
+/// With this one, it clears the prefix that is the parameter's value.
+pub const CLEAR: &str = "x-nearside-clear";
+
 /// Runs of releases that differ here do not understand each other, and so do not share.
 const PROTOCOL: u64 = u64::from_be_bytes(*b"nearsid1");
 /// A process that was stopped, as by Ctrl-Z, keeps its sockets open. Only a ping that goes unanswered shows it.

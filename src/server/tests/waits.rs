@@ -178,7 +178,7 @@ async fn a_client_that_uploads_slowly_takes_no_share_of_the_time() {
     tokio::join!(lake.get("/slow/1.csv"), upload);
     assert_eq!(lake.waited("lake/slow/", Cause::Miss), (3000, 3000));
     assert_eq!(lake.waited("lake/up/", Cause::Write), (100, 100));
-    assert!(lake.usage("lake/up/").has_changed);
+    assert!(lake.usage("lake/up/").has_writes);
 }
 
 #[tokio::test(start_paused = true)]
@@ -258,7 +258,8 @@ async fn changes_that_the_cache_holds_no_head_for_are_noticed_too() {
         for target in targets {
             lake.get(target).await;
         }
-        ["lake/quick/", "lake/relayed/", "lake/new/"].map(|directory| lake.usage(directory).has_changed)
+        let [listed, relayed, missing] = ["lake/quick/", "lake/relayed/", "lake/new/"].map(|each| lake.usage(each));
+        [listed.has_new_names, relayed.has_changed, missing.has_new_names]
     };
     assert_eq!([changed().await, changed().await], [[false; 3]; 2]);
     lake.around("DELETE /lake/quick/1.csv", "").await;

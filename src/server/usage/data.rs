@@ -32,6 +32,8 @@ const BULKY: u64 = 4 << 10;
 pub const NUMBER: &str = "[0-9]";
 /// By Hadoop's convention, a name that starts with `_` or `.` is a program's own and holds no data.
 pub const ANY_VISIBLE: &str = "[!_.]*";
+/// Iceberg's manifests and manifest lists. They lie beside its pointers, but each is written once, like its data.
+pub const ICEBERG_MANIFESTS: [&str; 2] = ["*-m[0-9]*.avro", "snap-[0-9]*.avro"];
 
 /// If the object at `key` looks like data, a glob for file names like its own: `part-[0-9]*.csv` for `t/part-7.csv`.
 pub fn file_glob(key: &str, size: u64) -> Option<String> {
@@ -59,7 +61,9 @@ pub fn file_glob(key: &str, size: u64) -> Option<String> {
         return None;
     }
     let extension = &file[stem.len()..];
-    if let Some(start) = before_number(stem) {
+    if extension == ".avro" && stem.rsplit_once("-m").is_some_and(|(_, end)| is_number(end)) {
+        Some(ICEBERG_MANIFESTS[0].to_owned())
+    } else if let Some(start) = before_number(stem) {
         Some(format!("{}{NUMBER}*{extension}", escape(start)))
     } else if is_one_of(MEDIA, format) {
         Some(format!("{ANY_VISIBLE}{extension}"))

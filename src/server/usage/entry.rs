@@ -41,12 +41,21 @@ pub(super) struct Entry {
     pub key: Option<Arc<KeyCounters>>,
     /// `None` if the request did not wait for the upstream.
     pub cause: Option<Cause>,
-    /// Its body is an object's bytes, and not a listing or another document.
-    pub is_object: bool,
+    pub content: Content,
     pub requests: u64,
     pub bytes: u64,
     pub waited: Waited,
     pub lesson: Lesson,
+}
+
+/// What the body of an answer is.
+#[derive(Clone, Copy)]
+pub(super) enum Content {
+    Object,
+    /// A listing, or the like.
+    Document,
+    /// Its bytes count as no saving.
+    Error,
 }
 
 /// What one answer of the store shows about whether a longer age would be safe, and what it would save.
@@ -55,6 +64,8 @@ pub(super) struct Lesson {
     pub seen: Seen,
     pub finding: Finding,
     pub has_changed: bool,
+    pub has_new_names: bool,
+    pub is_write: bool,
     pub has_no_store: bool,
 }
 
@@ -79,6 +90,10 @@ impl Lesson {
             }
             (Asked::List(query), Answer::Listing { page, .. }) => {
                 seen = versions.observe_listing(name, query, page);
+                if seen == Seen::Changed {
+                    // Whether an object that was read has changed too is told by `changed_objects`.
+                    seen = Seen::Appeared;
+                }
                 if seen != Seen::Same {
                     versions.changed_objects(page).for_each(note_change);
                     finding = Finding::of_listing(name.as_str(), page);
@@ -91,6 +106,8 @@ impl Lesson {
             seen,
             finding,
             has_changed: seen == Seen::Changed || evidence.has_changed_outside,
+            has_new_names: seen == Seen::Appeared,
+            is_write: false,
             has_no_store: evidence.is_no_store,
         }
     }

@@ -9,8 +9,9 @@ use prometheus::{Counter, IntCounterVec};
 
 use super::cause::Cause;
 use super::clock::WaitClock;
-use super::entry::{Entry, Lesson};
+use super::entry::{Content, Entry, Lesson};
 use super::finding::Finding;
+use super::latency::Latencies;
 use super::prefixes::{Prefixes, Usage, Wait};
 use super::versions::{Seen, Versions};
 use crate::cache::is_commit_log;
@@ -18,7 +19,9 @@ use crate::metrics::Metrics;
 use crate::s3::Error;
 
 #[derive(Clone)]
-pub struct LastFailure {
+pub struct Failures {
+    pub count: u64,
+    /// Of the latest one.
     pub cause: String,
     pub time: SystemTime,
 }
@@ -29,7 +32,9 @@ pub struct Ledger {
     wait_seconds: [Counter; Cause::ALL.len()],
     broken_responses: IntCounterVec,
     pub(super) clock: WaitClock,
-    last_failure: Mutex<Option<LastFailure>>,
+    /// The times of object reads to their first byte.
+    pub read_times: Latencies,
+    failures: Mutex<Option<Failures>>,
 }
 
 impl Ledger {
@@ -40,7 +45,8 @@ impl Ledger {
             wait_seconds: Cause::ALL.map(|cause| metrics.wait_seconds.with_label_values(&[cause.as_str()])),
             broken_responses: metrics.broken_responses.clone(),
             clock: WaitClock::default(),
-            last_failure: Mutex::default(),
+            read_times: Latencies::default(),
+            failures: Mutex::default(),
         }
     }
 
@@ -49,14 +55,16 @@ impl Ledger {
         self.prefixes.snapshot()
     }
 
-    pub fn last_failure(&self) -> Option<LastFailure> {
-        self.last_failure.lock().clone()
+    pub fn failures(&self) -> Option<Failures> {
+        self.failures.lock().clone()
     }
 
     /// `cause` is shown to other users of the machine, so it names no object.
     pub(super) fn note_failure(&self, cause: String) {
         let time = SystemTime::now();
-        *self.last_failure.lock() = Some(LastFailure { cause, time });
+        let mut failures = self.failures.lock();
+        let count = failures.as_ref().map_or(0, |earlier| earlier.count) + 1;
+        *failures = Some(Failures { count, cause, time });
     }
 
     pub fn note_change(&self, path: &str) {
@@ -94,10 +102,10 @@ impl Ledger {
         }
         self.prefixes.update(&path, |usage| {
             usage.requests += requests;
-            if entry.is_object {
-                usage.object_bytes += bytes;
-            } else {
-                usage.other_bytes += bytes;
+            match entry.content {
+                Content::Object => usage.object_bytes += bytes,
+                Content::Document => usage.other_bytes += bytes,
+                Content::Error => {}
             }
             if let Some(cause) = entry.cause {
                 add_wait(usage, cause, wait, entry.lesson.seen);
@@ -119,12 +127,17 @@ fn add_wait(usage: &mut Usage, cause: Cause, wait: Wait, seen: Seen) {
 
 fn add_lesson(usage: &mut Usage, lesson: &mut Lesson) {
     usage.has_changed |= lesson.has_changed;
+    usage.has_new_names |= lesson.has_new_names;
+    usage.has_writes |= lesson.is_write;
     usage.has_no_store |= lesson.has_no_store;
     match std::mem::take(&mut lesson.finding) {
         Finding::Nothing => {}
-        Finding::Data(shapes) if lesson.seen == Seen::First => usage.data.add("", &shapes),
+        Finding::Data(shapes) if lesson.seen != Seen::Same => usage.data.add("", &shapes),
         Finding::Data(shapes) => usage.data.add("", &shapes.uncounted()),
-        Finding::OtherName => usage.has_other_names = true,
+        Finding::OtherName => {
+            usage.has_other_names = true;
+            usage.repeats_of_other_names += u64::from(lesson.seen == Seen::Same);
+        }
         Finding::Missing => usage.has_missing_data = true,
         Finding::Refused => usage.has_refusal = true,
         Finding::Partition => usage.data.add_partition(),

@@ -16,16 +16,18 @@ use tokio::time::Instant;
 
 use super::cause::Cause;
 use super::clock::Waited;
-use super::entry::{Entry, KeyCounters, Lesson};
+use super::entry::{Content, Entry, KeyCounters, Lesson};
 use super::ledger::Ledger;
 use super::timed::{TimedBody, TimedHead};
 use crate::cache::poll_and_classify;
 use crate::config::Log;
 use crate::metrics::Metrics;
 use crate::proxy::{Event, Outcome};
-use crate::s3::{Body, Name, Operation, Request, Response, header};
+use crate::s3::{Body, Error, Name, Operation, Request, Response, header};
 
 static REQUEST_ID: HeaderName = HeaderName::from_static("x-amz-request-id");
+/// Of an error's code, which the store chooses.
+const LONGEST_CODE: usize = 64;
 
 pub struct Recorder {
     pub ledger: Arc<Ledger>,
@@ -91,9 +93,30 @@ impl Visit {
     }
 }
 
-/// Whether a status tells of trouble. Clients expect a 404, a lost race and a range past the end.
+/// Whether a status tells of trouble. Clients expect a 304, a 404, a lost race and a range past the end.
 pub fn is_failure(status: u16) -> bool {
-    status >= 400 && !matches!(status, 404 | 409 | 412 | 416)
+    status >= 300 && !matches!(status, 304 | 404 | 409 | 412 | 416)
+}
+
+/// The error's code, if the response tells of trouble. A 404 does so only if the whole bucket is missing.
+fn failure_in(response: &Response) -> Option<String> {
+    const NO_BUCKET: &str = "NoSuchBucket";
+    let status = response.status();
+    let body: &[u8] = match response.body() {
+        Body::Whole(body) => body,
+        _ => b"",
+    };
+    let lacks_bucket = status == StatusCode::NOT_FOUND && memchr::memmem::find(body, NO_BUCKET.as_bytes()).is_some();
+    if !is_failure(status.as_u16()) && !lacks_bucket {
+        return None;
+    }
+    Some(
+        Error::from_reply(status, body)
+            .code
+            .chars()
+            .take(LONGEST_CODE)
+            .collect(),
+    )
 }
 
 impl Recorder {
@@ -158,6 +181,13 @@ impl Recorder {
         let elapsed = visit.began.elapsed();
         let outcome = event.as_ref().and_then(Event::read_outcome);
         self.count(visit.operation(), response.status(), outcome, elapsed);
+        if let Some(code) = failure_in(response) {
+            let operation = visit.operation().map_or("a request", Operation::as_str);
+            let status = response.status().as_u16();
+            self.ledger.note_failure(format!("{operation} got {status} {code}"));
+        } else if outcome.is_some() {
+            self.ledger.read_times.record(elapsed);
+        }
         if visit.is_logged {
             tracing::info!(
                 target: "nearside::access",
@@ -191,10 +221,6 @@ impl Recorder {
             }
         }
         Series::of(&self.metrics, operation, status, outcome).add(elapsed.as_secs_f64());
-        if is_failure(status.as_u16()) {
-            let operation = operation.map_or("a request", Operation::as_str);
-            self.ledger.note_failure(format!("{operation} got {status}"));
-        }
     }
 
     fn entry(&self, request: Parsed, event: Event, status: StatusCode, waited: Waited) -> Entry {
@@ -207,12 +233,17 @@ impl Recorder {
         let mut lesson = Lesson::of(&event, status, &ledger.versions, |name| {
             ledger.note_change(name.as_str())
         });
-        lesson.has_changed |= request.operation.changes_object();
+        lesson.is_write = request.operation.changes_object();
+        let content = match request.operation {
+            _ if !status.is_success() => Content::Error,
+            Operation::GetObject => Content::Object,
+            _ => Content::Document,
+        };
         Entry {
             name: event.name,
             key: None,
             cause,
-            is_object: request.operation == Operation::GetObject && status.is_success(),
+            content,
             // A request that the proxy turned away has saved the upstream nothing.
             requests: u64::from(status != StatusCode::SERVICE_UNAVAILABLE),
             bytes: 0,

@@ -99,6 +99,10 @@ impl Shapes {
         self.sample.as_ref()
     }
 
+    pub fn sample(&self) -> Option<&Name> {
+        self.sample.as_ref()
+    }
+
     pub fn has_objects(&self) -> bool {
         self.sample.is_some()
     }

@@ -9,7 +9,7 @@ use http_body::{Frame, SizeHint};
 
 use super::cause::Cause;
 use super::clock::{Stopwatch, Waited};
-use super::entry::{Entry, KeyCounters, Lesson};
+use super::entry::{Content, Entry, KeyCounters, Lesson};
 use super::ledger::Ledger;
 use crate::cache::poll_and_classify;
 use crate::s3::{Body, Error, Name};
@@ -57,7 +57,7 @@ impl Drop for TimedHead<'_> {
             name: Name::service(),
             key: self.key.cloned(),
             cause: Some(self.cause),
-            is_object: false,
+            content: Content::Error,
             requests: 0,
             bytes: 0,
             waited,

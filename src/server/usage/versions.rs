@@ -22,6 +22,8 @@ pub enum Seen {
     First,
     Same,
     Changed,
+    /// An object that was missing is there, or a listing differs.
+    Appeared,
 }
 
 /// A direct-mapped table of fingerprints: half of a slot is the question's, and half the answer's. A question that
@@ -43,7 +45,9 @@ impl Default for Versions {
 impl Versions {
     /// `etag` is `None` if there is no such object.
     pub fn observe_object(&self, name: &Name, etag: Option<&str>) -> Seen {
-        self.observe(name.as_str(), etag)
+        let has_appeared = self.has_appeared(name, etag);
+        let seen = self.observe(name.as_str(), etag);
+        if has_appeared { Seen::Appeared } else { seen }
     }
 
     pub fn observe_listing(&self, prefix: &Name, query: &Query, page: &Listing) -> Seen {
@@ -55,10 +59,17 @@ impl Versions {
     /// The objects that `page` lists with another ETag than a read last showed.
     pub fn changed_objects<'a>(&self, page: &'a Listing) -> impl Iterator<Item = &'a Name> {
         let has_changed = |listed: &&Listed| match &listed.version {
-            Some(version) => self.peek(listed.name.as_str(), Some(&*version.etag)) == Seen::Changed,
+            Some(version) => {
+                let etag = Some(&*version.etag);
+                self.peek(listed.name.as_str(), etag) == Seen::Changed && !self.has_appeared(&listed.name, etag)
+            }
             None => false,
         };
         page.objects.iter().filter(has_changed).map(|listed| &listed.name)
+    }
+
+    fn has_appeared(&self, name: &Name, etag: Option<&str>) -> bool {
+        etag.is_some() && self.peek(name.as_str(), None::<&str>) == Seen::Same
     }
 
     fn observe(&self, question: impl Hash, answer: impl Hash) -> Seen {

@@ -11,12 +11,16 @@ use http_body::{Body as _, Frame, SizeHint};
 use prometheus::{Histogram, IntCounter, IntCounterVec};
 use tokio::time::Instant;
 
+use super::probe::{LatestRead, Target};
+use crate::config;
 use crate::metrics::Metrics;
-use crate::s3::{Body, Error, Operation, Request, Response, is_outage};
+use crate::s3::{Body, Error, Request, Response, is_outage, xml};
 use crate::upstream::backoff::SILENCE;
 use crate::upstream::interface::NO_ROLE;
 use crate::upstream::{Failure, Health, Upstream};
 
+/// The `operation` label of a request that only tests the store's health.
+pub const PROBE: &str = "Probe";
 /// The errors that are about who signed a request, whatever it asks for.
 const CREDENTIAL_ERRORS: [&str; 9] = [
     "ExpiredToken",
@@ -39,6 +43,7 @@ pub struct Metered {
     key_bytes: IntCounterVec,
     duration: Histogram,
     health: Arc<Health>,
+    latest_read: LatestRead,
 }
 
 impl Metered {
@@ -52,6 +57,7 @@ impl Metered {
             key_bytes: metrics.key_upstream_bytes.clone(),
             duration: metrics.upstream_duration.with_label_values(&[name]),
             health: Arc::new(Health::new(name)),
+            latest_read: LatestRead::default(),
         }
     }
 
@@ -73,25 +79,62 @@ impl Metered {
             self.health.record_throttling();
         }
         match (status.as_u16(), response.body()) {
-            (200..300, Body::Streaming(_)) | (501, _) => {}
-            _ if is_outage(status) => self.health.record_failure(&format!("The upstream answered {status}.")),
-            (400 | 401 | 403, Body::Whole(body)) => {
-                let code = Error::from_reply(status, body).code;
-                if !CREDENTIAL_ERRORS.contains(&&*code) {
-                    self.health.record_success();
-                } else if !sent.has_own_identity {
-                    let cause = format!("The upstream refuses the proxy's credentials: {code}.");
-                    self.health.record_refused_credentials(&cause);
-                }
+            (200..300, Body::Streaming(_)) => {}
+            _ if is_outage(status) && status != StatusCode::NOT_IMPLEMENTED => {
+                self.health.record_failure(&format!("The upstream answered {status}."));
             }
-            // The refusal of a HEAD does not say whether it is about the name or the credentials.
-            (400 | 401 | 403, _) => {}
-            _ => self.health.record_success(),
+            (200..300 | 304 | 404 | 409 | 412 | 416, _) => self.health.record_success(Instant::now()),
+            (_, Body::Whole(body)) => self.record_refusal(&Error::from_reply(status, body), sent),
+            _ => self.record_refusal(&Error::from_reply(status, b""), sent),
         }
     }
 
+    fn record_refusal(&self, Error { status, code, .. }: &Error, sent: &Sent<'_>) {
+        let is_denied = status.is_redirection() || matches!(status.as_u16(), 401 | 403);
+        if sent.has_own_identity {
+            self.health.record_contact();
+        } else if CREDENTIAL_ERRORS.contains(&&**code) {
+            let cause = format!("The upstream refuses the proxy's credentials: {code}.");
+            self.health.record_refused_credentials(&cause);
+        } else if is_denied && sent.is_wanted {
+            self.health.record_refusal(&format!("{} {code}", status.as_u16()));
+        } else {
+            self.health.record_contact();
+        }
+    }
+
+    /// Sends the request, and counts it under `operation`.
+    async fn exchange(&self, request: Request, operation: &'static str, is_wanted: bool) -> Result<Response, Failure> {
+        let mut sent = Sent {
+            meter: self,
+            operation,
+            has_own_identity: request.caller.as_ref().is_some_and(|caller| caller.identity.is_some()),
+            is_wanted,
+            start: Instant::now(),
+            status: None,
+        };
+        let answer = self.store.send(request).await;
+        match &answer {
+            Ok(response) => {
+                sent.status = Some(Ok(response.status()));
+                self.record_answer(response, &sent);
+            }
+            Err(failure) => {
+                // Other failures are the client's own: a bad body, or a name that is refused.
+                let is_error = failure.error.status.is_server_error();
+                sent.status = Some(Err(if is_error { "error" } else { "cancelled" }));
+                self.record_failure(&failure.error, &sent);
+            }
+        }
+        answer
+    }
+
     fn meter_body(&self, body: Body, status: StatusCode, key_bytes: Option<IntCounter>) -> Body {
-        let bytes = ByteCounters(self.bytes.clone(), key_bytes);
+        let bytes = ByteCounters {
+            upstream: self.bytes.clone(),
+            key: key_bytes,
+            of_errors: (!status.is_success()).then(|| self.health.clone()),
+        };
         if !matches!(body, Body::Streaming(_)) {
             bytes.inc_by(body.size_hint().lower());
             return body;
@@ -100,18 +143,27 @@ impl Metered {
             body,
             bytes,
             health: status.is_success().then(|| self.health.clone()),
+            answered: Instant::now(),
         })
     }
 }
 
-/// The upstream's counter of bytes, and that of the access key on whose behalf the request was sent.
-struct ByteCounters(IntCounter, Option<IntCounter>);
+struct ByteCounters {
+    upstream: IntCounter,
+    /// That of the access key on whose behalf the request was sent.
+    key: Option<IntCounter>,
+    /// Set if the body is an error's.
+    of_errors: Option<Arc<Health>>,
+}
 
 impl ByteCounters {
     fn inc_by(&self, bytes: u64) {
-        self.0.inc_by(bytes);
-        if let Some(key) = &self.1 {
+        self.upstream.inc_by(bytes);
+        if let Some(key) = &self.key {
             key.inc_by(bytes);
+        }
+        if let Some(health) = &self.of_errors {
+            health.count_error_bytes(bytes);
         }
     }
 }
@@ -121,6 +173,7 @@ struct MeteredBody {
     bytes: ByteCounters,
     /// `None` once the store's health has been told how the body ended.
     health: Option<Arc<Health>>,
+    answered: Instant,
 }
 
 impl http_body::Body for MeteredBody {
@@ -153,7 +206,7 @@ impl http_body::Body for MeteredBody {
 impl Drop for MeteredBody {
     fn drop(&mut self) {
         if let Some(health) = &self.health {
-            health.record_success();
+            health.record_success(self.answered);
         }
     }
 }
@@ -161,9 +214,11 @@ impl Drop for MeteredBody {
 /// Counts on drop, since a request that is given up, such as the loser of a hedge, is paid for too.
 struct Sent<'a> {
     meter: &'a Metered,
-    operation: Operation,
+    operation: &'static str,
     /// The request used an access key's own identity, so a refusal says nothing about the proxy's credentials.
     has_own_identity: bool,
+    /// A client wants what it asks for. A guess of the proxy's own may well be refused by a store that works.
+    is_wanted: bool,
     start: Instant,
     /// The answer's status, or why there was no answer. `None` while the answer is awaited.
     status: Option<Result<StatusCode, &'static str>>,
@@ -182,7 +237,7 @@ impl Drop for Sent<'_> {
         };
         self.meter
             .requests
-            .with_label_values(&[self.meter.name.as_str(), self.operation.as_str(), label])
+            .with_label_values(&[self.meter.name.as_str(), self.operation, label])
             .inc();
     }
 }
@@ -202,28 +257,30 @@ impl Upstream for Metered {
             self.key_requests.with_label_values(&[&caller.name]).inc();
             self.key_bytes.with_label_values(&[&caller.name])
         });
-        let mut sent = Sent {
-            meter: self,
-            operation: request.operation,
-            has_own_identity: request.caller.as_ref().is_some_and(|caller| caller.identity.is_some()),
-            start: Instant::now(),
-            status: None,
-        };
-        let response = match self.store.send(request).await {
-            Ok(response) => response,
-            Err(failure) => {
-                // Other failures are the client's own: a bad body, or a name that is refused.
-                let is_error = failure.error.status.is_server_error();
-                sent.status = Some(Err(if is_error { "error" } else { "cancelled" }));
-                self.record_failure(&failure.error, &sent);
-                return Err(failure);
-            }
-        };
+        let (operation, is_wanted) = (request.operation.as_str(), !request.is_prefetch);
+        let read = Target::of(&request).filter(|_| is_wanted);
+        let start = Instant::now();
+        let answer = self.exchange(request, operation, is_wanted).await;
+        if let Some(read) = read {
+            let is_allowed = answer.as_ref().is_ok_and(|response| response.status().is_success());
+            self.latest_read.note(read, is_allowed);
+        }
+        let response = answer?;
         let status = response.status();
-        self.duration.observe(sent.start.elapsed().as_secs_f64());
-        sent.status = Some(Ok(status));
-        self.record_answer(&response, &sent);
+        self.duration.observe(start.elapsed().as_secs_f64());
         Ok(response.map(|body| self.meter_body(body, status, key_bytes)))
+    }
+
+    async fn probe(&self, settings: &config::Upstream) {
+        let (request, is_wanted) = self.latest_read.probe(settings);
+        // A probe that is given up after this long has recorded its own failure: see `Sent`.
+        _ = tokio::time::timeout(SILENCE + SILENCE / 10, async {
+            let response = self.exchange(request, PROBE, is_wanted).await.ok()?;
+            let is_success = response.status().is_success();
+            response.into_body().read_all(xml::MAX_BODY).await.ok()?;
+            is_success.then(|| self.health.record_success(Instant::now()))
+        })
+        .await;
     }
 }
 
@@ -232,6 +289,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
+    use crate::s3::Operation;
     use crate::upstream::HealthStatus;
     use crate::upstream::layers::scripted::{Scripted, broken, status, streamed};
 
@@ -305,25 +363,55 @@ mod tests {
     async fn the_status_follows_the_latest_answers() {
         use HealthStatus::*;
         let store = Scripted::new(|turn, _| match turn {
-            1 | 2 => (1, broken()),
-            3 => (1, refusal(StatusCode::FORBIDDEN, "InvalidAccessKeyId")),
-            4 => (1, status(403)),
-            _ => (1, refusal(StatusCode::FORBIDDEN, "AccessDenied")),
+            2 => (1, broken()),
+            4 => (1, refusal(StatusCode::FORBIDDEN, "InvalidAccessKeyId")),
+            5 => (1, status(403)),
+            0 | 7..=9 => (1, refusal(StatusCode::FORBIDDEN, "AccessDenied")),
+            _ => (1, status(200)),
         });
         assert_eq!(report(&store).status, Unknown);
-        for expected in [
-            Working,
-            Working,
-            Failing,
-            CredentialsRefused,
-            CredentialsRefused,
-            Working,
-        ] {
+        for (turn, expected) in [
+            Refusing, Working, Failing, Working, Refusing, Refusing, Working, Working, Working, Refusing, Working,
+        ]
+        .into_iter()
+        .enumerate()
+        {
             store.status(Operation::PutObject).await;
-            assert_eq!(report(&store).status, expected);
+            assert_eq!(report(&store).status, expected, "turn {turn}");
+            if turn == 5 {
+                assert!(report(&store).last_error.unwrap().cause.contains("InvalidAccessKeyId"));
+            }
         }
-        assert_eq!(report(&store).errors, 3);
-        assert!(report(&store).last_error.unwrap().cause.contains("InvalidAccessKeyId"));
+        assert_eq!(report(&store).errors, 5);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_body_from_before_a_failure_does_not_hide_it() {
+        let store = Scripted::new(|turn, _| match turn {
+            0 => (1, Ok(Response::new(streamed(b"123", false)))),
+            _ => (1, broken()),
+        });
+        let unread = store.ask(Operation::GetObject).await.unwrap();
+        store.status(Operation::PutObject).await;
+        drop(unread);
+        assert_eq!(report(&store).status, HealthStatus::Failing);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_probe_repeats_a_read_and_a_refused_guess_is_no_failure() {
+        use HealthStatus::*;
+        let store = Scripted::new(|turn, request| match (turn, request.operation) {
+            (0, Operation::ListBuckets) => (1, refusal(StatusCode::FORBIDDEN, "AccessDenied")),
+            (1, Operation::GetObject) | (3, Operation::HeadObject) => (1, status(200)),
+            _ => (3_600_000, status(200)),
+        });
+        let probed = async || {
+            store.upstream.probe(&config::Upstream::default()).await;
+            report(&store).status
+        };
+        assert_eq!(probed().await, Unknown);
+        store.status(Operation::GetObject).await;
+        assert_eq!([probed().await, probed().await], [Failing, Working]);
     }
 
     #[tokio::test(start_paused = true)]

@@ -3,6 +3,7 @@
 mod hedge;
 mod metered;
 pub mod mount;
+mod probe;
 mod resume;
 mod retry;
 #[cfg(test)]
@@ -10,6 +11,7 @@ mod scripted;
 
 use std::sync::Arc;
 
+pub use self::metered::PROBE;
 use super::Upstream;
 use crate::metrics::Metrics;
 

@@ -10,6 +10,7 @@ use http::HeaderValue;
 use http::header::{ETAG, IF_MATCH, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, IF_UNMODIFIED_SINCE, RANGE};
 use prometheus::IntCounter;
 
+use crate::config;
 use crate::s3::{Body, ByteRange, Error, Operation, Request, Response, Version};
 use crate::upstream::progress::{Breaks, next_piece_of};
 use crate::upstream::request_head::RequestHead;
@@ -31,6 +32,10 @@ impl Resuming {
 impl Upstream for Resuming {
     fn health(&self) -> Option<&Health> {
         self.store.health()
+    }
+
+    async fn probe(&self, settings: &config::Upstream) {
+        self.store.probe(settings).await;
     }
 
     fn principal(&self) -> Option<String> {

@@ -18,6 +18,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::hedge::Latencies;
+use crate::config;
 use crate::s3::{Body, Error, Operation, Request, Response};
 use crate::upstream::backoff::{DEADLINE, SILENCE, backoff, is_transient};
 use crate::upstream::request_head::RequestHead;
@@ -175,6 +176,10 @@ async fn read_ahead(mut body: Body, room: OwnedSemaphorePermit) -> Result<Body, 
 impl Upstream for Retrying {
     fn health(&self) -> Option<&Health> {
         self.store.health()
+    }
+
+    async fn probe(&self, settings: &config::Upstream) {
+        self.store.probe(settings).await;
     }
 
     fn principal(&self) -> Option<String> {

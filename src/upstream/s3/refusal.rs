@@ -33,7 +33,7 @@ pub enum Refusal {
 impl Refusal {
     /// Looks into the answer to a request that was signed for `region` at `time`, and gives it back.
     pub async fn of(response: Response, method: &Method, region: &str, time: SystemTime) -> (Response, Option<Self>) {
-        if !matches!(response.status().as_u16(), 301 | 307 | 400 | 403) {
+        if !matches!(response.status().as_u16(), 301 | 307 | 400 | 403 | 404) {
             return (response, None);
         }
         let (mut head, body) = response.into_parts();
@@ -42,6 +42,10 @@ impl Refusal {
             head.headers.remove(CONTENT_LENGTH);
             Default::default()
         });
+        // A 404 is nothing to mend. It is read only so that reports can tell a missing bucket from a missing key.
+        if head.status == StatusCode::NOT_FOUND {
+            return (Response::from_parts(head, body.into()), None);
+        }
         let document = xml::parse(&body).ok();
         let field = |name| document.as_ref()?.text_of(name);
         let code = field("Code").unwrap_or_default();

@@ -4,7 +4,20 @@ import sys
 
 from .aged import aged
 from .cluster import cluster
-from .engines import analyst, explain, held_out, huge, jobs, many_files, queries, relaxed, relay, replay, stream
+from .engines import (
+    analyst,
+    explain,
+    held_out,
+    huge,
+    jobs,
+    many_files,
+    queries,
+    relaxed,
+    relay,
+    replay,
+    snapshot,
+    stream,
+)
 from .fairness import fairness
 from .harness import Bench
 from .listing import folder_listing, listing
@@ -15,7 +28,7 @@ from .record import record
 from .scale import connections, drive, large_disk, objects, objects_on_disk, scale
 
 DEFAULT = hot, disk, relay, queries
-WHOLE_JOBS = analyst, jobs, relaxed, peers, replay, aged, explain, held_out, many_files, cluster, record
+WHOLE_JOBS = analyst, jobs, relaxed, snapshot, peers, replay, aged, explain, held_out, many_files, cluster, record
 RATES = stream, percentiles, signed, cores, drive, fairness, overhead, listing
 SIZES = memory, scale, objects, objects_on_disk, connections, large_disk, huge, folder_listing
 BENCHMARKS = {each.__name__: each for each in (*DEFAULT, *WHOLE_JOBS, *RATES, *SIZES)}

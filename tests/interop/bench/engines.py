@@ -17,7 +17,8 @@ from statistics import geometric_mean, median
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from clients import Target
-from rig.proxy import Proxy, Settings, s3_upstream
+from rig.process import Process, free_port, listening
+from rig.proxy import BINARY, Proxy, Settings, s3_upstream
 from rig.s3 import Client
 from rig.steps import MiB, blob, put_in_parts
 from rig.store import ACCESS_KEY, SECRET_KEY
@@ -164,6 +165,47 @@ def relaxed(bench: Bench) -> None:
     from clients.jobs import JOBS
 
     Comparison(bench, RELAXED).run(prepared(bench, JOBS))
+
+
+def snapshot(bench: Bench) -> None:
+    """The same jobs under `nearside run --snapshot`, with nothing else set: their gain, of that in relaxed."""
+    from clients.jobs import JOBS
+
+    comparison = Comparison(bench)
+    wire = comparison.wire
+
+    def under_run() -> tuple[Process, int]:
+        home, port = bench.folder(), free_port()
+        keys = {"AWS_ACCESS_KEY_ID": ACCESS_KEY, "AWS_SECRET_ACCESS_KEY": SECRET_KEY, "AWS_REGION": "us-east-1"}
+        env = keys | {"HOME": str(home), "AWS_ENDPOINT_URL": f"http://127.0.0.1:{wire.port}"}
+        # The work runs in the same warm engine as for relaxed, so the run's own command only keeps the proxy up.
+        flags = "--snapshot", "--listen", f"127.0.0.1:{port}"
+        process = Process([BINARY, "run", *flags, "--", "sleep", "600"], home / "log", env)
+        bench.callback(process.kill)
+        process.wait_for(partial(listening, port), "run")
+        return process, port
+
+    def as_in_relaxed() -> tuple[Process, int]:
+        proxy = bench.proxy(s3_upstream(wire.port) | RELAXED)
+        return proxy.process, proxy.port
+
+    def two_epochs(work: Work, want: object, start: Callable[[], tuple[Process, int]]) -> list[float]:
+        (process, port), times = start(), []
+        for _ in range(2):
+            comparison.engine.apply(gc.collect)
+            times.append(comparison.once(work, port).seconds)
+            assert comparison.result == want, work.__name__
+        process.stop()
+        return times
+
+    print(f"{'work':24} {'direct s':>9} {'cold ×':>7} {'second ×':>9} {'cold, of relaxed':>17} {'second':>7}")
+    for name, work in prepared(bench, JOBS).items():
+        want = comparison.engine.apply(work, [at(bench, bench.store.port)])
+        direct = comparison.once(work, wire.port).seconds
+        rounds = [two_epochs(work, want, under_run) + two_epochs(work, want, as_in_relaxed) for _ in range(ROUNDS)]
+        cold, second, relaxed_cold, relaxed_second = map(median, zip(*rounds, strict=True))
+        shares = f"{relaxed_cold / cold:17.2f} {relaxed_second / second:7.2f}"
+        print(f"{name:24} {direct:9.2f} {direct / cold:7.2f} {direct / second:9.2f} {shares}", flush=True)
 
 
 def replay(bench: Bench) -> None:

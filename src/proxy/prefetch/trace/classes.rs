@@ -4,6 +4,9 @@
 //! HEAD for each would add as many requests. The first few objects of a neighbourhood therefore get a HEAD, and the others
 //! share one listing. An object that the listing does not reach gets a HEAD after all.
 //!
+//! Objects that are on disk from an earlier run wait for that listing too, where an age is allowed. It revalidates them
+//! all at once, where each would otherwise send a HEAD.
+//!
 //! A name's *neighbourhood* is the directory above the first number in its key, as `cache/names/archived.rs` explains.
 
 use std::sync::Arc;
@@ -52,7 +55,8 @@ impl Default for Classes {
 impl Classes {
     /// Asks the store for this object's storage class, unless it has already told that of one in the same neighbourhood.
     pub async fn learn(&self, name: &NameRef) {
-        if name.prefetch().is_in_a_seen_neighbourhood() {
+        let is_seen = name.prefetch().is_in_a_seen_neighbourhood();
+        if is_seen && !name.prefetch().awaits_confirmation().await {
             return;
         }
         let neighbourhood = self.0.get_with_by_ref(name.prefetch().neighbourhood(), Arc::default);
@@ -62,7 +66,9 @@ impl Classes {
                 return;
             }
         }
-        drop(name.prefetch().open(None).await);
+        if !is_seen {
+            drop(name.prefetch().open(None).await);
+        }
     }
 }
 

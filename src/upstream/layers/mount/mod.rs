@@ -53,6 +53,10 @@ impl Upstream for Mount {
         self.inner.health()
     }
 
+    async fn probe(&self, settings: &config::Upstream) {
+        self.inner.probe(settings).await;
+    }
+
     fn principal(&self) -> Option<String> {
         self.inner.principal()
     }

@@ -1,5 +1,8 @@
 //! `nearside check`: tries what `serve` would need, and takes nothing from a proxy that is running.
 
+mod scratch;
+mod trials;
+
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::net::SocketAddr;
@@ -13,7 +16,9 @@ use http::Method;
 use tokio::net::TcpSocket;
 use tokio::time::{Instant, timeout};
 
+use self::scratch::Scratch;
 use super::output::{counted, harmless, say};
+use super::serve::Signals;
 use crate::config::{Credentials, Disk, Sources, Store, Trace, Upstream};
 use crate::metrics::Metrics;
 use crate::proxy::check_trace_file;
@@ -29,7 +34,8 @@ enum Finding {
     Warning(String),
 }
 
-pub async fn run(sources: Sources) -> Result<()> {
+/// `write` is `Some` for `--write`, and holds the prefix if that flag names one.
+pub async fn run(sources: Sources, write: Option<Option<Name>>) -> Result<()> {
     let (config, warnings) = sources.load()?;
     let mut problems = 0;
     let mut report = |subject: &str, outcome: Result<Finding>| {
@@ -83,7 +89,62 @@ pub async fn run(sources: Sources) -> Result<()> {
     if let Some(settings) = &config.shared_cache {
         report("shared_cache", shared_cache(settings, &config.upstreams).await);
     }
+    if let Some(place) = write {
+        match places_to_write(&config.upstreams, place) {
+            Ok(places) => try_writes(places, &metrics, &mut report).await?,
+            Err(error) => report("--write", Err(error)),
+        }
+    }
     ensure!(problems == 0, "{} to fix", counted(problems, "problem"));
+    Ok(())
+}
+
+/// The prefix that was given, at the upstream that serves it; or else the root of each upstream that has one bucket.
+fn places_to_write(upstreams: &[Upstream], given: Option<Name>) -> Result<Vec<(&Upstream, Name)>> {
+    if let Some(prefix) = given {
+        let serving = |bucket| upstreams.iter().find(|each| each.bucket.as_deref() == bucket);
+        let upstream = serving(Some(prefix.bucket())).or(serving(None));
+        let upstream = upstream.with_context(|| format!("no upstream serves the bucket {}", prefix.bucket()))?;
+        return Ok(vec![(upstream, prefix)]);
+    }
+    let mut places = Vec::new();
+    for upstream in upstreams {
+        let Some(bucket) = &upstream.bucket else {
+            bail!(
+                "upstreams.{} serves every bucket, so say which one may be written to: --write s3://BUCKET/PREFIX",
+                upstream.name
+            );
+        };
+        places.push((upstream, Name::new(bucket, "")?));
+    }
+    Ok(places)
+}
+
+/// Runs the trials in a scratch prefix at each place, and cleans up, after Ctrl-C too.
+async fn try_writes(
+    places: Vec<(&Upstream, Name)>,
+    metrics: &Metrics,
+    report: &mut impl FnMut(&str, Result<Finding>),
+) -> Result<()> {
+    let mut signals = Signals::listen()?;
+    for (settings, place) in places {
+        let scratch = Scratch::new(upstream::connect(settings, metrics).await?, &place)?;
+        report(
+            "--write",
+            Ok(Finding::Fine(format!(
+                "trying upstreams.{} under {scratch}",
+                settings.name
+            ))),
+        );
+        let mut tell =
+            |subject: &str, outcome: Result<&str>| report(subject, outcome.map(|text| Finding::Fine(text.into())));
+        let is_interrupted = tokio::select! {
+            () = trials::run_all(&scratch, &mut tell) => false,
+            () = signals.stop() => true,
+        };
+        tell("cleaning up", scratch.clean_up().await.map(|()| "nothing is left"));
+        ensure!(!is_interrupted, "interrupted");
+    }
     Ok(())
 }
 
