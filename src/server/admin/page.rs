@@ -11,7 +11,7 @@ use crate::s3::{Error, Response};
 
 const DOCUMENT: &str = include_str!("page/status.html");
 const STYLE: &str = include_str!("page/status.css");
-const SCRIPT: &str = include_str!("page/status.js");
+const SCRIPT: &str = concat!(include_str!("page/status.js"), include_str!("page/charts.js"));
 
 pub fn response() -> Result<Response, Error> {
     let hash = |text| BASE64_STANDARD.encode(Sha256::digest(text));

@@ -1,27 +1,34 @@
 "use strict";
+// This asks the proxy for its figures and shows them. charts.js follows it in the same script.
 // Names come from clients, so everything here builds nodes and nothing parses HTML.
 
 const REFRESH_MS = 2000;
+const PATIENCE_MS = 4000;
 const PREFIXES_SHOWN = 12;
 const RECENT_SECONDS = 60;
-const SOURCES = ["memory", "disk", "shared", "upstream"];
+// While the page is visible, the proxy asks each store every few seconds, so a longer silence is news.
+const SILENT_SECONDS = 15;
 const OUTCOMES = {
   hit: "from the cache, without asking the store",
   revalidated: "from the cache, after the store confirmed it",
   partial: "some bytes came from the store",
   miss: "from the store",
   stale: "from the cache, while the store was down",
-  bypass: "relayed, since it cannot be cached",
+  bypass: "passed to the store, since it cannot be cached",
 };
 const CAUSES = {
   miss: "bytes that were not cached",
-  revalidation: "revalidating cached objects",
+  revalidation: "checks that cached objects have not changed",
   listing: "listings",
   not_found: "objects that do not exist",
   bypass: "requests that are never cached",
   write: "writes",
 };
 const SIZES = { "0.5x": "half", "1x": "as it is", "2x": "twice", "4x": "4 times" };
+const HIDDEN = "Names are shown only to the proxy's own user, or with its admin token.";
+
+// These are the proxy's latest figures, when they came, and whether it has answered every request since.
+const latest = { stats: null, time: null, isLive: false };
 
 const byId = (id) => document.getElementById(id);
 const sum = (numbers) => numbers.reduce((total, each) => total + each, 0);
@@ -56,113 +63,140 @@ const say = (id, text) => patch(byId(id), [new Text(text)]);
 const visible = (text) =>
   text.replace(/[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu, (each) => `\\u{${each.codePointAt(0).toString(16)}}`);
 
+const nameNode = (text) => html("bdi", { class: "name", dir: "ltr" }, visible(text));
+const paragraph = (...children) => html("p", {}, ...children);
+
+function sayOrHide(id, text) {
+  say(id, visible(text ?? ""));
+  byId(id).hidden = !text;
+}
+
 const orDash = (format) => (value) => (value == null ? "–" : format(value));
+const signed = (format) => (value) => (value < 0 ? `−${format(-value)}` : format(value));
 const rounded = (value) => String(value >= 100 ? Math.round(value) : Number(value.toPrecision(3)));
-const count = (value) => Math.round(value).toLocaleString("en");
+const count = signed((value) => Math.round(value).toLocaleString("en"));
+const counted = (number, noun) => `${count(number)} ${noun}${Math.abs(number) === 1 ? "" : "s"}`;
 const percent = orDash((ratio) => `${Number((100 * ratio).toFixed(1))}%`);
-const latency = orDash((seconds) => (seconds < 1 ? `${rounded(1000 * seconds)} ms` : `${rounded(seconds)} s`));
-const bytes = orDash((value) => {
-  if (value < 0) return `−${bytes(-value)}`;
+const duration = orDash((seconds) => (seconds < 1 ? `${rounded(1000 * seconds)} ms` : `${rounded(seconds)} s`));
+// The proxy knows the time of a read to within 2%, so a third digit would be made up.
+const latency = orDash((seconds) => duration(Number(seconds.toPrecision(2))));
+const bytes = signed((value) => {
   const power = Math.min(Math.floor(Math.log2(Math.max(value, 1)) / 10), 5);
   return `${rounded(value / 1024 ** power)} ${["B", "KiB", "MiB", "GiB", "TiB", "PiB"][power]}`;
 });
 const rate = orDash((value) => `${bytes(value)}/s`);
+const clock = (time) => new Date(time).toLocaleTimeString("en", { hourCycle: "h23" });
+
+// One GET costs a tiny part of a cent, so a small amount keeps two significant digits instead of showing as 0.00.
+function money(amount, currency) {
+  const size = Number(Math.abs(amount).toFixed(8));
+  const digits = size >= 0.1 ? { minimumFractionDigits: 2, maximumFractionDigits: 2 } : { maximumSignificantDigits: 2 };
+  const sign = amount < 0 && size > 0 ? "−" : "";
+  const gap = /\p{L}$/u.test(currency) ? " " : "";
+  return `${sign}${visible(currency)}${gap}${size.toLocaleString("en", digits)}`;
+}
 
 function period(seconds) {
   const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([size]) => seconds >= 2 * size) ?? [1, "s"];
   return `${Math.floor(seconds / size)} ${unit}`;
 }
 
-// A scale has the values of its grid lines, from the bottom up, and places a value between 0 and 1.
-const linear = (top) => ({ ticks: [0, top / 2, top], place: (value) => value / top });
-const powerOfTwo = (values) => linear(2 ** Math.ceil(Math.log2(Math.max(1024, ...values))));
-function logarithmic(values) {
-  const [low, high] = [-4, Math.ceil(Math.log10(Math.max(0.1, ...values)))];
-  const ticks = Array.from({ length: high - low + 1 }, (_, step) => 10 ** (low + step));
-  return { ticks, place: (value) => Math.max(0, (Math.log10(value) - low) / (high - low)) };
+// An age would soon be wrong on a page that gets no new figures, so such a page gives the time of day.
+function moment(secondsAgo) {
+  if (!latest.isLive) return `at ${clock(latest.time - 1000 * secondsAgo)}`;
+  return secondsAgo < 1 ? "just now" : `${period(secondsAgo)} ago`;
 }
 
-const CHARTS = {
-  hits: {
-    format: percent,
-    scale: () => linear(1),
-    series: [{ name: "not from the store", colour: "memory", value: (point) => point.hit_ratio, shaded: true }],
-  },
-  throughput: {
-    format: rate,
-    scale: powerOfTwo,
-    stacked: true,
-    series: SOURCES.map((name) => ({ name, colour: name, value: (point) => point.bytes_per_second[name] ?? 0 })),
-  },
-  latency: {
-    format: latency,
-    scale: logarithmic,
-    series: [
-      { name: "median", colour: "memory", value: (point) => point.read_p50_seconds },
-      { name: "99th percentile", colour: "slow", value: (point) => point.read_p99_seconds },
-    ],
-  },
-};
+const incident = ({ cause, seconds_ago: secondsAgo }) => `Last error, ${moment(secondsAgo)}: ${visible(cause)}`;
+const lastError = (store) => (store.last_error ? incident(store.last_error) : "");
 
-// An idle interval has no ratio and no latency, so it is a gap in the line.
-function unbrokenRuns(spots) {
-  const runs = [[]];
-  for (const spot of spots) spot ? runs.at(-1).push(spot) : runs.push([]);
-  return runs.filter((run) => run.length);
+// A store that hangs gives no error until a request times out. Until then, its last answer says nothing about now.
+const isSilent = (store) => store.health !== "failing" && (store.checked_seconds_ago ?? Infinity) > SILENT_SECONDS;
+
+function lastCheck(store) {
+  if (store.checked_seconds_ago == null) return "The store has not answered yet.";
+  const what = store.health === "failing" ? "was last tried" : "last answered";
+  return `The store ${what} ${moment(store.checked_seconds_ago)}.`;
 }
 
-function shapes(chart, series, run) {
-  const top = run.map(({ x, y }) => `${x},${y}`);
-  const outline = `M${[...top, ...run.map(({ x, floor }) => `${x},${floor}`).reverse()].join("L")}Z`;
-  if (chart.stacked) return [svg("path", { class: `band ${series.colour}`, d: outline })];
-  if (run.length === 1) return [svg("circle", { class: `dot ${series.colour}`, cx: run[0].x, cy: run[0].y, r: 4 })];
-  const line = svg("path", { class: `line ${series.colour}`, d: `M${top.join("L")}` });
-  return series.shaded ? [svg("path", { class: `area ${series.colour}`, d: outline }), line] : [line];
+function failingHeading(failing, all) {
+  if (all === 1) return "The store is failing";
+  return `${failing} of ${all} stores ${failing === 1 ? "is" : "are"} failing`;
 }
 
-function drawChart(id, points) {
-  const chart = CHARTS[id];
-  const canvas = byId(id).querySelector("svg");
-  const [left, right, top, bottom] = [chart.stacked ? 70 : 48, canvas.clientWidth, 8, canvas.clientHeight - 20];
-  const span = [60, 120].find((seconds) => seconds >= (points[0]?.seconds_ago ?? 0)) ?? 300;
-  const newest = points.at(-1)?.seconds_ago ?? 0;
-  const x = (point) => Math.max(left, right - ((point.seconds_ago - newest) / span) * (right - left));
-  const under = (point, layer) => (chart.stacked ? sum(chart.series.slice(0, layer).map((s) => s.value(point))) : 0);
-  const heights = points.flatMap((point) => chart.series.map((s, layer) => under(point, layer) + s.value(point)));
-  const scale = chart.scale(heights);
-  const y = (value) => bottom - scale.place(value) * (bottom - top);
+// Gives the notice's class, its heading and its lines. The worst news comes first.
+function verdict({ upstreams: stores, draining, last_failure: failure, shared_cache: shared }) {
+  const having = (health) => stores.filter((store) => store.health === health);
+  const [failing, degraded, silent] = [having("failing"), having("degraded"), stores.filter(isSilent)];
+  const label = (store) => (stores.length > 1 ? `${visible(store.name)} (${visible(store.store)}): ` : "");
+  const checks = (some) => some.map((store) => label(store) + lastCheck(store));
+  const errors = (some) => some.map((store) => `${label(store)}${lastCheck(store)} ${lastError(store)}`);
 
-  const grid = scale.ticks.flatMap((tick) => [
-    svg("line", { x1: left, x2: right, y1: y(tick), y2: y(tick) }),
-    svg("text", { x: left - 7, y: y(tick) + 4, "text-anchor": "end" }, chart.format(tick)),
+  if (failing.length) return ["failing", failingHeading(failing.length, stores.length), errors(failing)];
+  if (draining) return ["draining", "Stopping", ["Running requests may finish. New ones are refused."]];
+  if (silent.length) return ["waiting", "Waiting for the store to answer", checks(silent)];
+  if (degraded.length) return ["degraded", "Working again", errors(degraded)];
+  if (failure && failure.seconds_ago < RECENT_SECONDS) {
+    return ["degraded", "Some requests fail", [incident(failure), ...checks(stores)]];
+  }
+  if (shared?.health === "failing") {
+    return ["degraded", "Not using the shared cache", [`Bytes come from the store. ${lastError(shared)}`]];
+  }
+  if (having("healthy").length) return ["working", "Working", checks(stores)];
+  return ["idle", "Ready", [...checks(stores), "Nothing has shown yet whether reads are allowed."]];
+}
+
+function showNotice(kind, heading, lines) {
+  byId("notice").className = `wide ${kind}`;
+  say("state", heading);
+  patch(byId("cause"), lines.map((line) => paragraph(line)));
+}
+
+function drawIntroduction(stats) {
+  const running = `up ${period(stats.uptime_seconds)} · ${counted(stats.connections, "open connection")}`;
+  say("build", `${stats.version} (${stats.commit})${latest.isLive ? ` · ${running}` : ""}`);
+  say("stores", stats.upstreams.map((each) => visible(each.store)).join(", "));
+  say("paste", `export AWS_ENDPOINT_URL_S3=${stats.endpoint}/`);
+  sayOrHide("keys", stats.client_keys);
+  sayOrHide("note", stats.note);
+}
+
+function drawFigures(stats) {
+  const { saved, requests, failed_requests: failed } = stats;
+  const served = sum(Object.values(stats.served_bytes));
+  const texts = {
+    "saved-bytes": bytes(saved.bytes),
+    served: served ? `Clients read ${bytes(served)} of objects` : "Clients have read no object data",
+    "hit-ratio": percent(stats.hit_ratio),
+    "saved-requests": count(saved.requests),
+    traffic: requests ? `Clients sent ${counted(requests, "request")}` : "Clients have sent no requests",
+    waited: duration(stats.waited_seconds),
+    failed: failed ? `${counted(failed, "request")} failed` : "No request failed",
+  };
+  for (const [id, text] of Object.entries(texts)) say(id, text);
+}
+
+function drawMoney(saved) {
+  const amount = (part) => money(saved.money[part], saved.money.currency);
+  const part = (name, label) => html("div", {}, paragraph(label), html("strong", {}, amount(name)));
+  say("saved-money", amount("total"));
+  patch(byId("money"), [
+    part("gets", counted(saved.gets, "GET")),
+    part("lists", counted(saved.lists, "LIST")),
+    part("bytes", bytes(saved.bytes)),
   ]);
-  const times = [
-    svg("text", { x: left, y: bottom + 16 }, `${span / 60} min ago`),
-    svg("text", { x: right, y: bottom + 16, "text-anchor": "end" }, "now"),
-  ];
-  const data = chart.series.flatMap((series, layer) => {
-    const spots = points.map((point) => {
-      const [value, floor] = [series.value(point), under(point, layer)];
-      return value == null ? null : { x: x(point), y: y(floor + value), floor: y(floor) };
-    });
-    return unbrokenRuns(spots).flatMap((run) => shapes(chart, series, run));
-  });
-
-  // The legend gives the values of the chosen moment, or else the newest.
-  chart.nearest = (position) => points.reduce((best, point) => (Math.abs(x(point) - position) < Math.abs(x(best) - position) ? point : best), points[0]);
-  const chosen = chart.time && points.find((point) => Math.abs(point.time - chart.time) < REFRESH_MS / 2);
-  const shown = chosen || points.at(-1);
-  if (chosen) data.push(svg("line", { class: "cursor", x1: x(chosen), x2: x(chosen), y1: top, y2: bottom }));
-  const texts = chart.series.map(({ name, value }) => `${name} ${chart.format(shown && value(shown))}`);
-  const when = chosen ? clock(chosen.time) : "now";
-  canvas.replaceChildren(...grid, ...times, ...data);
-  canvas.setAttribute("aria-label", `${byId(id).querySelector("h2").textContent}, ${when}: ${texts.join(", ")}`);
-  const entries = chart.series.map(({ colour }, place) => html("li", { class: colour }, html("span", {}, texts[place])));
-  patch(byId(id).querySelector("ul"), [html("li", { class: "quiet" }, html("time", {}, when)), ...entries]);
 }
 
-const clock = (time) => new Date(time).toLocaleTimeString("en", { hour12: false });
-const nameNode = (text) => html("bdi", { class: "name", dir: "ltr" }, visible(text));
+// These say why a saving can be negative, and why a fast job can have a low hit ratio.
+function drawRemarks({ saved, warmed, prefetch_bytes: { fetched = 0, used = 0 } }) {
+  const read = used >= fetched ? "all" : used ? bytes(used) : "none";
+  const prefetched = `The proxy fetched ${bytes(fetched)} before clients asked, and they have read ${read} of it. ` +
+    "The first read of such bytes is not a hit, since the store had to send them.";
+  const loaded = `“nearside warm” has loaded ${counted(warmed.objects, "object")} (${bytes(warmed.bytes)}).`;
+  sayOrHide("reason", saved.reason);
+  sayOrHide("prefetched", fetched ? prefetched : null);
+  sayOrHide("warmed", warmed.objects ? loaded : null);
+}
 
 function bar(label, figure, share, colour, ...more) {
   const track = html("progress", { class: colour, value: Math.min(share || 0, 1), "aria-hidden": true });
@@ -170,157 +204,161 @@ function bar(label, figure, share, colour, ...more) {
 }
 
 function list(id, rows, otherwise = "Nothing has been read yet.") {
-  patch(byId(id), rows.length ? rows : [html("p", {}, otherwise)]);
+  patch(byId(id), rows.length ? rows : [paragraph(otherwise)]);
 }
 
-const ago = ({ cause, seconds_ago: seconds }) =>
-  `${visible(cause)} (${clock(Date.now() - 1000 * seconds)}, ${period(seconds)} ago)`;
-
-// Its class, its heading and its explanation.
-function verdict(stats) {
-  const having = (health) => stats.upstreams.find((each) => each.health === health);
-  const [failing, degraded] = [having("failing"), having("degraded")];
-  const failure = stats.last_failure;
-  if (failing) return ["failing", "The store is failing", `${failing.store}: ${ago(failing.last_error)}`];
-  if (stats.draining) return ["draining", "Stopping", "Running requests may finish. New ones are refused."];
-  if (degraded) return ["degraded", "Working again", `The store's last error: ${ago(degraded.last_error)}`];
-  if (failure && failure.seconds_ago < RECENT_SECONDS) return ["degraded", "Some requests fail", ago(failure)];
-  if (stats.shared_cache?.health === "failing") {
-    return ["degraded", "Not using the shared cache", `Bytes come from the store: ${ago(stats.shared_cache.last_error)}`];
-  }
-  if (having("healthy")) return ["working", "Working", ""];
-  return ["idle", "Ready", "No request has reached the store yet."];
-}
-
-function showNotice(kind, heading, cause) {
-  byId("notice").className = `wide ${kind}`;
-  say("state", heading);
-  say("cause", cause);
-}
-
-function drawFigures(stats) {
-  const { fetched = 0, used = 0 } = stats.prefetch_bytes;
-  const texts = {
-    build: `${stats.version} (${stats.commit}) · up ${period(stats.uptime_seconds)}`,
-    stores: stats.upstreams.map((each) => visible(each.store)).join(", "),
-    paste: `export AWS_ENDPOINT_URL=${stats.endpoint}`,
-    "saved-bytes": bytes(stats.saved.bytes),
-    served: `of ${bytes(sum(Object.values(stats.served_bytes)))} served`,
-    "saved-requests": count(stats.saved.requests),
-    traffic: `of ${count(stats.requests)}; ${count(stats.connections)} connected`,
-    "hit-ratio": percent(stats.hit_ratio),
-    prefetched: fetched ? `not counting ${bytes(used)} read of ${bytes(fetched)} prefetched` : "of bytes served",
-    waited: latency(stats.waited_seconds),
-    failed: `${count(stats.failed_requests)} requests failed`,
-  };
-  for (const [id, text] of Object.entries(texts)) say(id, text);
-}
-
-function drawLists(stats, maySeeNames) {
+function drawCache(stats) {
   list("tiers", stats.tiers.map(({ name: tier, bytes: held, capacity_bytes: capacity }) =>
     bar(tier, `${bytes(held)} of ${bytes(capacity)}`, held / capacity, tier)));
 
   const estimates = stats.hit_ratio == null ? [] : Object.entries(stats.estimated_hit_ratio);
   list("estimates", estimates.map(([size, ratio]) =>
-    html("div", {}, html("p", {}, SIZES[size]), html("strong", {}, percent(ratio)))));
+    html("div", {}, paragraph(SIZES[size]), html("strong", {}, percent(ratio)))));
+  byId("about-estimates").hidden = !estimates.length;
 
   const total = sum(Object.values(stats.reads));
   list("reads", Object.entries(OUTCOMES).map(([outcome, meaning]) => {
     const number = stats.reads[outcome] ?? 0;
     return bar(outcome, count(number), number / total, outcome, html("small", {}, meaning));
   }));
+}
 
-  const prefixes = stats.busiest_prefixes.slice(0, PREFIXES_SHOWN);
+function drawPrefixes(busiest, maySeeNames) {
+  const prefixes = busiest.slice(0, PREFIXES_SHOWN);
   const most = Math.max(...prefixes.map((each) => each.bytes));
   const rows = prefixes.map((each) => bar(nameNode(each.prefix), bytes(each.bytes), each.bytes / most, "disk"));
   list("prefixes", rows, maySeeNames ? undefined : HIDDEN);
-
-  list("upstreams", stats.upstreams.concat(stats.shared_cache ?? []).map((each) => html("article", {},
-    html("p", {}, html("span", { class: `badge ${each.health}` }, each.health), ` ${each.name}: `, nameNode(each.store)),
-    html("p", {}, `${count(each.requests)} requests, ${count(each.errors)} errors, ${bytes(each.bytes)} received` +
-      (each.mean_seconds == null ? "" : `, ${latency(each.mean_seconds)} on average`)),
-    html("p", {}, each.last_error ? `Last error: ${ago(each.last_error)}` : ""))));
 }
 
-const HIDDEN = "Names are shown only to the proxy's own user, or with its admin token.";
+function storeEntry(store, health, check) {
+  const shown = latest.isLive ? health : "unknown";
+  const totals = [counted(store.requests, "request"), counted(store.errors, "error"), `${bytes(store.bytes)} received`];
+  if (store.mean_seconds != null) totals.push(`${latency(store.mean_seconds)} on average`);
+  return html("article", {},
+    paragraph(html("span", { class: `badge ${shown}` }, shown), ` ${visible(store.name)}: `, nameNode(store.store)),
+    paragraph(`${totals.join(", ")}. ${check}`),
+    paragraph(lastError(store)));
+}
+
+function drawStores({ upstreams: stores, shared_cache: shared }) {
+  const entries = stores.map((store) =>
+    storeEntry(store, isSilent(store) ? "unknown" : store.health, lastCheck(store)));
+  // The proxy does not probe a shared cache, so silence says nothing about one.
+  if (shared) entries.push(storeEntry(shared, shared.health, ""));
+  list("upstreams", entries);
+}
+
+function advice(reason, textToCopy, ...remarks) {
+  return html("article", {},
+    paragraph(visible(reason)), html("pre", {}, textToCopy), ...remarks.map((remark) => paragraph(visible(remark))));
+}
 
 function drawExplanation(explanation) {
   if (!explanation) return ["causes", "waits", "proposals"].forEach((id) => list(id, [], HIDDEN));
-  const { waited_seconds: all, causes, prefixes, proposals, notes } = explanation;
-  const none = "Nobody has waited yet.";
-  list("causes", causes.map((each) => bar(CAUSES[each.cause], latency(each.seconds), each.seconds / all, "miss")), none);
-  list("waits", prefixes.map((each) => bar(nameNode(each.prefix), latency(each.seconds), each.seconds / all, "miss")), none);
-  const gain = (each) => (each.saves_seconds >= 0.001 ? ` It would have saved about ${latency(each.saves_seconds)}.` : "");
+  const { waited_seconds: all, causes, prefixes, snapshot, proposals, notes } = explanation;
+  const wait = (label, seconds) => bar(label, duration(seconds), seconds / all, "miss");
+  const none = "No client has waited yet.";
+  list("causes", causes.map((each) => wait(CAUSES[each.cause] ?? each.cause, each.seconds)), none);
+  list("waits", prefixes.map((each) => wait(nameNode(each.prefix), each.seconds)), none);
+
+  const gain = (seconds) => (seconds >= 0.001 ? ` This would have saved about ${latency(seconds)}.` : "");
   list("proposals", [
-    ...proposals.map((each) => html("article", {},
-      html("p", {}, visible(each.reason) + gain(each)), html("pre", {}, each.settings), html("p", {}, `Risk: ${each.risk}`))),
-    ...notes.map((note) => html("article", {}, html("p", {}, visible(note)))),
+    ...(snapshot ? [advice(snapshot.reason, snapshot.command, `Risk: ${snapshot.risk}`)] : []),
+    ...proposals.map((each) =>
+      advice(each.reason + gain(each.saves_seconds), each.settings, each.placement, `Risk: ${each.risk}`)),
+    ...notes.map((note) => html("article", {}, paragraph(visible(note)))),
   ], "No setting would have helped so far.");
 }
 
-let points = [];
-let answeredAt = null;
-const drawCharts = () => Object.keys(CHARTS).forEach((id) => drawChart(id, points));
-
-function ask(path) {
-  // Built from parts, since `fetch` refuses an address that inherits a password from the page's.
-  return fetch(new URL(path, location.origin + location.pathname), { signal: AbortSignal.timeout(2 * REFRESH_MS) });
+function drawStats(stats) {
+  drawIntroduction(stats);
+  drawFigures(stats);
+  drawMoney(stats.saved);
+  drawRemarks(stats);
+  drawCache(stats);
+  drawStores(stats);
+  const points = (stats.history ?? []).map((point) => ({ ...point, time: latest.time - 1000 * point.seconds_ago }));
+  showHistory(points, latest.isLive);
 }
 
-function ageOfFigures() {
-  if (!answeredAt) return "";
-  return `The figures below are from ${clock(answeredAt)}, ${period((Date.now() - answeredAt) / 1000)} ago.`;
+// The last figures stay, but they are drawn again so that nothing in them claims to be current.
+function showLoss(heading, ...lines) {
+  latest.isLive = false;
+  if (latest.stats) {
+    lines.push(`The figures below are from ${clock(latest.time)}.`);
+    drawStats(latest.stats);
+  }
+  showNotice("failing", heading, lines);
 }
 
-// Tells whether to go on. After a refusal, each request would prompt for the token again.
+function showRefusedToken() {
+  showLoss("Token refused", "Type the admin token in the password field of the browser's prompt. " +
+    "The user name can be anything. If there is no prompt, reload the page.");
+}
+
+function request(path, options) {
+  // The address is built from parts, since `fetch` refuses one that inherits a password from the page's.
+  return fetch(new URL(path, location.origin + location.pathname), { cache: "no-store", ...options });
+}
+
+// A request without credentials never makes the browser prompt, so its 401 comes straight back.
+async function wantsToken() {
+  const answer = await request("api/stats", { credentials: "omit", signal: AbortSignal.timeout(PATIENCE_MS) });
+  return answer.status === 401;
+}
+
+// Gives the answer's status with its parsed body, or its text if it is an error. Gives null if there is no answer.
+//
+// A browser holds back a 401 while it prompts for a new token, which looks like a proxy that hangs. So a late request
+// is kept for as long as the proxy is there and wants a token: that leaves the prompt open, and the page carries on
+// once the token has been typed.
+async function ask(path) {
+  const control = new AbortController();
+  const read = async (answer) => ({ status: answer.status, body: await (answer.ok ? answer.json() : answer.text()) });
+  const answered = request(path, { signal: control.signal }).then(read).catch(() => null);
+  for (;;) {
+    const answer = await Promise.race([answered, new Promise((resolve) => setTimeout(resolve, PATIENCE_MS, "late"))]);
+    if (answer !== "late") return answer;
+    if (await wantsToken().catch(() => false)) showRefusedToken();
+    else control.abort();
+  }
+}
+
+// Tells whether to go on. After a refused token, each request would prompt for it again.
 async function update() {
-  const answer = await ask("api/stats?history");
-  if (answer.status === 401) {
-    showNotice("failing", "Token refused", `Reload the page to give the admin token again. ${ageOfFigures()}`);
+  // A probe is a request to the store, which may cost money, so a tab that nobody sees asks for none.
+  const answer = await ask(`api/stats?history${document.visibilityState === "visible" ? "&probe" : ""}`);
+  if (answer?.status !== 200) {
+    if (!answer) showLoss("The proxy does not answer");
+    else if (answer.status === 401) showRefusedToken();
+    else showLoss(`The proxy answers with error ${answer.status}`, visible(answer.body.trim()));
+    return answer?.status !== 401;
+  }
+  const stats = answer.body;
+  Object.assign(latest, { stats, time: Date.now(), isLive: true });
+  showNotice(...verdict(stats));
+  drawStats(stats);
+
+  const explained = await ask("api/explain");
+  if (explained?.status === 401) {
+    showRefusedToken();
     return false;
   }
-  const stats = await answer.json();
-  const explained = await ask("api/explain");
-  answeredAt = Date.now();
-  points = (stats.history ?? []).map((point) => ({ ...point, time: answeredAt - 1000 * point.seconds_ago }));
-  showNotice(...verdict(stats));
-  drawFigures(stats);
-  drawLists(stats, explained.ok);
-  drawExplanation(explained.ok && (await explained.json()));
-  drawCharts();
+  // A caller who may not see names gets 403. After any other failure the old advice stays.
+  drawPrefixes(stats.busiest_prefixes, explained?.status !== 403);
+  if (explained?.status === 200) drawExplanation(explained.body);
+  else if (explained?.status === 403) drawExplanation(null);
   return true;
 }
 
 async function refresh() {
-  const goesOn = await update().catch(() => {
-    showNotice("failing", "The proxy does not answer", ageOfFigures());
-    say("build", "");
-    for (const badge of document.querySelectorAll(".badge")) fill(badge, { class: "badge idle" }, []).textContent = "unknown";
+  const goesOn = await update().catch((error) => {
+    // A tab that was opened before an upgrade may not understand the new figures.
+    reportError(error);
+    showNotice("failing", "This page cannot show the proxy's figures", ["Reload the page."]);
     return true;
   });
   if (goesOn) setTimeout(refresh, REFRESH_MS);
 }
 
-for (const [id, chart] of Object.entries(CHARTS)) {
-  const canvas = byId(id).querySelector("svg");
-  const choose = (point) => {
-    chart.time = point?.time;
-    drawChart(id, points);
-  };
-  const pointAt = (event) => choose(chart.nearest?.(event.clientX - canvas.getBoundingClientRect().left));
-  canvas.addEventListener("pointerdown", pointAt);
-  canvas.addEventListener("pointermove", pointAt);
-  // A finger leaves as soon as it has tapped.
-  canvas.addEventListener("pointerleave", (event) => event.pointerType === "mouse" && choose(null));
-  canvas.addEventListener("focus", () => chart.time || choose(points.at(-1)));
-  canvas.addEventListener("blur", () => choose(null));
-  canvas.addEventListener("keydown", (event) => {
-    const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
-    if (!step) return;
-    event.preventDefault();
-    const place = points.findLastIndex((point) => point.time < (chart.time ?? Infinity) + REFRESH_MS / 2);
-    choose(points[Math.min(Math.max(place + step, 0), points.length - 1)]);
-  });
-}
-addEventListener("resize", drawCharts);
-refresh();
+addEventListener("DOMContentLoaded", refresh);
