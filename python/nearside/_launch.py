@@ -13,6 +13,8 @@ from pathlib import Path
 from ._settings import Settings
 
 _VARIABLES_OF_THE_STORE = "AWS_", "AZURE_", "GOOGLE_", "NEARSIDE_UPSTREAMS__"
+# People paste new temporary keys into these and run the cell again, and mean the same store by it.
+_VARIABLES_OF_KEYS = "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_CREDENTIAL_EXPIRATION"
 
 
 class StartError(RuntimeError):
@@ -41,8 +43,9 @@ class Launch:
         return cls(_program(), settings.flags, variables, (here.st_dev, here.st_ino), digests, settings)
 
     def store(self) -> tuple[list[str], dict[str, str]]:
-        """What chooses the store and the credentials, as opposed to what tunes the proxy."""
-        variables = {name: value for name, value in self.variables.items() if name.startswith(_VARIABLES_OF_THE_STORE)}
+        """What chooses the store and the profile, as opposed to what tunes the proxy."""
+        names = [name for name in self.variables if name.startswith(_VARIABLES_OF_THE_STORE)]
+        variables = {name: self.variables[name] for name in names if name not in _VARIABLES_OF_KEYS}
         return self.settings.flags_of_the_store, variables
 
 

@@ -33,7 +33,7 @@ class Process:
     def __init__(self, launch: Launch) -> None:
         self.launch = launch
         self._parent = os.getpid()
-        proposal = "--snapshot-command=" + launch.settings.as_python("snapshot=True")
+        proposal = "--snapshot-command=" + launch.settings.as_python_with_snapshot()
         # sh ignores the last two, which give each script and store a trace of its own.
         keeper = ["sh", "-c", _KEEPER, *sys.argv[:1], *launch.flags]
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it lasts until `end`)

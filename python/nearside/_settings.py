@@ -29,9 +29,18 @@ class Settings:
         self._shown += ["environment=True"] if environment else []
         self._shown += [f"{name}={_shown(value)}" for name, value in keywords.items()]
 
-    def as_python(self, *further: str) -> str:
+    def as_python(self) -> str:
         """The call that gives these settings, with `...` in place of each value that could be a secret."""
-        return f"nearside.Proxy({', '.join([*self._shown, *further])})"
+        return _call(self._shown)
+
+    def as_python_with_snapshot(self) -> str:
+        """A snapshot takes the place of the ages, and `run` refuses the two together."""
+        kept = [each for each in self._shown if not each.startswith(("max_age=", "list_max_age="))]
+        return _call([*kept, "snapshot=True"])
+
+
+def _call(arguments: list[str]) -> str:
+    return f"nearside.Proxy({', '.join(arguments)})"
 
 
 def variable(setting: str) -> str:

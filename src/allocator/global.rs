@@ -1,6 +1,11 @@
 //! The allocator's dealings with raw memory: mapping it, handing it out, and giving its pages back.
 //!
 //! An allocator cannot be written without `unsafe`. `docs/performance.md` has what this one gains, under "Memory".
+//!
+//! The bracketed figures there are those of a build that has no pool, and that does not shrink its cache when the
+//! process wastes memory. With the system's allocator in that build, heaptrack shows a live heap of 208 MiB at the
+//! peak, for a cache of 64 MiB and 64 workers, and nearly all of it is buffers. mimalloc alone needs 432 MiB for the
+//! same work, so about half of that is memory which the allocator holds and nothing uses.
 
 #![allow(unsafe_code, reason = "this is the program's allocator")]
 

@@ -130,8 +130,8 @@ pub enum Command {
 pub struct RunOptions {
     /// Ask the store about each object and listing only once, for a job whose inputs do not change while it runs
     ///
-    /// The job sees nothing older than its own start, and all of its own writes. The commit logs and pointers of table
-    /// formats stay fresh.
+    /// The job sees nothing older than its own start, and all of its own writes. The commit logs and pointers of the
+    /// table formats that Nearside knows stay fresh.
     #[arg(long, conflicts_with_all = ["max_age", "list_max_age"])]
     pub snapshot: bool,
     /// Print no report and no advice; warnings remain
@@ -153,6 +153,7 @@ fn as_in_run(flag: Arg) -> Arg {
         "endpoint" => "the one that the command would have used",
         "listen" | "admin_listen" => "a free port on 127.0.0.1",
         "disk_path" => "~/.cache/nearside/disk-0",
+        "disk" => "10GiB, or the size of the last run if that is larger",
         "trace" => "one for each command, in ~/.cache/nearside/traces",
         "other_keys" => "refuse",
         _ => return flag,

@@ -60,6 +60,8 @@ pub async fn show(sources: Sources, json: bool) -> Result<()> {
 }
 
 pub async fn clear(sources: Sources, prefix: Option<Name>) -> Result<()> {
+    // The traces belong with the cache that runs use unless they are told otherwise.
+    let is_usual_cache = sources.file.is_none() && sources.flags.is_empty();
     let (disk, before) = find(sources)?;
     if before > 0 {
         let visitor = Visitor::enter(&disk).await?;
@@ -67,18 +69,18 @@ pub async fn clear(sources: Sources, prefix: Option<Name>) -> Result<()> {
         visitor.leave().await;
         cleared.context("cannot clear the cache")?;
     }
-    if prefix.is_none() {
+    if prefix.is_none() && is_usual_cache {
         remove_traces()?;
     }
     let after = DiskTier::measure(&disk)?;
-    let what = prefix.map_or("the cache".into(), |prefix| {
-        format!("s3://{}", harmless(prefix.as_str()))
-    });
     let freed = ByteSize(before.saturating_sub(after));
-    say(format!(
-        "cleared {what}: {freed} freed, and {} left on disk",
-        ByteSize(after)
-    ));
+    say(match prefix {
+        None => format!("cleared the cache: {freed} freed"),
+        Some(prefix) => format!(
+            "cleared s3://{}: {freed} freed; any space that it shared with other data will be reused",
+            harmless(prefix.as_str())
+        ),
+    });
     Ok(())
 }
 

@@ -21,6 +21,11 @@ pub fn is_outage(status: StatusCode) -> bool {
     status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS
 }
 
+/// Whether the body of a 404 says that the whole bucket is missing. 404s are frequent, so this does not parse it.
+pub fn is_about_a_missing_bucket(body: &[u8]) -> bool {
+    memchr::memmem::find(body, b">NoSuchBucket</Code>").is_some()
+}
+
 impl Error {
     pub fn new(status: StatusCode, code: impl Into<Text>, message: impl Into<Text>) -> Self {
         Self {

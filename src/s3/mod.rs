@@ -25,7 +25,7 @@ pub use body::{Body, holding};
 pub use caller::{Caller, Identity};
 pub use conditions::{Conditions, Verdict};
 pub use copy::CopySource;
-pub use error::{Error, is_outage};
+pub use error::{Error, is_about_a_missing_bucket, is_outage};
 pub use head::{CONTENT_HEADERS, Head, Version, is_in_archive_class, is_under_kms, may_store};
 pub use headers::HeaderKind;
 pub use listing::{Listed, Listing};

@@ -28,5 +28,5 @@ mod watchdog;
 
 pub use auth::{OwnKeys, Refusals};
 pub use instance::Instance;
-pub use runs::Visitor;
+pub use runs::{Visitor, with_stored_sizes};
 pub use transport::tls::load as load_tls;

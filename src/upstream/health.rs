@@ -144,10 +144,11 @@ impl Health {
         }
     }
 
-    /// For a refusal or a redirect that may concern only the name that was asked for.
-    pub(super) fn record_refusal(&self, code: &str) {
+    /// For a refusal or a redirect that may concern only the name that was asked for. Credentials that may
+    /// only read are common, so refused writes do not make a working store a failing one.
+    pub(super) fn record_refusal(&self, code: &str, is_write: bool) {
         let mut state = self.state.lock();
-        state.refusals_in_a_row = state.refusals_in_a_row.saturating_add(1);
+        state.refusals_in_a_row = state.refusals_in_a_row.saturating_add(u32::from(!is_write));
         if state.report.status == HealthStatus::Refusing {
             // The first refusal keeps its place, since that of a HEAD names no cause.
             state.report.errors += 1;
@@ -155,7 +156,7 @@ impl Health {
         } else if state.has_worked && state.refusals_in_a_row < REFUSALS_IN_A_ROW {
             state.record_contact();
         } else {
-            let cause = format!("The upstream answers every request with {code}.");
+            let cause = format!("The upstream keeps answering {code}.");
             state.record_error(HealthStatus::Refusing, &cause);
         }
     }

@@ -16,13 +16,22 @@ pub trait Upstream: Send + Sync {
     /// The future may be dropped at any time, and a body that cannot be finished ends in an error.
     async fn send(&self, request: Request) -> Result<Response, Failure>;
 
-    /// `None` for a store without its layers. A layer passes on that of its store.
-    fn health(&self) -> Option<&Health> {
+    /// For a layer, the store or the next layer. The methods that follow pass their questions on to it.
+    fn below(&self) -> Option<&dyn Upstream> {
         None
     }
 
-    /// Sends one small request, for its effect on [`Self::health`]. A layer passes it on to its store.
-    async fn probe(&self, _settings: &config::Upstream) {}
+    /// `None` for a store without its layers.
+    fn health(&self) -> Option<&Health> {
+        self.below()?.health()
+    }
+
+    /// Sends one small request, for its effect on [`Self::health`].
+    async fn probe(&self, settings: &config::Upstream) {
+        if let Some(below) = self.below() {
+            below.probe(settings).await;
+        }
+    }
 
     /// Whether the store has just said SlowDown, so that nothing should be sent that no client waits for.
     fn is_throttled(&self) -> bool {
@@ -31,7 +40,7 @@ pub trait Upstream: Send + Sync {
 
     /// Names the proxy's own credentials for this store, and holds no secret. `None` until they have been fetched.
     fn principal(&self) -> Option<String> {
-        Some(String::new())
+        self.below().map_or(Some(String::new()), Upstream::principal)
     }
 }
 

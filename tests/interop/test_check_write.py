@@ -79,6 +79,23 @@ def test_a_store_that_ignores_a_header_fails_with_the_reason(direct, configure, 
     assert left_in(direct, bucket) == []
 
 
+@pytest.mark.parametrize(
+    "is_hit, status, code, failed",
+    [
+        (lambda asked: asked.path.endswith("/race") and asked.method == "PUT", 500, "InternalError", "If-None-Match"),
+        (lambda asked: asked.body == b"second", 200, "InternalError", "If-None-Match"),
+        (lambda asked: "uploadId" in asked.query and asked.headers, 412, "PreconditionFailed", "multipart uploads"),
+    ],
+    ids=["race", "error_in_a_200", "every_completion"],
+)
+def test_an_error_is_no_proof_of_a_condition(direct, configure, bucket, is_hit, status, code, failed):
+    error = status, {}, f"<Error><Code>{code}</Code></Error>".encode()
+    with relay(direct, lambda asked: is_hit(asked) and error) as store:
+        config = configure(s3_upstream(store.server_port, url=f"s3://{bucket}")).config
+        _, output = run("check", "--config", config, "--write")
+    assert marked(output, "FAILED") == {failed} and left_in(direct, bucket) == [], output
+
+
 def test_a_key_that_may_not_write_gets_one_failure(direct, configure, bucket):
     refusal = 403, {}, b"<Error><Code>AccessDenied</Code></Error>"
     with relay(direct, lambda asked: asked.method != "GET" and refusal) as store:

@@ -132,11 +132,29 @@ LOCKS = """
 s3.put_object(Bucket=sys.argv[1], Key="locks/mine", Body=b"")
 s3.list_objects_v2(Bucket=sys.argv[1], Prefix="locks/")
 """
+BARRIER = """
+s3.put_object(Bucket=sys.argv[1], Key="out/part-0.csv", Body=b"")
+for _ in range(5):
+    try:
+        s3.head_object(Bucket=sys.argv[1], Key="out/part-1.csv")
+    except s3.exceptions.ClientError:
+        pass
+"""
+WATCHES = """
+for _ in range(5):
+    s3.list_objects_v2(Bucket=sys.argv[1], Prefix="checkpoints/")
+"""
+CLAIMS = "s3.put_object(Bucket=sys.argv[1], Key='job.lock', IfNoneMatch='*')"
+COMMITS = "s3.put_object(Bucket=sys.argv[1], Key='t/.hoodie/1.commit')"
 
 
-@pytest.mark.parametrize("more", [POLLS, LOCKS], ids=["pointer", "lock"])
+@pytest.mark.parametrize(
+    "more",
+    [POLLS, LOCKS, BARRIER, WATCHES, CLAIMS, COMMITS],
+    ids=["pointer", "lock", "barrier", "watcher", "conditional_write", "commit"],
+)
 def test_a_job_that_may_be_watching_for_others_gets_a_rule_and_no_snapshot(direct, wire, python, bucket, more):
-    fill(direct, bucket, [*(f"set/{n:03}.jpg" for n in range(30)), "state/latest.json"])
+    fill(direct, bucket, [*(f"set/{n:03}.jpg" for n in range(30)), "state/latest.json", "checkpoints/1.pt"])
     wire.latency = 0.02
     said = python(EPOCHS.replace("sys.argv[1])[", "sys.argv[1], Prefix='set/')[") + more, "2")
     assert "--snapshot" not in said and f'match = "{bucket}/set/' in said and ".config/nearside/nearside.toml" in said
@@ -211,6 +229,7 @@ def test_the_cache_names_what_it_holds_and_frees_a_prefix(
     assert held() == (0, {}) and not (tmp_path / ".cache").exists()
     for folder, size in ("old", 32), ("new", 16):
         seed(direct, f"/{bucket}/{folder}/data.bin", size * MiB)
+        time.sleep(1.1)  # an object's name is stored with its head, and a head only after its Last-Modified second
         assert read(folder) >= size
     command = [BINARY, "run", "--disk", "256MiB", "--", "sh", "-c", f"touch {tmp_path}/up; exec sleep 60"]
     job = Process(command, tmp_path / "log", shell)
@@ -248,6 +267,23 @@ while not os.path.exists("{tmp_path}/stop"):
         (tmp_path / "stop").touch()
     assert job.child.wait(30) == 0
     assert set(job.log.read_text().splitlines()) == {str(sum(map(zlib.crc32, objects.values())))}
+
+
+def test_looking_at_the_cache_evicts_nothing(direct, start, nearside, path, disk):
+    place = "--disk-path", disk["cache.disk_path"]
+    assert nearside("run", *place, "--disk", "16MiB", "--", "true")[0] == 0
+    proxy = start(disk)
+    assert seed(direct, path, 48 * MiB) == proxy.client.get(path).body and proxy.process.stop() == 0
+    before, after = (json.loads(nearside("cache", "--json", *place)[1])["bytes"] for _ in range(2))
+    assert after >= before > 32 * MiB
+
+
+def test_a_run_that_names_no_size_keeps_a_larger_one(nearside, tmp_path):
+    def size_after(*flags):
+        assert nearside("run", *flags, "--report", tmp_path / "report.json", "--", "true")[0] == 0
+        return json.loads((tmp_path / "report.json").read_text())["tiers"][1]["capacity_bytes"] >> 30
+
+    assert [size_after("--disk", "20GiB"), size_after(), size_after("--disk", "1GiB"), size_after()] == [20, 20, 1, 10]
 
 
 def test_a_run_says_when_it_cuts_the_shared_cache(direct, python, nearside, path):

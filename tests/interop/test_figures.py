@@ -76,7 +76,7 @@ def test_one_failed_write_is_a_failing_store_until_a_success_follows(direct, sta
     assert proxy.client.put(path).status == 200 and stats(proxy)["upstreams"][0]["health"] == "degraded"
 
 
-@pytest.mark.parametrize("status, code", [(301, "PermanentRedirect"), (403, "AccessDenied")])
+@pytest.mark.parametrize("status, code", [(301, "PermanentRedirect"), (403, "AccessDenied"), (404, "NoSuchBucket")])
 def test_a_store_that_refuses_everything_is_failing_and_gets_no_rule(start, status, code):
     with Mock(lambda _: (status, {}, f"<Error><Code>{code}</Code></Error>".encode())) as store:
         proxy = start(s3_upstream(store.server_port))
@@ -95,7 +95,7 @@ def test_probes_are_sent_only_when_asked_for_and_are_no_cost_of_the_cache(direct
     for _ in range(5):
         proxy.admin.get("/api/stats?probe")
     wait_until(lambda: stats(proxy)["upstreams"][0]["checked_seconds_ago"] < 5, "a probe")
-    assert [(each.method, each.target) for each in wire.take()] == [("HEAD", path)] and savings(proxy) == before
+    assert [(each.target, each.sent) for each in wire.take()] == [(path, 1)] and savings(proxy) == before
 
 
 def test_what_was_uploaded_and_then_only_read_gets_a_rule(start, wire, bucket):

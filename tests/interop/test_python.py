@@ -150,6 +150,7 @@ def notebook(wire, direct, bucket, login, tmp_path):
         "proxy = Proxy(max_age=f'{turn}s').start()",
         "proxy = Proxy(snapshot=True).start(); options = proxy.storage_options()",
         "options = Proxy(max_age=f'{turn}s').start().storage_options()",
+        "os.environ['AWS_SESSION_TOKEN'] = str(turn); proxy = Proxy().start()",
         "Proxy().start().duckdb_secret()",
         "Proxy(snapshot=True).start().duckdb_secret()",
         "Proxy(environment=True, max_age=f'{turn}s').start()",
@@ -550,7 +551,7 @@ def test_a_snapshot_is_proposed_as_python(notebook, wire):
         for key in keys:
             s3.put_object(Bucket=bucket, Key=key, Body=b"image")
         time.sleep(1.1)
-        with Proxy(environment=True, memory="64MiB") as proxy:
+        with Proxy(environment=True, memory="64MiB", list_max_age="1m") as proxy:
             s3 = client()
             for key in keys * 3:
                 s3.get_object(Bucket=bucket, Key=key)["Body"].read()

@@ -88,7 +88,9 @@ def test_the_readmes_examples_run_as_written(store, direct, login, number, how, 
     from clients.queries import parquet
 
     examples = re.findall(
-        r'^nearside run -- python -c "$.*?"$', (ROOT / "README.md").read_text(), re.MULTILINE | re.DOTALL
+        r'^nearside run (?:--snapshot )?-- python -c "$.*?"$',
+        (ROOT / "README.md").read_text(),
+        re.MULTILINE | re.DOTALL,
     )
     (bucket,) = re.findall(r"s3://([^/]+)/trips/", examples[number])
     store.new_bucket(public=how == "none", name=bucket)

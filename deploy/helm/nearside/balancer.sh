@@ -4,6 +4,17 @@
 # HAProxy places a server on its ring by the server's id. Its own discovery would hand out ids in the order of a DNS
 # answer, and `hash-key addr` would move a node's stripes whenever its pod gets a new address. So each id follows from
 # the name of the machine, which every balancer tells the others.
+#
+# Each node checks and looks up every other, so both costs grow with the square of the cluster, and are paced:
+#
+# | Nodes       | Checks each node every | Looks for new nodes every |
+# | 12 or fewer | 0.25 s                 | 2 s                       |
+# | 100         | 2 s                    | 4 s                       |
+# | 1,000       | 20 s                   | 30 s                      |
+#
+# With 1,000 nodes, DNS then carries 0.5 MB/s in all, and a balancer takes about 55 MB. A request does not wait for a
+# check: it moves to the next node at once if its owner refuses the connection, after 0.5 s if the machine is gone, and
+# after 2 s if the owner is silent. When the list of nodes changes, HAProxy reloads, and requests under way finish.
 set -u
 config=$1 folder=$2 service=$3
 export LC_ALL=C

@@ -5,6 +5,8 @@
 //!
 //! The file has numbers of 4 bytes: the clock, how many segments and how many ghosts follow, three numbers for each
 //! segment, and three for each ghost. It has no checksum, since wrong numbers can only lead to a poor choice.
+//!
+//! A crash leaves no new file, so one pass of such a loop may then have no hits.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};

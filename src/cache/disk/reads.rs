@@ -1,6 +1,8 @@
 //! Three ways to read a block: from the page cache at once, through it on a thread, and around it on a thread.
 //!
 //! On a system without `RWF_NOWAIT` or `O_DIRECT`, all reads go through the page cache.
+//!
+//! Threads do the reading, because io_uring took no less CPU when both were measured with fio.
 
 use std::io::{self, ErrorKind, IoSliceMut};
 use std::ops::Range;

@@ -4,6 +4,10 @@
 //! object is due for revalidation first looks for a page that names the object (`names/listed.rs`), and renews that
 //! page if it is old and much used. If there is no such page, the object is revalidated on its own, and that counts
 //! towards a new listing (`names/demand.rs`).
+//!
+//! Each directory is judged on its own, for each identity, so narrower listings go on where a policy refuses a wide
+//! one. Without the right to list, each object is asked for. So is an object that is alone in its directory, once
+//! `max_age` reaches `range_max_age`, since each directory needs a real read to show the right to read.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;

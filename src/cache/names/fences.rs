@@ -8,6 +8,9 @@
 //! A map is exact until it is full, and then grows coarser inside the prefixes that fill it. For example, 50,000
 //! deletes under `lake/tmp/` whose outcome was lost may keep all of `lake/tmp/` uncached for five minutes, while
 //! `lake/tables/` goes on hitting.
+//!
+//! A wider mark can cost a request, but never gives a stale answer. A map is exact for about 400 writes with 8 MiB of
+//! memory, and for about 12,000 from 256 MiB on.
 
 use std::collections::BTreeMap;
 use std::ops::Bound::{self, Excluded, Included, Unbounded};

@@ -259,7 +259,7 @@ impl ListedVersions {
         self.hasher.hash_one((name.bucket(), terms))
     }
 
-    /// The upper half leaves the date out. So another version must match by chance in all 64 bits.
+    /// The upper half hashes the name, the ETag and the size. The lower half adds the date, so a search can ignore it.
     fn fingerprint(&self, name: &Name, version: &Version, modified: Option<SystemTime>) -> u64 {
         let of_version = self.hasher.hash_one((name.as_str(), &version.etag, version.size));
         of_version >> 32 << 32 | self.hasher.hash_one((of_version, modified)) >> 32

@@ -197,7 +197,11 @@ impl Rules {
             return none;
         }
         let age = |of_rule: fn(&Rule) -> Option<Duration>, default| rule.and_then(of_rule).unwrap_or(default);
-        let unless_in_snapshot = |default| if self.is_in_snapshot(verdict) { FOREVER } else { default };
+        let unless_in_snapshot = |default| match self.defaults.snapshot {
+            false => default,
+            true if verdict.has(Verdict::COMMIT_LOG) => Duration::ZERO,
+            true => FOREVER,
+        };
         let configured_max_age = age(|rule| rule.max_age, unless_in_snapshot(self.defaults.max_age));
         let access_max_age = age(|rule| rule.range_max_age, self.defaults.range_max_age).max(configured_max_age);
         let sets_an_age = rule.is_some_and(|rule| rule.max_age.or(rule.range_max_age).is_some());
@@ -254,12 +258,8 @@ impl Rules {
         Basis {
             rule: self.rule_for(name).cloned(),
             is_commit_log: verdict.has(Verdict::COMMIT_LOG),
-            is_in_snapshot: self.is_in_snapshot(verdict),
+            is_in_snapshot: self.defaults.snapshot,
         }
-    }
-
-    fn is_in_snapshot(&self, verdict: Verdict) -> bool {
-        self.defaults.snapshot && !verdict.has(Verdict::COMMIT_LOG)
     }
 
     fn rule_for(&self, name: &Name) -> Option<&Rule> {
@@ -356,6 +356,7 @@ mod tests {
     fn a_snapshot_holds_for_all_but_commit_logs_pointers_and_the_users_rules() {
         let mut config = Config::default();
         config.freshness.snapshot = true;
+        config.freshness.max_age = Duration::from_secs(60);
         config.rules.push(Rule {
             max_age: Some(Duration::ZERO),
             list_max_age: Some(Duration::ZERO),

@@ -22,12 +22,12 @@ const LARGEST_BODY: usize = 16 << 20;
 pub struct Scratch {
     store: Arc<dyn Upstream>,
     root: Name,
-    traces: Mutex<Traces>,
+    leftovers: Mutex<Leftovers>,
 }
 
-/// Each starts with a key below the root.
+/// What may have to be removed. Keys are relative to the root.
 #[derive(Clone, Default)]
-struct Traces {
+struct Leftovers {
     keys: BTreeSet<String>,
     /// With a version's id. A bucket with versioning keeps what is overwritten or deleted.
     versions: BTreeSet<(String, String)>,
@@ -55,7 +55,7 @@ impl Scratch {
         Ok(Self {
             store,
             root: Name::new(place.bucket(), &key)?,
-            traces: Mutex::default(),
+            leftovers: Mutex::default(),
         })
     }
 
@@ -105,7 +105,7 @@ impl Scratch {
                 outcome = removed;
             }
         };
-        let Traces { keys, uploads, .. } = self.traces.lock().clone();
+        let Leftovers { keys, uploads, .. } = self.leftovers.lock().clone();
         for (key, id) in uploads {
             remove(self.abort(&key, &id)).await;
         }
@@ -113,7 +113,7 @@ impl Scratch {
             remove(self.delete(&key)).await;
         }
         // Those deletes may have added markers, which are versions too.
-        let versions = self.traces.lock().versions.clone();
+        let versions = self.leftovers.lock().versions.clone();
         for (key, id) in versions {
             remove(self.delete(&key).map(|call| call.query("versionId", &id))).await;
         }
@@ -121,18 +121,18 @@ impl Scratch {
     }
 
     fn note(&self, key: &str, operation: Operation, query: &Query, reply: &Reply) {
-        let mut traces = self.traces.lock();
+        let mut leftovers = self.leftovers.lock();
         let version = header(&reply.headers, "x-amz-version-id").filter(|id| *id != "null");
         if let Some(id) = version.filter(|_| operation.changes_object()) {
-            traces.versions.insert((key.to_owned(), id.to_owned()));
+            leftovers.versions.insert((key.to_owned(), id.to_owned()));
         }
         match (operation, query.get("uploadId")) {
             (Operation::CreateMultipartUpload, _) => {
                 let id = reply.field("UploadId").ok();
-                traces.uploads.extend(id.map(|id| (key.to_owned(), id)));
+                leftovers.uploads.extend(id.map(|id| (key.to_owned(), id)));
             }
             (Operation::AbortMultipartUpload | Operation::CompleteMultipartUpload, Some(id)) if reply.is_success() => {
-                traces.uploads.remove(&(key.to_owned(), id.to_owned()));
+                leftovers.uploads.remove(&(key.to_owned(), id.to_owned()));
             }
             _ => {}
         }
@@ -166,7 +166,7 @@ impl Call<'_> {
         let (operation, query) = (request.operation, request.query.clone());
         // The key is noted first, since a write whose answer is lost may still have landed.
         let creates = matches!(operation, Operation::PutObject | Operation::CompleteMultipartUpload);
-        let is_new = creates && scratch.traces.lock().keys.insert(key.clone());
+        let is_new = creates && scratch.leftovers.lock().keys.insert(key.clone());
         let exchange = async {
             let (head, body) = scratch.store.send(request).await?.into_parts();
             anyhow::Ok(Reply {
@@ -178,8 +178,9 @@ impl Call<'_> {
         let reply = timeout(TIMEOUT, exchange)
             .await
             .context("there was no answer in time")??;
-        if is_new && matches!(reply.status.as_u16(), 401 | 403) {
-            scratch.traces.lock().keys.remove(&key);
+        // A rival in a race gets 409 or 412 for a key that another has just created.
+        if is_new && reply.status.is_client_error() && !reply.has_failed_its_condition() {
+            scratch.leftovers.lock().keys.remove(&key);
         }
         scratch.note(&key, operation, &query, &reply);
         Ok(reply)
@@ -197,6 +198,12 @@ impl Reply {
     /// S3 may answer a completion with 200, and name an error in the body.
     pub fn is_success(&self) -> bool {
         self.status.is_success() && !xml::parse(&self.body).is_ok_and(|document| document.name == "Error")
+    }
+
+    pub fn has_failed_its_condition(&self) -> bool {
+        let code = Error::from_reply(self.status, &self.body).code;
+        matches!(self.status.as_u16(), 409 | 412)
+            || matches!(&*code, "PreconditionFailed" | "ConditionalRequestConflict")
     }
 
     pub fn etag(&self) -> Result<&str> {

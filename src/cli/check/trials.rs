@@ -3,7 +3,7 @@
 //! The requests take the proxy's own way to the store, without the cache. A failure says what the store did, and what
 //! would go wrong because of it.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use http::header::{IF_MATCH, IF_NONE_MATCH, RANGE};
@@ -95,7 +95,18 @@ async fn create_if_absent(scratch: &Scratch) -> Result<&'static str> {
         "a PUT that was refused still replaced the object, {LOSES_COMMITS}"
     );
     let race = (0..RIVALS).map(|rival| async move { create("race", vec![rival])?.send().await });
-    let winners = try_join_all(race).await?.into_iter().filter(Reply::is_success).count();
+    let replies = try_join_all(race).await?;
+    let winners = replies.iter().filter(|reply| reply.is_success()).count();
+    // S3 may answer all rivals with a conflict, and they then try again. Any other error leaves the race undecided.
+    if let Some(failed) = replies
+        .iter()
+        .find(|reply| winners == 0 && !reply.has_failed_its_condition())
+    {
+        bail!("none of {RIVALS} PUTs at once with If-None-Match: * succeeded; one got {failed}");
+    }
+    if winners == 0 {
+        create("race", Vec::new())?.succeed().await?;
+    }
     ensure!(
         winners <= 1,
         "{winners} of {RIVALS} PUTs at once with If-None-Match: * created the same object, {LOSES_COMMITS}"
@@ -122,8 +133,7 @@ async fn must_be_refused(call: Call<'_>, what: &str) -> Result<()> {
         !reply.is_success(),
         "the store ignores the condition: {what} succeeded, {LOSES_COMMITS}"
     );
-    let is_refused = matches!(reply.status.as_u16(), 409 | 412) || reply.status.is_success();
-    ensure!(is_refused, "{what} got {reply}, and not 412");
+    ensure!(reply.has_failed_its_condition(), "{what} got {reply}, and not 412");
     Ok(())
 }
 
@@ -190,13 +200,13 @@ async fn all_pages(scratch: &Scratch, parameters: &[(&str, &str)]) -> Result<(Ve
         }
         token = Some(reply.field("NextContinuationToken")?);
     }
-    anyhow::bail!("a listing of 4 keys did not end within {MOST_PAGES} pages")
+    bail!("a listing of 4 keys did not end within {MOST_PAGES} pages")
 }
 
 async fn multipart(scratch: &Scratch) -> Result<&'static str> {
     let data = Bytes::from_iter(std::iter::repeat_with(|| fastrand::u8(..)).take(PART + 100));
     let (_, completion) = upload(scratch, "parts", &[data.slice(..PART), data.slice(PART..)]).await?;
-    completion.succeed().await?;
+    completion.header(IF_NONE_MATCH, "*")?.succeed().await?;
     let seam = format!("bytes={}-", PART - 100);
     let read = scratch.get("parts")?.header(RANGE, &seam)?.succeed().await?;
     ensure!(

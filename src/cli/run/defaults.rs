@@ -9,6 +9,7 @@ use std::path::Path;
 use anyhow::Result;
 use sha2::{Digest, Sha256};
 
+use super::disk_size;
 use super::store::{CallersStore, Endpoint};
 use crate::cli::home::{self, ORIGIN};
 use crate::config::{Config, Flag, Sources, Store, Upstream};
@@ -46,6 +47,10 @@ pub async fn load(
     let lacks_endpoint = |each: &Upstream| each.name == "default" && each.uses_aws_chain() && each.endpoint.is_none();
     if !callers_store.is_empty() && config.upstreams.iter().any(lacks_endpoint) {
         sources.flags.extend(callers_store);
+        (config, warnings) = sources.load()?;
+    }
+    if let Some(size) = disk_size::last_if_larger(config.cache.disk.as_ref()).await {
+        sources.defaults.push(Flag::new(ORIGIN, "cache.disk", size.to_string()));
         (config, warnings) = sources.load()?;
     }
     let is_callers = |each: &Upstream| {

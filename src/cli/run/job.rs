@@ -3,12 +3,10 @@
 use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::Result;
-use bytesize::ByteSize;
 use tempfile::TempDir;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::level_filters::LevelFilter;
 
@@ -16,13 +14,12 @@ use super::child::{Child, exit_like};
 use super::environment::{self, Variables};
 use super::identity::Identity;
 use super::store::CallersStore;
-use super::{advice, defaults, report};
-use crate::cache::DiskTier;
+use super::{advice, defaults, disk_size, report};
 use crate::cli::arguments::RunOptions;
 use crate::cli::output::{complain, harmless};
 use crate::cli::serve::Signals;
 use crate::cli::{home, logs};
-use crate::config::{Disk, Sources};
+use crate::config::Sources;
 use crate::proxy::Ending;
 use crate::server::Instance;
 use crate::server::admin::RunContext;
@@ -31,8 +28,6 @@ use crate::upstream::aws::SharedFiles;
 /// The exit codes with which a shell says that a command cannot be executed, or was not found.
 const CANNOT_RUN: u8 = 126;
 const NOT_FOUND: u8 = 127;
-/// A disk that hangs must not keep a job from starting.
-const MEASURING_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub async fn run(mut sources: Sources, options: &RunOptions, command: &[OsString]) -> Result<ExitCode> {
     home::use_settings_file(&mut sources);
@@ -50,7 +45,7 @@ pub async fn run(mut sources: Sources, options: &RunOptions, command: &[OsString
         tracing::warn!("{warning}");
     }
     let mut notices = Vec::from_iter(store.notice_of_shared_key(&files));
-    notices.extend(notice_of_shrinking(settings.config.cache.disk.clone()).await);
+    notices.extend(disk_size::notice_of_shrinking(settings.config.cache.disk.as_ref()).await);
     let identity = Identity::find(&files, &mut settings.config, &mut notices).await?;
     let instance = Instance::start_as_run(&settings.config, identity.own_keys.clone()).await?;
     instance.status.run.get_or_init(|| context);
@@ -132,26 +127,4 @@ fn context(sources: &Sources, options: &RunOptions, command: &[OsString]) -> Run
         settings_file: file.map_or("a file for --config".into(), |path| path.display().to_string()),
         snapshot_command: (!options.snapshot).then(|| options.snapshot_command.clone().unwrap_or_else(own_line)),
     }
-}
-
-/// All runs share one disk tier, so a small `--disk` that was meant for one job evicts the data of the others.
-async fn notice_of_shrinking(disk: Option<Disk>) -> Option<String> {
-    let disk = disk?;
-    let capacity = disk.capacity;
-    // A run that finds the tier in use leaves its size alone.
-    let measure = move || {
-        DiskTier::measure(&disk)
-            .ok()
-            .filter(|bytes| *bytes > capacity && !DiskTier::is_in_use(&disk))
-    };
-    let bytes = timeout(MEASURING_TIMEOUT, tokio::task::spawn_blocking(measure))
-        .await
-        .ok()?
-        .ok()??;
-    Some(format!(
-        "The cache that all your runs share held {}, and this run cuts it to {} (--disk, or cache.disk). To give one \
-         job a small cache of its own, add --disk-path.",
-        ByteSize(bytes),
-        ByteSize(capacity)
-    ))
 }

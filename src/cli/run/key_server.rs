@@ -1,4 +1,7 @@
 //! A container-credentials endpoint on loopback, as ECS and EKS have. The job's SDKs fetch and renew their keys here.
+//!
+//! The proxy does not relay STS instead. A presigned STS call, such as that of `aws eks get-token`, would then name the
+//! proxy.
 
 use std::convert::Infallible;
 use std::net::Ipv4Addr;

@@ -9,6 +9,7 @@ mod advice;
 mod cache_tag;
 mod child;
 mod defaults;
+mod disk_size;
 mod environment;
 mod identity;
 mod job;

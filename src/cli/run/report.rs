@@ -41,7 +41,7 @@ const NO_TRAFFIC_FROM_PYTHON: [&str; 2] = [
     "  If they did read S3, they went direct: give them the proxy's storage_options(), or pass environment=True.",
 ];
 /// A URL is presigned without a request, so the proxy cannot know whether the job made one.
-const PRESIGNED: &str = "  any URL that the command presigned has now stopped working: presign outside nearside run";
+const PRESIGNED: &str = "  URLs that the command presigned, if any, no longer work: presign outside nearside run";
 
 /// Polars and others follow the variable that `run` sets, whatever endpoint their code names.
 const NOT_THE_JOBS_STORE: &str =

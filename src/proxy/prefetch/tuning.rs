@@ -1,7 +1,7 @@
 //! The numbers that decide how much is prefetched, and how soon. A few that only size one predictor's own state stand
 //! beside that state.
 //!
-//! After changing one, compare the tables of recorded jobs as `docs/testing.md` describes, bytes as well as time.
+//! After changing one, compare the tables of recorded jobs as `CONTRIBUTING.md` describes, bytes as well as time.
 
 use std::time::Duration;
 

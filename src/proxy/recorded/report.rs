@@ -1,4 +1,7 @@
 //! Prints the benchmarks' tables for the recorded jobs.
+//!
+//! The store is 50 ms away, as in the benchmarks. But the proxy's CPU time counts as nothing here, so the gains are
+//! higher than theirs.
 
 use regex_lite::Regex;
 

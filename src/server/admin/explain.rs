@@ -16,6 +16,8 @@ const PREFIXES_SHOWN: usize = 10;
 const RULES_PROPOSED: usize = 8;
 /// A hop through the proxy takes time too, so caching a store that answers faster than this saves little.
 const NEAR_SECONDS: f64 = 0.003;
+/// A snapshot is proposed if it bears on at least this share of the waiting.
+const SHARE_FOR_A_SNAPSHOT: f64 = 0.25;
 const NOTABLE_GAIN: f64 = 0.1;
 const NOTABLE_WASTE: u64 = 64 << 20;
 
@@ -92,7 +94,8 @@ pub fn explain(
         }
     }
     explanation.notes.truncate(PREFIXES_SHOWN);
-    if proposer.has_proposed_an_age && is_all_steady(directories) {
+    if proposer.seconds_without_an_age > SHARE_FOR_A_SNAPSHOT * explanation.waited_seconds && is_all_steady(directories)
+    {
         explanation.snapshot = run.and_then(snapshot);
     }
     let proposals = &mut explanation.proposals;
@@ -104,7 +107,7 @@ pub fn explain(
 
 fn snapshot(run: &RunContext) -> Option<SnapshotAdvice> {
     Some(SnapshotAdvice {
-        reason: "If the job's inputs do not change while it runs, a snapshot saves most of the waiting.".into(),
+        reason: "If the job's inputs do not change while it runs, a snapshot asks the store less often:".into(),
         command: run.snapshot_command.clone()?,
         risk: "The job may miss what others write after it has started.".into(),
     })

@@ -37,19 +37,21 @@ pub struct RunContext {
     pub snapshot_command: Option<String>,
 }
 
-/// `is_reloaded` says whether SIGHUP is enough for the setting.
-pub fn placement(run: Option<&RunContext>, is_reloaded: bool) -> String {
-    match run {
-        Some(run) => format!("Add this to the end of {}, for the next run.", run.settings_file),
-        None if is_reloaded => "Add this to the end of the file that --config names, and send the proxy SIGHUP.".into(),
-        None => "Set this in the file that --config names, and restart the proxy.".into(),
+/// A new rule can be added anywhere, and SIGHUP applies it. Any other setting may have a value already, and is fixed
+/// while the proxy runs.
+pub fn placement(run: Option<&RunContext>, is_rule: bool) -> String {
+    let file = run.map_or("the file that --config names", |run| &run.settings_file);
+    match (is_rule, run) {
+        (true, Some(_)) => format!("Add this to the end of {file}, for the next run."),
+        (true, None) => format!("Add this to the end of {file}, and send the proxy SIGHUP."),
+        (false, _) => format!("Set this in {file}, in place of any earlier value or flag, and restart."),
     }
 }
 
 pub struct Proposer<'a> {
     placement: String,
-    /// Whether a proposed rule allows an age.
-    pub has_proposed_an_age: bool,
+    /// How long reads and listings have waited in the directories that were proposed an age.
+    pub seconds_without_an_age: f64,
     proxy: &'a Proxy,
     /// Longest pattern first.
     rules: Vec<Rule>,
@@ -63,7 +65,7 @@ impl<'a> Proposer<'a> {
         let names = rules.iter().map(|rule| rule.name.to_lowercase()).collect();
         Self {
             placement: placement(run, true),
-            has_proposed_an_age: false,
+            seconds_without_an_age: 0.0,
             proxy,
             rules,
             names,
@@ -128,7 +130,9 @@ impl<'a> Proposer<'a> {
             format!("match = {}", quoted(&pattern.glob)),
         ];
         lines.extend(added.into_iter().chain(kept));
-        self.has_proposed_an_age |= lacks_age || lacks_list_age;
+        if lacks_age || lacks_list_age {
+            self.seconds_without_an_age += usage.total_wait().elapsed - usage.wait(Cause::Write).elapsed;
+        }
         Ok(Proposal {
             placement: self.placement.clone(),
             reason,
@@ -245,7 +249,7 @@ fn why_unsafe(group: &Group) -> Option<String> {
     let Group { root, usage, .. } = group;
     if usage.has_commit_log {
         return Some(format!(
-            "{root} holds a table's commit log. Readers look there for new commits, so no longer age is proposed for it."
+            "{root} holds a table's commit log. Readers look there for new commits, so Nearside proposes no rule for this prefix."
         ));
     }
     let why = if let Some(trouble) = group.trouble {
@@ -255,7 +259,7 @@ fn why_unsafe(group: &Group) -> Option<String> {
     } else {
         return None;
     };
-    Some(format!("{root} {why}, so no longer age is proposed for it."))
+    Some(format!("{root} {why}, so Nearside proposes no rule for this prefix."))
 }
 
 #[cfg(test)]

@@ -33,7 +33,7 @@ impl Trouble {
 /// once: neither makes an object that was read out of date.
 pub fn trouble(directories: &Directories, directory: &str, is_write_once: &dyn Fn(&Name) -> bool) -> Option<Trouble> {
     let usage = directories.get(directory)?;
-    let is_written = || any_under(directories, directory, |usage| usage.has_writes);
+    let is_written = || under(directories, directory).any(|usage| usage.has_writes);
     let has_foreign_names = || usage.has_new_names && !is_written() && !usage.data.sample().is_some_and(is_write_once);
     if usage.has_changed || has_foreign_names() {
         Some(Trouble::Changed)
@@ -48,27 +48,34 @@ pub fn trouble(directories: &Directories, directory: &str, is_write_once: &dyn F
 
 /// Whether one age for every name, as `--snapshot` gives, would have hidden nothing that clients were watching for.
 ///
-/// Beside the troubles above, that rules out names which are not data and which were polled or written, since those
-/// may be locks. The commit logs that the cache knows stay fresh in a snapshot, so they may be polled.
+/// A snapshot also caches listings and 404s, so a job that waits for a name to appear would hang. This is therefore
+/// stricter than [`trouble`]: any sign that the job looks out for other writers rules a snapshot out.
 pub fn is_all_steady(directories: &Directories) -> bool {
     directories.iter().all(|(directory, usage)| {
-        let is_listed_for_news = || usage.repeats.requests >= POLLING && !has_data_under(directories, directory);
-        let may_be_locks = usage.has_other_names
-            && !usage.has_commit_log
-            && (usage.has_writes || usage.repeats_of_other_names >= POLLING || is_listed_for_news());
-        !may_be_locks && trouble(directories, directory, &|_| false).is_none()
+        !usage.has_new_names
+            && !usage.has_contested_writes
+            && trouble(directories, directory, &|_| false).is_none()
+            // The commit logs that the cache knows stay fresh in a snapshot, so they may be polled.
+            && (usage.has_commit_log || !is_watched(directories, directory, usage))
     })
+}
+
+fn is_watched(directories: &Directories, directory: &str, usage: &Usage) -> bool {
+    // A job that lists its inputs for each epoch reads them too. One that lists more often than it reads is waiting.
+    let is_listed_for_news = usage.repeated_listings >= POLLING
+        && usage.repeated_listings > under(directories, directory).map(|usage| usage.gets).sum();
+    let may_hold_locks = usage.has_other_names && usage.has_writes;
+    usage.polls >= POLLING || is_listed_for_news || may_hold_locks
 }
 
 pub fn has_data_under(directories: &Directories, directory: &str) -> bool {
-    any_under(directories, directory, |usage| {
-        usage.data.has_objects() || usage.object_bytes > 0 && !usage.has_other_names
-    })
+    under(directories, directory).any(|usage| usage.data.has_objects() || usage.object_bytes > 0)
 }
 
-fn any_under(directories: &Directories, directory: &str, holds: impl Fn(&Usage) -> bool) -> bool {
+/// The usage of the directory, and of all below it.
+fn under<'a>(directories: &'a Directories, directory: &'a str) -> impl Iterator<Item = &'a Usage> {
     directories
         .range::<str, _>((Bound::Included(directory), Bound::Unbounded))
-        .take_while(|(each, _)| each.starts_with(directory))
-        .any(|(_, usage)| holds(usage))
+        .take_while(move |(each, _)| each.starts_with(directory))
+        .map(|(_, usage)| usage)
 }

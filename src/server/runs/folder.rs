@@ -87,21 +87,10 @@ impl Folder {
         Ok((connect().await?, connect().await?))
     }
 
-    /// Notes the sizes with which a run opens the disk tier. A failure is ignored, since it costs only a figure.
+    /// Notes the sizes with which a run opens the disk tier. A failure is ignored, and the next run then has its default.
     pub async fn store_sizes(&self, disk: &Disk) {
         let (path, sizes) = (self.path.join(SIZES), (disk.capacity, disk.for_small_objects));
         _ = on_disk(move || fs::write(path, serde_json::to_vec(&sizes)?)).await;
-    }
-
-    /// `disk` with the sizes that the tier was last opened with, if they are known.
-    pub fn with_stored_sizes(disk: &Disk) -> Option<Disk> {
-        let file = File::open(disk.paths.first()?.join(NAME).join(SIZES)).ok()?;
-        let (capacity, for_small_objects) = serde_json::from_reader(file.take(LONGEST_SIZES)).ok()?;
-        Some(Disk {
-            capacity,
-            for_small_objects,
-            ..disk.clone()
-        })
     }
 
     /// A socket's path may have only about a hundred bytes, so it is reached through the open folder.
@@ -132,6 +121,17 @@ pub fn of_this_user(stream: UnixStream) -> io::Result<UnixStream> {
         return Err(io::ErrorKind::PermissionDenied.into());
     }
     Ok(stream)
+}
+
+/// `disk` with the sizes that the tier was last opened with, if they are known.
+pub fn with_stored_sizes(disk: &Disk) -> Option<Disk> {
+    let file = File::open(disk.paths.first()?.join(NAME).join(SIZES)).ok()?;
+    let (capacity, for_small_objects) = serde_json::from_reader(file.take(LONGEST_SIZES)).ok()?;
+    Some(Disk {
+        capacity,
+        for_small_objects,
+        ..disk.clone()
+    })
 }
 
 pub async fn is_tier_in_use(disk: &Disk) -> bool {

@@ -14,6 +14,12 @@
 //!
 //! The directory may be on NFS, with the host on another machine. Its socket then refuses this machine's runs, and they
 //! use memory alone.
+//!
+//! The runs speak HTTP/2 on the socket, which only their user may use, and pass no credentials. A guest may have
+//! another store and other credentials than the host, so the host fetches what it lacks through the guest that asked.
+//! If the host is suspended, its guests go to the store after a few seconds.
+//!
+//! A daemon would be simpler, but it would die with the cgroup of whichever job had started it.
 
 mod folder;
 mod guest;
@@ -26,6 +32,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+pub use self::folder::with_stored_sizes;
 use self::folder::{Folder, HostLock};
 use self::guest::Guest;
 use self::host::Host;

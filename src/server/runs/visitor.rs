@@ -9,7 +9,7 @@ use bytes::Bytes;
 use http::Method;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::folder::{Folder, HostLock};
+use super::folder::{Folder, HostLock, with_stored_sizes};
 use super::wire::{self, Sender};
 use crate::cache::{self, Contents, DiskTier};
 use crate::config::Disk;
@@ -31,7 +31,9 @@ impl Visitor {
     /// `disk` with the sizes of the last run, whose flags may have differed from the settings. Opening the tier with a
     /// smaller size would evict what does not fit.
     pub fn as_last_opened(disk: &Disk, bytes: u64) -> Disk {
-        Folder::with_stored_sizes(disk).unwrap_or_else(|| Disk {
+        // If the files exceed the stored size, `serve` has used the directory since.
+        let stored = with_stored_sizes(disk).filter(|stored| bytes <= stored.capacity);
+        stored.unwrap_or_else(|| Disk {
             capacity: disk.capacity.max(bytes + bytes / 8),
             ..disk.clone()
         })

@@ -1,4 +1,10 @@
 //! The stream that hyper reads and writes, which reports to the connection's [`Activity`].
+//!
+//! A large hit is copied into the socket. Sending by reference took 25 to 55% less CPU, but neither way of doing so is
+//! used:
+//!
+//! - With `vmsplice`, a local client reads memory that is in no CPU's cache, and is served 20 to 45% slower.
+//! - With `sendfile`, the socket shares the file's pages, so damage after the checksum would reach the client.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;

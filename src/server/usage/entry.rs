@@ -66,6 +66,7 @@ pub(super) struct Lesson {
     pub has_changed: bool,
     pub has_new_names: bool,
     pub is_write: bool,
+    pub is_contested_write: bool,
     pub has_no_store: bool,
 }
 
@@ -107,8 +108,8 @@ impl Lesson {
             finding,
             has_changed: seen == Seen::Changed || evidence.has_changed_outside,
             has_new_names: seen == Seen::Appeared,
-            is_write: false,
             has_no_store: evidence.is_no_store,
+            ..Self::default()
         }
     }
 }

@@ -103,7 +103,10 @@ impl Ledger {
         self.prefixes.update(&path, |usage| {
             usage.requests += requests;
             match entry.content {
-                Content::Object => usage.object_bytes += bytes,
+                Content::Object => {
+                    usage.object_bytes += bytes;
+                    usage.gets += requests;
+                }
                 Content::Document => usage.other_bytes += bytes,
                 Content::Error => {}
             }
@@ -118,6 +121,9 @@ impl Ledger {
 
 fn add_wait(usage: &mut Usage, cause: Cause, wait: Wait, seen: Seen) {
     usage.waits[cause as usize] += wait;
+    if (seen, cause) == (Seen::Same, Cause::Listing) {
+        usage.repeated_listings += wait.requests;
+    }
     match (seen, cause) {
         (Seen::Same, Cause::Listing | Cause::NotFound) => usage.repeats += wait,
         (Seen::Same, Cause::Bypass) => usage.repeated_bypasses += wait,
@@ -129,15 +135,15 @@ fn add_lesson(usage: &mut Usage, lesson: &mut Lesson) {
     usage.has_changed |= lesson.has_changed;
     usage.has_new_names |= lesson.has_new_names;
     usage.has_writes |= lesson.is_write;
+    usage.has_contested_writes |= lesson.is_contested_write;
+    let may_be_polled = matches!(lesson.finding, Finding::OtherName | Finding::Missing);
+    usage.polls += u64::from(may_be_polled && lesson.seen == Seen::Same);
     usage.has_no_store |= lesson.has_no_store;
     match std::mem::take(&mut lesson.finding) {
         Finding::Nothing => {}
         Finding::Data(shapes) if lesson.seen != Seen::Same => usage.data.add("", &shapes),
         Finding::Data(shapes) => usage.data.add("", &shapes.uncounted()),
-        Finding::OtherName => {
-            usage.has_other_names = true;
-            usage.repeats_of_other_names += u64::from(lesson.seen == Seen::Same);
-        }
+        Finding::OtherName => usage.has_other_names = true,
         Finding::Missing => usage.has_missing_data = true,
         Finding::Refused => usage.has_refusal = true,
         Finding::Partition => usage.data.add_partition(),

@@ -39,14 +39,20 @@ pub struct Usage {
     pub repeats: Wait,
     /// The relayed reads of a version that had been read before.
     pub repeated_bypasses: Wait,
-    /// The reads, among `waits`, of a name that does not look like data and that gave the same answer as before.
-    pub repeats_of_other_names: u64,
+    /// The listings among `repeats`.
+    pub repeated_listings: u64,
+    /// The reads that gave the same answer as before, of a name that is missing or does not look like data.
+    pub polls: u64,
+    /// Successful GETs.
+    pub gets: u64,
     /// An object was seen to be overwritten or deleted.
     pub has_changed: bool,
     /// A listing differed from an earlier one, or an object that was missing has appeared.
     pub has_new_names: bool,
     /// Clients wrote here through the proxy.
     pub has_writes: bool,
+    /// A write had a condition, or went to a commit log. Its client expects that others write here too.
+    pub has_contested_writes: bool,
     pub has_commit_log: bool,
     pub has_refusal: bool,
     /// A name like that of data got a 404, or a listing was empty.
@@ -106,7 +112,10 @@ impl Usage {
         }
         self.repeats += other.repeats;
         self.repeated_bypasses += other.repeated_bypasses;
-        self.repeats_of_other_names += other.repeats_of_other_names;
+        self.repeated_listings += other.repeated_listings;
+        self.polls += other.polls;
+        self.gets += other.gets;
+        self.has_contested_writes |= other.has_contested_writes;
         self.has_changed |= other.has_changed;
         self.has_new_names |= other.has_new_names;
         self.has_writes |= other.has_writes;

@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use http::header::CONTENT_LENGTH;
+use http::header::{CONTENT_LENGTH, IF_MATCH, IF_NONE_MATCH};
 use http::{HeaderName, HeaderValue, Method, StatusCode};
 use http_body::Body as _;
 use prometheus::{Histogram, IntCounter};
@@ -19,11 +19,11 @@ use super::clock::Waited;
 use super::entry::{Content, Entry, KeyCounters, Lesson};
 use super::ledger::Ledger;
 use super::timed::{TimedBody, TimedHead};
-use crate::cache::poll_and_classify;
+use crate::cache::{is_commit_log, poll_and_classify};
 use crate::config::Log;
 use crate::metrics::Metrics;
 use crate::proxy::{Event, Outcome};
-use crate::s3::{Body, Error, Name, Operation, Request, Response, header};
+use crate::s3::{Body, Error, Name, Operation, Request, Response, header, is_about_a_missing_bucket};
 
 static REQUEST_ID: HeaderName = HeaderName::from_static("x-amz-request-id");
 /// Of an error's code, which the store chooses.
@@ -57,6 +57,7 @@ pub struct Visit {
 struct Parsed {
     operation: Operation,
     is_head: bool,
+    is_conditional_write: bool,
     cause: Cause,
 }
 
@@ -77,6 +78,10 @@ impl Visit {
         self.request = Some(Parsed {
             operation: request.operation,
             is_head: request.method == Method::HEAD,
+            is_conditional_write: request.operation.changes_object()
+                && [IF_MATCH, IF_NONE_MATCH]
+                    .iter()
+                    .any(|name| request.headers.contains_key(name)),
             cause: Cause::of_operation(request.operation, &request.method),
         });
         if self.is_logged {
@@ -100,13 +105,12 @@ pub fn is_failure(status: u16) -> bool {
 
 /// The error's code, if the response tells of trouble. A 404 does so only if the whole bucket is missing.
 fn failure_in(response: &Response) -> Option<String> {
-    const NO_BUCKET: &str = "NoSuchBucket";
     let status = response.status();
     let body: &[u8] = match response.body() {
         Body::Whole(body) => body,
         _ => b"",
     };
-    let lacks_bucket = status == StatusCode::NOT_FOUND && memchr::memmem::find(body, NO_BUCKET.as_bytes()).is_some();
+    let lacks_bucket = status == StatusCode::NOT_FOUND && is_about_a_missing_bucket(body);
     if !is_failure(status.as_u16()) && !lacks_bucket {
         return None;
     }
@@ -234,6 +238,7 @@ impl Recorder {
             ledger.note_change(name.as_str())
         });
         lesson.is_write = request.operation.changes_object();
+        lesson.is_contested_write = request.is_conditional_write || lesson.is_write && is_commit_log(event.name.key());
         let content = match request.operation {
             _ if !status.is_success() => Content::Error,
             Operation::GetObject => Content::Object,

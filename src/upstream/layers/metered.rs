@@ -14,13 +14,15 @@ use tokio::time::Instant;
 use super::probe::{LatestRead, Target};
 use crate::config;
 use crate::metrics::Metrics;
-use crate::s3::{Body, Error, Request, Response, is_outage, xml};
+use crate::s3::{Body, Error, Request, Response, is_about_a_missing_bucket, is_outage};
 use crate::upstream::backoff::SILENCE;
 use crate::upstream::interface::NO_ROLE;
 use crate::upstream::{Failure, Health, Upstream};
 
 /// The `operation` label of a request that only tests the store's health.
 pub const PROBE: &str = "Probe";
+/// More than a listing of one key takes, or of all buckets.
+const LONGEST_PROBE: usize = 1 << 20;
 /// The errors that are about who signed a request, whatever it asks for.
 const CREDENTIAL_ERRORS: [&str; 9] = [
     "ExpiredToken",
@@ -83,6 +85,9 @@ impl Metered {
             _ if is_outage(status) && status != StatusCode::NOT_IMPLEMENTED => {
                 self.health.record_failure(&format!("The upstream answered {status}."));
             }
+            (404, Body::Whole(body)) if is_about_a_missing_bucket(body) => {
+                self.record_refusal(&Error::from_reply(status, body), sent);
+            }
             (200..300 | 304 | 404 | 409 | 412 | 416, _) => self.health.record_success(Instant::now()),
             (_, Body::Whole(body)) => self.record_refusal(&Error::from_reply(status, body), sent),
             _ => self.record_refusal(&Error::from_reply(status, b""), sent),
@@ -90,14 +95,15 @@ impl Metered {
     }
 
     fn record_refusal(&self, Error { status, code, .. }: &Error, sent: &Sent<'_>) {
-        let is_denied = status.is_redirection() || matches!(status.as_u16(), 401 | 403);
+        let is_denied = status.is_redirection() || matches!(status.as_u16(), 401 | 403 | 404);
         if sent.has_own_identity {
             self.health.record_contact();
         } else if CREDENTIAL_ERRORS.contains(&&**code) {
             let cause = format!("The upstream refuses the proxy's credentials: {code}.");
             self.health.record_refused_credentials(&cause);
         } else if is_denied && sent.is_wanted {
-            self.health.record_refusal(&format!("{} {code}", status.as_u16()));
+            self.health
+                .record_refusal(&format!("{} {code}", status.as_u16()), sent.is_write);
         } else {
             self.health.record_contact();
         }
@@ -110,6 +116,7 @@ impl Metered {
             operation,
             has_own_identity: request.caller.as_ref().is_some_and(|caller| caller.identity.is_some()),
             is_wanted,
+            is_write: !request.method.is_safe(),
             start: Instant::now(),
             status: None,
         };
@@ -219,6 +226,7 @@ struct Sent<'a> {
     has_own_identity: bool,
     /// A client wants what it asks for. A guess of the proxy's own may well be refused by a store that works.
     is_wanted: bool,
+    is_write: bool,
     start: Instant,
     /// The answer's status, or why there was no answer. `None` while the answer is awaited.
     status: Option<Result<StatusCode, &'static str>>,
@@ -248,8 +256,8 @@ impl Upstream for Metered {
         Some(&self.health)
     }
 
-    fn principal(&self) -> Option<String> {
-        self.store.principal()
+    fn below(&self) -> Option<&dyn Upstream> {
+        Some(&*self.store)
     }
 
     async fn send(&self, request: Request) -> Result<Response, Failure> {
@@ -277,7 +285,7 @@ impl Upstream for Metered {
         _ = tokio::time::timeout(SILENCE + SILENCE / 10, async {
             let response = self.exchange(request, PROBE, is_wanted).await.ok()?;
             let is_success = response.status().is_success();
-            response.into_body().read_all(xml::MAX_BODY).await.ok()?;
+            response.into_body().read_all(LONGEST_PROBE).await.ok()?;
             is_success.then(|| self.health.record_success(Instant::now()))
         })
         .await;
@@ -366,17 +374,26 @@ mod tests {
             2 => (1, broken()),
             4 => (1, refusal(StatusCode::FORBIDDEN, "InvalidAccessKeyId")),
             5 => (1, status(403)),
-            0 | 7..=9 => (1, refusal(StatusCode::FORBIDDEN, "AccessDenied")),
+            0 | 7..=10 => (1, refusal(StatusCode::FORBIDDEN, "AccessDenied")),
             _ => (1, status(200)),
         });
         assert_eq!(report(&store).status, Unknown);
         for (turn, expected) in [
-            Refusing, Working, Failing, Working, Refusing, Refusing, Working, Working, Working, Refusing, Working,
+            Refusing, Working, Failing, Working, Refusing, Refusing, Working, Working, Working, Working, Refusing,
+            Working,
         ]
         .into_iter()
         .enumerate()
         {
-            store.status(Operation::PutObject).await;
+            // Turn 7 is a refused write, which does not count towards the three refused reads.
+            let is_read = (8..=10).contains(&turn);
+            store
+                .status(if is_read {
+                    Operation::GetObject
+                } else {
+                    Operation::PutObject
+                })
+                .await;
             assert_eq!(report(&store).status, expected, "turn {turn}");
             if turn == 5 {
                 assert!(report(&store).last_error.unwrap().cause.contains("InvalidAccessKeyId"));
@@ -402,7 +419,7 @@ mod tests {
         use HealthStatus::*;
         let store = Scripted::new(|turn, request| match (turn, request.operation) {
             (0, Operation::ListBuckets) => (1, refusal(StatusCode::FORBIDDEN, "AccessDenied")),
-            (1, Operation::GetObject) | (3, Operation::HeadObject) => (1, status(200)),
+            (1 | 3, Operation::GetObject) => (1, status(200)),
             _ => (3_600_000, status(200)),
         });
         let probed = async || {

@@ -5,7 +5,8 @@
 
 use std::sync::Arc;
 
-use http::Method;
+use http::header::RANGE;
+use http::{HeaderValue, Method};
 use parking_lot::Mutex;
 
 use crate::config;
@@ -14,27 +15,39 @@ use crate::s3::{Caller, Name, Operation, Query, Request};
 /// A read that can be repeated.
 #[derive(Clone)]
 pub struct Target {
+    kind: Kind,
     /// An object, or the bucket of a listing.
     name: Name,
-    /// The prefix, if the read is a listing.
-    prefix: Option<String>,
     caller: Option<Arc<Caller>>,
 }
 
-/// The latest read that the store allowed or, until there is one, the latest that it did not.
+#[derive(Clone, PartialEq, Eq)]
+enum Kind {
+    Get,
+    Head,
+    /// Of this prefix.
+    Listing(String),
+}
+
+/// The latest of the reads that tell most, and whether the store allowed it.
 #[derive(Default)]
 pub struct LatestRead(Mutex<Option<(Target, bool)>>);
 
 impl Target {
     pub fn of(request: &Request) -> Option<Self> {
-        let prefix = match request.operation {
-            Operation::GetObject | Operation::HeadObject => None,
-            Operation::ListObjects | Operation::ListObjectsV2 => Some(request.query.get("prefix").unwrap_or_default()),
+        let kind = match request.operation {
+            // The right to read a version says nothing of the right to read the current one.
+            _ if request.query.has("versionId") => return None,
+            Operation::GetObject => Kind::Get,
+            Operation::HeadObject => Kind::Head,
+            Operation::ListObjects | Operation::ListObjectsV2 => {
+                Kind::Listing(request.query.get("prefix").unwrap_or_default().to_owned())
+            }
             _ => return None,
         };
         Some(Self {
+            kind,
             name: request.name.clone(),
-            prefix: prefix.map(str::to_owned),
             caller: request.caller.clone(),
         })
     }
@@ -44,29 +57,36 @@ impl Target {
         let bucket = settings.real_bucket.as_ref().or(settings.bucket.as_ref())?;
         Some(Self {
             name: Name::new(bucket, "").ok()?,
-            prefix: Some(settings.prefix.clone()),
+            kind: Kind::Listing(settings.prefix.clone()),
             caller: None,
         })
     }
 
     fn into_request(self) -> Request {
-        let mut request = Request::new(Operation::HeadObject, Method::HEAD, self.name);
+        let mut request = Request::new(Operation::GetObject, Method::GET, self.name);
         request.caller = self.caller;
-        if let Some(prefix) = self.prefix {
-            request.operation = Operation::ListObjectsV2;
-            request.method = Method::GET;
-            request.query = Query::listing(&prefix);
-            request.query.set("max-keys", "1");
+        match self.kind {
+            Kind::Get => _ = request.headers.insert(RANGE, HeaderValue::from_static("bytes=0-0")),
+            Kind::Head => (request.operation, request.method) = (Operation::HeadObject, Method::HEAD),
+            Kind::Listing(prefix) => {
+                request.operation = Operation::ListObjectsV2;
+                request.query = Query::listing(&prefix);
+                request.query.set("max-keys", "1");
+            }
         }
         request
     }
 }
 
 impl LatestRead {
+    /// A GET tells more than a HEAD or a listing, which a store may allow although it refuses all bytes. And a read that
+    /// was allowed tells more than one that was not, whose name may simply be forbidden.
     pub fn note(&self, target: Target, is_allowed: bool) {
+        let rank = |(target, is_allowed): &(Target, bool)| (target.kind == Kind::Get, *is_allowed);
+        let read = (target, is_allowed);
         let mut latest = self.0.lock();
-        if is_allowed || !matches!(*latest, Some((_, true))) {
-            *latest = Some((target, is_allowed));
+        if latest.as_ref().is_none_or(|earlier| rank(earlier) <= rank(&read)) {
+            *latest = Some(read);
         }
     }
 

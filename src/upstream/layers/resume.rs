@@ -10,11 +10,10 @@ use http::HeaderValue;
 use http::header::{ETAG, IF_MATCH, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, IF_UNMODIFIED_SINCE, RANGE};
 use prometheus::IntCounter;
 
-use crate::config;
 use crate::s3::{Body, ByteRange, Error, Operation, Request, Response, Version};
 use crate::upstream::progress::{Breaks, next_piece_of};
 use crate::upstream::request_head::RequestHead;
-use crate::upstream::{Failure, Health, Upstream};
+use crate::upstream::{Failure, Upstream};
 
 #[derive(Clone)]
 pub struct Resuming {
@@ -30,16 +29,8 @@ impl Resuming {
 
 #[async_trait]
 impl Upstream for Resuming {
-    fn health(&self) -> Option<&Health> {
-        self.store.health()
-    }
-
-    async fn probe(&self, settings: &config::Upstream) {
-        self.store.probe(settings).await;
-    }
-
-    fn principal(&self) -> Option<String> {
-        self.store.principal()
+    fn below(&self) -> Option<&dyn Upstream> {
+        Some(&*self.store)
     }
 
     async fn send(&self, request: Request) -> Result<Response, Failure> {

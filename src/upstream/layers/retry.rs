@@ -18,11 +18,10 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::hedge::Latencies;
-use crate::config;
 use crate::s3::{Body, Error, Operation, Request, Response};
 use crate::upstream::backoff::{DEADLINE, SILENCE, backoff, is_transient};
 use crate::upstream::request_head::RequestHead;
-use crate::upstream::{Failure, Health, Upstream};
+use crate::upstream::{Failure, Upstream};
 
 /// Every read may be tried this many times.
 const FREE_TRIES: u32 = 3;
@@ -174,16 +173,8 @@ async fn read_ahead(mut body: Body, room: OwnedSemaphorePermit) -> Result<Body, 
 
 #[async_trait]
 impl Upstream for Retrying {
-    fn health(&self) -> Option<&Health> {
-        self.store.health()
-    }
-
-    async fn probe(&self, settings: &config::Upstream) {
-        self.store.probe(settings).await;
-    }
-
-    fn principal(&self) -> Option<String> {
-        self.store.principal()
+    fn below(&self) -> Option<&dyn Upstream> {
+        Some(&*self.store)
     }
 
     async fn send(&self, request: Request) -> Result<Response, Failure> {

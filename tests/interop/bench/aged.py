@@ -43,6 +43,9 @@ def aged(bench: Bench) -> None:
 
     A ratio is the aged proxy's median count over the new proxy's, with no allowance for small counts. So 3 requests
     against 2 are 1.50, anything against none is inf, and none against none is 1.00.
+
+    The largest job reads 216 MiB. A job that takes more than about three quarters of the cache is not kept whole at
+    once, since blocks that were reused keep a quarter. These jobs fit, so warm they send the same requests on both.
     """
     from clients.jobs import JOBS
 

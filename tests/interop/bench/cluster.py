@@ -34,6 +34,11 @@ def cluster(bench: Bench) -> None:
 
     A fault strikes when the store has sent a quarter of the model. The node that is killed or hangs is the one that
     has fetched the most, and its own reader is not counted. The node that is added loads the model too.
+
+    With a cache each, the load takes 30 s. A new node fetches the stripes that have become its own, which are about a
+    seventh here. A hung node's kernel goes on accepting the stripes that it had asked for, and another node has to
+    fetch those again. Both costs should shrink as a cluster grows. Reading only ten stripes ahead cuts the bytes after
+    a hang from 1.15 to 1.06 times the model's, but also the gain from 5.1 to 4.5 times, so the proxy does not do that.
     """
     bucket, data = bench.store.new_bucket(name="models"), blob(SIZE)
     # Each round has a name of its own, and so another spread of stripes.

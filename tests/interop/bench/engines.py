@@ -60,7 +60,10 @@ def relay(bench: Bench) -> None:
 
 
 def stream(bench: Bench) -> None:
-    """One cold GET of 1 GiB from a store 100 ms away that gives 10 MB/s on each connection."""
+    """One cold GET of 1 GiB from a store 100 ms away that gives 10 MB/s on each connection.
+
+    The low end of the range in docs/performance.md is that of a host which is short of CPU.
+    """
     path, size, rate = f"/{bench.bucket}/weights", 1024 * MiB, 10e6
     assert put_in_parts(bench.store.client, path, blob(64 * MiB) * 16, 64 * MiB).status == 200
     wire, speeds = Wire(bench.store.port, latency=0.1, rate=rate), []
@@ -125,7 +128,10 @@ def explain(bench: Bench) -> None:
 
 
 def queries(bench: Bench) -> None:
-    """Query engines on Parquet and table formats, with default settings."""
+    """Query engines on Parquet and table formats, with default settings.
+
+    The bytes that are fetched for pyarrow_filter vary between rounds.
+    """
     from clients.queries import QUERIES, prepare  # the engines take seconds to import
 
     work = chosen(QUERIES)
@@ -154,7 +160,16 @@ def jobs(bench: Bench) -> None:
 
 
 def analyst(bench: Bench) -> None:
-    """Twelve different queries in a row on one proxy, with default settings."""
+    """Twelve different queries in a row on one proxy, with default settings.
+
+    A warm run waits only for the round trips that show whether a table has changed. Each time that a query opens a
+    table, DuckDB lists the Parquet files twice. Polars on Delta asks for _last_checkpoint, lists the log and reads the
+    commits; it reads each commit twice, and a listing vouches for only one read. Polars on Iceberg asks the catalog,
+    and sends a HEAD for the table's metadata.
+
+    The Iceberg client remembers the manifests of an endpoint that it has used. So direct runs skip them from the second
+    round on, while each new proxy is asked for them. With ROUNDS=1 both read them, and that row gains 2.3 times cold.
+    """
     from clients.analyst import AFTERNOONS
 
     Comparison(bench).run(prepared(bench, AFTERNOONS))
@@ -216,7 +231,16 @@ def replay(bench: Bench) -> None:
 
 
 def held_out(bench: Bench) -> None:
-    """Jobs that prefetching was not tuned on: with default settings, then as in relaxed."""
+    """Jobs that prefetching was not tuned on: with default settings, then as in relaxed.
+
+    These show what to expect of work that no predictor knows. One round on the machine of docs/performance.md gave:
+
+    | Job               | Direct | Cold | Warm | With an age: cold | Warm | Bytes |
+    | rclone_tree       | 4.4 s  | 1.0  | 1.0  | 1.2               | 18   | 1.00  |
+    | datafusion_csv    | 2.1 s  | 5.3  | 14   | 5.4               | 45   | 1.31  |
+    | gdal_windows      | 15.8 s | 1.5  | 21   | 1.6               | 136  | 1.74  |
+    | tensorstore_slabs | 1.9 s  | 0.9  | 2.0  | 1.4               | 36   | 1.00  |
+    """
     from clients.held_out import JOBS
 
     work = prepared(bench, JOBS)

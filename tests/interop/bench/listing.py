@@ -57,7 +57,20 @@ def count_names(port: int) -> int:
 
 
 def listing(bench: Bench) -> None:
-    """obstore lists 200,000 names, from a store that takes 100 ms for a page; default settings and a new proxy."""
+    """obstore lists 200,000 names, from a store that takes 100 ms for a page; default settings and a new proxy.
+
+    Direct, each listing takes 21 to 22 s. The splitting was not tuned on the last three schemes. One round on the
+    machine of docs/performance.md gave:
+
+    | Names     | Times faster than direct | Requests, over direct |
+    | hashed    | 16                       | 1.25                  |
+    | numbered  | 16                       | 1.45                  |
+    | by_day    | 5.7                      | 1.89                  |
+    | by_class  | 6.7                      | 1.95                  |
+    | ulids     | 13                       | 1.61                  |
+    | map_tiles | 8.5                      | 1.89                  |
+    | speech    | 11                       | 1.49                  |
+    """
     print(f"{'names':16} {'direct s':>9} {'cold ×':>7} {'requests ×':>11}")
     # In this process, the client would share one interpreter with the store.
     engine = bench.enter_context(multiprocessing.get_context("spawn").Pool(1))

@@ -55,7 +55,11 @@ class Failure(Exception):
 
 
 def peers(bench: Bench) -> None:
-    """The queries and jobs through nginx and rclone, beside Nearside as in relaxed."""
+    """The queries and jobs through nginx and rclone, beside Nearside as in relaxed.
+
+    nginx caches slices of 1 MiB, listings and 404s. Cold, Nearside is 4.7 times as fast as nginx, and 6.3 times as fast
+    as rclone on the jobs that rclone completes. On lance_take, nginx gains 1.7 times cold and Nearside 1.4.
+    """
     from clients.jobs import JOBS, Job
     from clients.queries import QUERIES, prepare
 

@@ -260,7 +260,7 @@ async fn a_hanging_disk_holds_up_one_read_and_no_change() {
 }
 
 #[tokio::test]
-#[ignore = "a measurement for docs/performance.md"]
+#[ignore = "a slow measurement, to be run by hand"]
 async fn a_million_records() {
     const COUNT: u64 = 1_000_000;
     let rig = Rig::new();

@@ -220,7 +220,7 @@ async fn the_limit_holds_and_can_be_lowered() {
 
 /// The data files are sparse, since a start reads only the index files.
 #[tokio::test]
-#[ignore = "a measurement for docs/performance.md"]
+#[ignore = "a slow measurement, to be run by hand"]
 async fn start_of_a_large_tier() {
     const BLOCKS_PER_SEGMENT: u32 = 4000;
     const SEGMENTS: u32 = 320;

@@ -18,6 +18,13 @@
 //! | 50 ms | The HEAD names the version. The early answer has the same, so a fill reads its body. |
 //! | 50 ms | Two more fills ask the shared cache for the other stripes, with `If-Match`. |
 //! | 51 ms | The load balancer sends one of those back to this proxy. So that fill asks the store. |
+//!
+//! Some reads differ from that example:
+//!
+//! - A key with its own identity asks the shared cache only after the store has allowed the read.
+//! - A GET of a missing object needs a second request, since a HEAD does not carry the store's error.
+//! - A suffix goes to the store while the object's size is unknown, since its stripe is then unknown too.
+//! - A small file of a commit log goes to the store.
 
 mod breaker;
 mod client;

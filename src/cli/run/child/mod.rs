@@ -10,6 +10,9 @@
 //! - The witness outside the group is also the *watcher* (`watch`), which ends the command if we are killed.
 //!
 //! `orphans` does the duty of a container's first process. `signals`, `processes` and `program` serve the others.
+//!
+//! There are three small differences from `env`. SIGPIPE always starts at its default. A signal that is sent to us
+//! alone reaches the command 0.1 s later. And a command that makes its own process group cannot read the terminal.
 
 mod copies;
 mod launch;

@@ -9,6 +9,9 @@
 //! | `.nearside/uploads/ID` | a [`Manifest`], as JSON |
 //! | `.nearside/parts/ID/NNNNN` | a part, as [`Store::write_part`] keeps it |
 //! | `.nearside/parts/ID/used` | where the store needs it, the record that `used_parts.rs` describes |
+//!
+//! A listing of the unfinished uploads has to read each manifest once. With thousands of uploads, the first such
+//! listing therefore takes a client a few tries.
 
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};

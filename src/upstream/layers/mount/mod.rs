@@ -18,7 +18,7 @@ use crate::s3::xml::{self, Element};
 use crate::s3::{Error, Name, Operation, Query, Request, Response, minio};
 use crate::upstream::keepalive::with_keepalive;
 use crate::upstream::request_head::RequestHead;
-use crate::upstream::{Failure, Health, Upstream};
+use crate::upstream::{Failure, Upstream};
 
 /// S3 sends empty pages where it has passed over many deleted keys. This many in a row are followed.
 const MAX_EMPTY_PAGES: usize = 100;
@@ -49,16 +49,8 @@ struct Mount {
 
 #[async_trait]
 impl Upstream for Mount {
-    fn health(&self) -> Option<&Health> {
-        self.inner.health()
-    }
-
-    async fn probe(&self, settings: &config::Upstream) {
-        self.inner.probe(settings).await;
-    }
-
-    fn principal(&self) -> Option<String> {
-        self.inner.principal()
+    fn below(&self) -> Option<&dyn Upstream> {
+        Some(&*self.inner)
     }
 
     async fn send(&self, mut request: Request) -> Result<Response, Failure> {

@@ -91,6 +91,8 @@ fn keys_of(shape: shapes::Shape, count: usize) -> Vec<String> {
     keys
 }
 
+/// With `--nocapture`, this prints each shape's cost. The 200 pages take 14 to 43 round trips, and 1.2 to 2.3 times the
+/// requests. Deeply nested folders are the worst.
 #[test]
 fn two_hundred_pages_of_any_shape_take_few_round_trips_and_requests() {
     let mut products = [1.0, 1.0];
