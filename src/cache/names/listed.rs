@@ -194,12 +194,22 @@ impl ListedVersions {
             }
         }
         fingerprints.sort_unstable();
+        // A rival that spans all these keys has named each version that is left. If it was sent later, its time holds
+        // for them too, so that a slow answer does not make the knowledge older than it was.
+        let spanning_all = rivals
+            .iter()
+            .filter(|(keys, _)| keys.contains(&first) && keys.contains(&last));
+        let exchanges = spanning_all.filter_map(|(_, page)| Some(page.as_ref()?.exchange));
+        let latest = exchanges
+            .chain([exchange])
+            .max_by_key(|each| each.true_at)
+            .unwrap_or(exchange);
 
         let weight = PAGE_OVERHEAD + 8 * fingerprints.len() + 3 * (first.len() + last.len());
         let page = Arc::new(Page {
             scope,
             first: first.to_owned(),
-            exchange,
+            exchange: latest,
             fingerprints: fingerprints.into(),
             uses: AtomicU32::new(0),
             is_renewing: AtomicBool::new(false),

@@ -299,9 +299,14 @@ fn each_key_belongs_to_the_latest_page_that_spanned_it() {
     let asked = [("a", "1"), ("b", "1"), ("b", "2"), ("c", "1"), ("d", "1"), ("e", "1")];
     assert_eq!(asked.map(sent), [Some(1), None, Some(3), None, Some(3), Some(1)]);
 
-    // It overlapped the second in time, and contradicts it.
+    // It overlapped the second in time, and contradicts it. What both say keeps the later time.
     insert(&[("b", "1"), ("d", "1")], at(2, 5));
-    assert_eq!([("b", "1"), ("b", "2"), ("d", "1")].map(sent), [None, None, Some(2)]);
+    assert_eq!([("b", "1"), ("b", "2"), ("d", "1")].map(sent), [None, None, Some(3)]);
+
+    // The later of two rivals lends its time only if it spans every key of the other.
+    insert(&[("x", "1"), ("y", "1")], at(8, 9));
+    insert(&[("x", "1"), ("y", "1"), ("z", "1")], at(7, 10));
+    assert_eq!([("x", "1"), ("z", "1")].map(sent), [Some(7); 2]);
 }
 
 #[test]
