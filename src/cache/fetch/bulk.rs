@@ -23,6 +23,7 @@ use crate::cache::base::time::Moment;
 use crate::cache::names::access::Access;
 use crate::cache::names::demand::Trial;
 use crate::cache::names::listed::{Page, Scope};
+use crate::cache::names::lookup::CachedHead;
 use crate::cache::names::state::Validity;
 use crate::s3::{Listing, Name, Operation, Query};
 
@@ -68,17 +69,20 @@ pub fn confirm_by_page(name: &NameRef, max_age: Duration) -> bool {
     is_worth_renewing
 }
 
+/// The name's head, if it came from the disk and the store has not confirmed it to this process.
+pub fn unconfirmed_head(name: &NameRef) -> Option<Arc<CachedHead>> {
+    let state = name.entry.read();
+    let validity = state.validity(name.terms(), Access::Head)?;
+    (validity.confirmed == Moment::NEVER).then(|| validity.cached.clone())
+}
+
 /// Whether the version is an earlier process's, and a page has shown since that the object was overwritten. A HEAD would
 /// then only confirm that, so the reader had better ask for the bytes at once. A page can be wrong, which costs a
 /// download, so this is for small objects alone.
 pub fn is_likely_overwritten(name: &NameRef) -> bool {
-    let state = name.entry.read();
-    let validity = state.validity(name.terms(), Access::Head);
-    let unconfirmed = validity.filter(|validity| validity.confirmed == Moment::NEVER);
-    let Some(cached) = unconfirmed.map(|validity| validity.cached.clone()) else {
+    let Some(cached) = unconfirmed_head(name) else {
         return false;
     };
-    drop(state);
     let (listed, version) = (&name.cache().listed, &cached.head.version);
     let bucket = listed.existing_bucket(name.name(), name.terms());
     version.size <= LARGEST_FETCHED_ON_DOUBT

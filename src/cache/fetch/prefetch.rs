@@ -18,12 +18,11 @@ use super::pinned::PinnedVersion;
 use super::reader::Reader;
 use super::tuning::{FOLLOW_FOR, PREFETCH_TIMEOUT, REFRESH_AFTER_DIVISOR};
 use super::window::Extent;
-use super::{ranges, records};
+use super::{bulk, ranges, records};
 use crate::cache::base::budget::{Lease, Priority};
 use crate::cache::base::span::{self, Span};
 use crate::cache::base::time::Moment;
 use crate::cache::blocks::map::Slot;
-use crate::cache::names::access::Access;
 use crate::cache::names::archived::{self, Class};
 use crate::cache::names::lookup::LookupError;
 use crate::s3::{ByteRange, Listing, Name, Operation, Query};
@@ -88,9 +87,7 @@ impl Prefetch<'_> {
             return false;
         }
         records::restore(self.name).await;
-        let state = self.name.entry.read();
-        let validity = state.validity(self.name.terms(), Access::Head);
-        validity.is_some_and(|validity| validity.confirmed == Moment::NEVER)
+        bulk::unconfirmed_head(self.name).is_some()
     }
 
     async fn look_up(self, range: Option<ByteRange>) -> Result<PinnedVersion, PrefetchError> {

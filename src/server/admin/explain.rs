@@ -94,9 +94,8 @@ pub fn explain(
         }
     }
     explanation.notes.truncate(PREFIXES_SHOWN);
-    if proposer.seconds_without_an_age > SHARE_FOR_A_SNAPSHOT * explanation.waited_seconds && is_all_steady(directories)
-    {
-        explanation.snapshot = run.and_then(snapshot);
+    if proposer.seconds_without_an_age > SHARE_FOR_A_SNAPSHOT * explanation.waited_seconds {
+        explanation.snapshot = run.and_then(snapshot).filter(|_| is_all_steady(directories));
     }
     let proposals = &mut explanation.proposals;
     proposals.extend(larger_cache(stats, &total, run));
